@@ -1,0 +1,95 @@
+//! Dense arrays in row-major order.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Scalar, ScalarType};
+
+/// Memory that holds an array's elements, little-endian and aligned for their type.
+pub trait Storage: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+impl<T: bytemuck::Pod + Send + Sync> Storage for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+}
+
+/// An immutable array; cloning shares its memory.
+#[derive(Clone)]
+pub struct Array {
+    element: ScalarType,
+    shape: Vec<usize>,
+    storage: Arc<dyn Storage>,
+    dictionary: Option<Arc<[String]>>,
+}
+
+impl Array {
+    /// `storage` must hold exactly the elements that `shape` counts.
+    pub fn new(element: ScalarType, shape: Vec<usize>, storage: impl Storage + 'static) -> Self {
+        assert_eq!(storage.bytes().len(), shape.iter().product::<usize>() * element.bytes());
+        Self { element, shape, storage: Arc::new(storage), dictionary: None }
+    }
+
+    pub fn from_scalars(element: ScalarType, shape: Vec<usize>, scalars: impl IntoIterator<Item = Scalar>) -> Self {
+        let words = scalars.into_iter().map(Scalar::word);
+        match element.bytes() {
+            1 => Self::new(element, shape, words.map(|word| word as u8).collect::<Vec<_>>()),
+            4 => Self::new(element, shape, words.map(|word| word as u32).collect::<Vec<_>>()),
+            _ => Self::new(element, shape, words.collect::<Vec<_>>()),
+        }
+    }
+
+    /// Gives an array of `str` the strings that its codes stand for.
+    pub fn with_dictionary(self, dictionary: Arc<[String]>) -> Self {
+        Self { dictionary: Some(dictionary), ..self }
+    }
+
+    pub fn element(&self) -> ScalarType {
+        self.element
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.storage.bytes()
+    }
+
+    pub fn dictionary(&self) -> Option<&Arc<[String]>> {
+        self.dictionary.as_ref()
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, position: usize) -> Scalar {
+        let (width, mut word) = (self.element.bytes(), [0; 8]);
+        word[..width].copy_from_slice(&self.bytes()[position * width..][..width]);
+        Scalar::from_word(self.element, u64::from_le_bytes(word))
+    }
+
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
+        (0..self.len()).map(|position| self.get(position))
+    }
+}
+
+impl From<Scalar> for Array {
+    fn from(scalar: Scalar) -> Self {
+        Self::from_scalars(scalar.ty(), Vec::new(), [scalar])
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{:?}", self.element, self.shape)
+    }
+}

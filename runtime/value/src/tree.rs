@@ -1,0 +1,43 @@
+//! Tuples, records and tables over any kind of leaf.
+
+/// The structure of a value or a type. Generated code sees only the leaves, in the order of [`Tree::leaves`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tree<L> {
+    Leaf(L),
+    Tuple(Vec<Tree<L>>),
+    Record(Vec<(String, Tree<L>)>),
+    /// An array of tuples or records, stored by column: every leaf of `row` starts with the same `rank` axes.
+    Table {
+        rank: usize,
+        row: Box<Tree<L>>,
+    },
+}
+
+impl<L> Tree<L> {
+    pub fn leaves(&self) -> Vec<&L> {
+        let mut leaves = Vec::new();
+        self.map(&mut |leaf| leaves.push(leaf));
+        leaves
+    }
+
+    /// The same structure over other leaves, visited from left to right.
+    pub fn map<'a, M>(&'a self, change: &mut impl FnMut(&'a L) -> M) -> Tree<M> {
+        match self.try_map(&mut |leaf| Ok::<M, std::convert::Infallible>(change(leaf))) {
+            Ok(tree) => tree,
+        }
+    }
+
+    pub fn try_map<'a, M, E>(&'a self, change: &mut impl FnMut(&'a L) -> Result<M, E>) -> Result<Tree<M>, E> {
+        Ok(match self {
+            Self::Leaf(leaf) => Tree::Leaf(change(leaf)?),
+            Self::Tuple(items) => Tree::Tuple(items.iter().map(|item| item.try_map(change)).collect::<Result<_, E>>()?),
+            Self::Record(fields) => Tree::Record(
+                fields
+                    .iter()
+                    .map(|(name, field)| Ok((name.clone(), field.try_map(change)?)))
+                    .collect::<Result<_, E>>()?,
+            ),
+            Self::Table { rank, row } => Tree::Table { rank: *rank, row: Box::new(row.try_map(change)?) },
+        })
+    }
+}
