@@ -1,11 +1,18 @@
 //! The values that Raddle programs take and give, and their types.
 
 mod array;
+mod json;
+mod print;
 mod scalar;
+mod summary;
 mod tree;
+mod view;
 
 pub use array::{Array, Storage};
+pub use json::json_form;
+pub use print::print_form;
 pub use scalar::{Scalar, ScalarType};
+pub use summary::summary_form;
 pub use tree::Tree;
 
 /// An argument or a result. A scalar is an array of rank 0.

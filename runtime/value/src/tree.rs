@@ -20,6 +20,30 @@ impl<L> Tree<L> {
         leaves
     }
 
+    /// The parts of a record by name, or of a tuple by position; those of a table are its row's.
+    pub fn fields(&self) -> Vec<(String, &Self)> {
+        match self {
+            Self::Leaf(_) => Vec::new(),
+            Self::Tuple(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
+            Self::Record(fields) => fields.iter().map(|(name, field)| (name.clone(), field)).collect(),
+            Self::Table { row, .. } => row.fields(),
+        }
+    }
+
+    /// Each leaf with the fields that lead to it, joined by dots. A lone leaf has the empty name.
+    pub fn named_leaves(&self) -> Vec<(String, &L)> {
+        if let Self::Leaf(leaf) = self {
+            return vec![(String::new(), leaf)];
+        }
+        let mut leaves = Vec::new();
+        for (outer, field) in self.fields() {
+            for (inner, leaf) in field.named_leaves() {
+                leaves.push((if inner.is_empty() { outer.clone() } else { format!("{outer}.{inner}") }, leaf));
+            }
+        }
+        leaves
+    }
+
     /// The same structure over other leaves, visited from left to right.
     pub fn map<'a, M>(&'a self, change: &mut impl FnMut(&'a L) -> M) -> Tree<M> {
         match self.try_map(&mut |leaf| Ok::<M, std::convert::Infallible>(change(leaf))) {
