@@ -1,1 +1,14 @@
+//! Raddle's compiler: source text in, generated text out. It touches no file, process or device.
 
+mod diagnostic;
+mod module;
+mod signature;
+mod sources;
+mod span;
+pub mod syntax;
+
+pub use diagnostic::Diagnostic;
+pub use module::{Module, load};
+pub use signature::{Parameter, Signature};
+pub use sources::{Location, Sources};
+pub use span::Span;
