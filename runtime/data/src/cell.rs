@@ -1,0 +1,120 @@
+//! One value written as text, and the rule that a type must hold a value exactly.
+
+use chrono::{Datelike, NaiveDate};
+use raddle_value::{Scalar, ScalarType};
+
+/// Reads a number, a truth value or a date as `ty`.
+#[inline]
+pub fn parse(text: &[u8], ty: ScalarType) -> Option<Scalar> {
+    // Only a spelled-out infinity is one: `1e99` is too large for an f32.
+    let no_overflow = |infinite: bool| !infinite || !text.iter().any(u8::is_ascii_digit);
+    match ty {
+        ScalarType::F32 => (fast_float2::parse::<f32, _>(text).ok())
+            .filter(|float| no_overflow(float.is_infinite()))
+            .map(|float| Scalar::from_word(ty, float.to_bits().into())),
+        ScalarType::F64 => (fast_float2::parse::<f64, _>(text).ok())
+            .filter(|float| no_overflow(float.is_infinite()))
+            .map(|float| Scalar::from_word(ty, float.to_bits())),
+        _ => {
+            let text = str::from_utf8(text).ok()?;
+            let integer = text.parse::<i64>().ok().map(i128::from).or_else(|| match ty {
+                ScalarType::Bool => truth(text).or_else(|| whole_number(text)),
+                ScalarType::I32 => date(text).or_else(|| whole_number(text)),
+                _ => whole_number(text),
+            })?;
+            hold_integer(integer, ty)
+        }
+    }
+}
+
+/// The same number as `ty`, if that type can hold it. Floats round, but do not overflow.
+#[inline]
+pub fn hold(number: Scalar, ty: ScalarType) -> Option<Scalar> {
+    let float = number.float();
+    match number.integer() {
+        Some(integer) => hold_integer(integer, ty),
+        None if ty.is_float() => Some(number.cast(ty)).filter(|held| held.float().is_finite() == float.is_finite()),
+        None if float.fract() == 0.0 => hold_integer(float as i128, ty),
+        None => None,
+    }
+}
+
+#[inline]
+fn hold_integer(integer: i128, ty: ScalarType) -> Option<Scalar> {
+    let fits = ty.range().is_none_or(|(least, greatest)| (least..=greatest).contains(&integer));
+    fits.then(|| Scalar::from_integer(ty, integer))
+}
+
+/// Why [`parse`] refused `text`.
+pub fn refusal(text: &[u8], ty: ScalarType) -> String {
+    let shown = quoted(text);
+    let made_of = |marks: &[u8]| text.iter().all(|byte| byte.is_ascii_digit() || marks.contains(byte));
+    let has = |mark: u8| text.iter().filter(|byte| **byte == mark).count();
+    if is_missing(text) {
+        format!("{shown} is a missing value, which {ty} cannot hold; a float type reads it as NaN")
+    } else if ty == ScalarType::Bool {
+        format!("{shown} is not true, false, 1 or 0")
+    } else if is_number(text) {
+        format!("{ty} cannot hold {shown}")
+    } else if str::from_utf8(text).ok().and_then(date).is_some() {
+        format!("{shown} is a date, which binds to i32, not {ty}")
+    } else if made_of(b"/-") && (has(b'/') == 2 || has(b'-') == 2) {
+        format!("{shown} is not a date, or leaves the order of day and month open; write it as 1998-09-02")
+    } else if made_of(b"+-.,") && has(b',') > 0 {
+        format!("the comma in {shown} may mark decimals or thousands; write a decimal point, and no thousands")
+    } else {
+        format!("{shown} is not a number")
+    }
+}
+
+pub fn is_number(text: &[u8]) -> bool {
+    fast_float2::parse::<f64, _>(text).is_ok()
+}
+
+pub fn is_missing(text: &[u8]) -> bool {
+    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"]
+        .iter()
+        .any(|mark| text.eq_ignore_ascii_case(mark.as_bytes()))
+}
+
+/// The text for a message: quoted, escaped and cut short.
+pub fn quoted(text: &[u8]) -> String {
+    const LONGEST: usize = 60;
+    let start = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
+    format!("{start:?}{}", if text.len() > LONGEST { "..." } else { "" })
+}
+
+fn truth(text: &str) -> Option<i128> {
+    let is_one_of = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    is_one_of(["true", "t", "yes"]).then_some(1).or(is_one_of(["false", "f", "no"]).then_some(0))
+}
+
+/// An integer in any decimal notation, such as `3.00` or `59e3`. Going through a float would round long ones.
+fn whole_number(text: &str) -> Option<i128> {
+    if !is_number(text.as_bytes()) {
+        return None;
+    }
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole, fraction].concat();
+    let significant = digits.trim_end_matches('0');
+    if matches!(significant, "" | "+" | "-") {
+        return Some(0);
+    }
+    let power = i64::from(exponent.parse::<i32>().ok()?) + whole.len() as i64 - significant.len() as i64;
+    significant.parse::<i128>().ok()?.checked_mul(10i128.checked_pow(power.try_into().ok()?)?)
+}
+
+/// Days since 1970, for the spellings that leave no doubt which number is the month.
+fn date(text: &str) -> Option<i128> {
+    const FORMATS: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y"];
+    let text = [" 00:00:00", "T00:00:00", "T00:00:00Z"].iter().find_map(|time| text.strip_suffix(time)).unwrap_or(text);
+    let iso = || match text.as_bytes() {
+        [_, _, _, _, b'-', _, _, b'-', _, _] => {
+            NaiveDate::from_ymd_opt(text[..4].parse().ok()?, text[5..7].parse().ok()?, text[8..].parse().ok()?)
+        }
+        _ => None,
+    };
+    let spelled = |format| NaiveDate::parse_from_str(text, format).ok().filter(|date| date.year() >= 1000);
+    Some(iso().or_else(|| FORMATS.into_iter().find_map(spelled))?.to_epoch_days().into())
+}
