@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use raddle_value::{Tree, Value, json_form};
+use raddle_value::{Value, json_form};
 use tempfile::NamedTempFile;
 
 use crate::{Error, Fault, extension, npy, npz, text};
@@ -40,18 +40,7 @@ impl Output {
         Ok(output)
     }
 
-    /// Refuses a result that the format cannot hold, as far as the `rank` of each leaf shows.
-    pub fn check<L>(&self, result: &Tree<L>, rank: impl Fn(&L) -> usize) -> Result<(), Error> {
-        let why = match self.format {
-            Format::Npy if result.leaves().len() != 1 => "a .npy file holds one array, and the result is not one",
-            Format::Csv if result.leaves().into_iter().any(|leaf| rank(leaf) > 2) => "CSV holds at most two axes",
-            _ => return Ok(()),
-        };
-        Err(Fault::from(format!("{why}; write .npz or .json")).in_file(self.path.display()))
-    }
-
     pub fn write(&self, value: &Value) -> Result<(), Error> {
-        self.check(value, |array| array.shape().len())?;
         self.replace_file(value).map_err(|fault| fault.in_file(self.path.display()))
     }
 
@@ -60,7 +49,10 @@ impl Output {
         let mut out = BufWriter::with_capacity(1 << 16, draft.as_file());
         match self.format {
             Format::Npz => npz::write(&mut out, value)?,
-            Format::Npy => npy::write(&mut out, value.leaves()[0])?,
+            Format::Npy => match *value.leaves() {
+                [array] => npy::write(&mut out, array)?,
+                _ => return Err("a .npy file holds one array, and the result is not one; write .npz or .json".into()),
+            },
             Format::Csv => text::write(&mut out, value)?,
             Format::Json => writeln!(out, "{}", json_form(value))?,
         }

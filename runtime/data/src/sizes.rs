@@ -18,10 +18,6 @@ impl Sizes {
         self.known.insert(size.into(), (len, format!("`{size}={len}`")));
     }
 
-    pub fn get(&self, size: &str) -> Option<usize> {
-        self.known.get(size).map(|(len, _)| *len)
-    }
-
     /// Holds the argument of `parameter` against its type, and against the arguments checked before it.
     pub fn check(&mut self, parameter: &str, ty: &Type, value: &Value) -> Result<(), Error> {
         check_tables(parameter, value)?;

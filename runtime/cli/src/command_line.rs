@@ -1,0 +1,178 @@
+//! The commands and their options.
+
+use std::env;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{Args, Parser};
+use raddle_driver::{Options, Target};
+
+const DEBUG_FOLDER: &str = "raddle-debug";
+
+pub enum Invocation {
+    Execute(Command),
+    /// `--help` after a program's name asks about that program.
+    Describe(Call),
+}
+
+/// Exits by itself after a wrong command line, or after showing Raddle's own help.
+pub fn parse() -> Invocation {
+    let refusal = match Command::try_parse() {
+        Ok(command) => return Invocation::Execute(command),
+        Err(refusal) => refusal,
+    };
+    let without_help = env::args_os().filter(|word| word != "--help" && word != "-h");
+    match (refusal.kind(), Command::try_parse_from(without_help)) {
+        (ErrorKind::DisplayHelp, Ok(Command::Run(run) | Command::Bench { run, .. })) => Invocation::Describe(run.call),
+        _ => refusal.exit(),
+    }
+}
+
+/// Compiles and runs data-parallel programs on CPUs, GPUs and the JVM
+#[derive(Parser)]
+#[command(name = "raddle", version)]
+pub enum Command {
+    /// Run a program; `raddle run FILE --help` shows its parameters
+    Run(Run),
+    /// Time whole calls of a program, after one warm-up
+    Bench {
+        #[command(flatten)]
+        run: Run,
+        /// How many calls to time
+        #[arg(long, value_name = "N", default_value = "5")]
+        runs: NonZeroUsize,
+    },
+    /// Find a program's errors without running it
+    Check {
+        /// The program, a .rad file
+        file: PathBuf,
+    },
+    /// Show what is fused, where each node runs, and why. Inputs are optional; `d=3` fixes a size
+    Explain {
+        #[command(flatten)]
+        call: Call,
+        #[command(flatten)]
+        target: TargetChoice,
+        /// Print the nodes as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write the generated sources and compiled kernels. Inputs are optional; `d=3` fixes a size
+    #[command(mut_group("TargetChoice", |group| group.required(true)))]
+    Build {
+        #[command(flatten)]
+        call: Call,
+        #[command(flatten)]
+        target: TargetChoice,
+        /// The folder to write to
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        config: Config,
+    },
+    /// Say which targets work, and how to mend the others
+    Doctor {
+        #[command(flatten)]
+        config: Config,
+    },
+    /// Install a target's toolchain into your cache, unless you have one
+    Setup {
+        #[arg(value_parser = target_among(&[Target::Cuda, Target::Scala]))]
+        target: Target,
+        #[command(flatten)]
+        config: Config,
+    },
+}
+
+/// An entry point and its arguments, as typed.
+#[derive(Args)]
+pub struct Call {
+    /// The program, a .rad file
+    pub file: PathBuf,
+    /// A parameter and its value: a literal (k=16, v=[1,2,3]), a file (x=points.csv), or - for standard input
+    #[arg(value_name = "NAME=VALUE")]
+    pub bindings: Vec<String>,
+    /// The `pub fn` to call [default: main, or the only one]
+    #[arg(long, value_name = "F")]
+    pub entry: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub call: Call,
+    #[command(flatten)]
+    target: TargetChoice,
+    /// How many CPU threads to use [default: one for each processor]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Write the result to a .npz, .npy, .csv or .json file
+    #[arg(long, value_name = "PATH")]
+    pub out: Option<PathBuf>,
+    /// Print the whole result (for bench, the times) as JSON, on the last line
+    #[arg(long)]
+    pub json: bool,
+    /// Write the IR after each pass, the graph, the schedule and the generated sources to raddle-debug/
+    #[arg(long)]
+    debug: bool,
+    /// With the cuda target, fail if there is no usable GPU
+    #[arg(long)]
+    no_fallback: bool,
+    #[command(flatten)]
+    config: Config,
+}
+
+impl Run {
+    pub fn options(&self) -> Options {
+        Options {
+            target: self.target.choice(),
+            threads: self.threads,
+            debug: self.debug.then(|| DEBUG_FOLDER.into()),
+            no_fallback: self.no_fallback,
+            ..self.config.options()
+        }
+    }
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct TargetChoice {
+    /// Where to run
+    #[arg(long, value_name = "T", value_parser = target_among(&Target::ALL))]
+    target: Option<Target>,
+    /// Short for --target cpp
+    #[arg(long)]
+    cpp: bool,
+    /// Short for --target cuda
+    #[arg(long)]
+    cuda: bool,
+    /// Short for --target scala
+    #[arg(long)]
+    scala: bool,
+}
+
+impl TargetChoice {
+    pub fn choice(&self) -> Target {
+        let short_forms = [(self.cpp, Target::Cpp), (self.cuda, Target::Cuda), (self.scala, Target::Scala)];
+        self.target.or(short_forms.into_iter().find_map(|(given, target)| given.then_some(target))).unwrap_or_default()
+    }
+}
+
+#[derive(Args)]
+pub struct Config {
+    /// Where to look first for CPP.xml, CUDA.xml and Scala.xml
+    #[arg(long, value_name = "DIR")]
+    config: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn options(&self) -> Options {
+        Options { config: self.config.clone(), ..Options::default() }
+    }
+}
+
+fn target_among(targets: &[Target]) -> impl TypedValueParser<Value = Target> + use<> {
+    PossibleValuesParser::new(targets.iter().map(|target| target.name())).try_map(|name| name.parse::<Target>())
+}

@@ -1,0 +1,62 @@
+//! `raddle run` and `raddle bench`.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::time::Instant;
+
+use raddle_data::Output;
+use raddle_driver::{Error, Prepared};
+use raddle_value::{json_form, summary_form};
+
+use crate::command_line::Run;
+use crate::console::{Printer, show};
+use crate::program::{Inputs, Program, data_fault};
+
+pub fn run(arguments: &Run) -> Result<(), Error> {
+    let (mut prepared, output) = call_once(arguments)?;
+    let result = prepared.result()?;
+    output.map_or(Ok(()), |output| output.write(&result)).map_err(data_fault)?;
+    if arguments.json {
+        show(json_form(&result))
+    } else if result.leaves().is_empty() {
+        Ok(())
+    } else {
+        show(summary_form(&result))
+    }
+}
+
+pub fn bench(arguments: &Run, runs: NonZeroUsize) -> Result<(), Error> {
+    let (mut prepared, output) = call_once(arguments)?;
+    let mut runs_s = Vec::new();
+    for _ in 0..runs.get() {
+        let started = Instant::now();
+        prepared.call(&mut io::sink())?;
+        runs_s.push(started.elapsed().as_secs_f64());
+    }
+    if let Some(output) = output {
+        output.write(&prepared.result()?).map_err(data_fault)?;
+    }
+    let (compile_s, load_s) = (prepared.compile_time.as_secs_f64(), prepared.load_time.as_secs_f64());
+    if arguments.json {
+        let target = prepared.target.name();
+        return show(serde_json::json!({"target": target, "compile_s": compile_s, "load_s": load_s, "runs_s": runs_s}));
+    }
+    runs_s.sort_by(f64::total_cmp);
+    let runs = runs.get();
+    let median = runs_s[(runs - 1) / 2].midpoint(runs_s[runs / 2]);
+    let [compile, load, median, least, most] =
+        [compile_s, load_s, median, runs_s[0], runs_s[runs - 1]].map(|seconds| seconds * 1e3);
+    show(format_args!("target   {}\ncompile  {compile:.3} ms\nload     {load:.3} ms", prepared.target))?;
+    show(format_args!("run      {median:.3} ms, the median of {runs} from {least:.3} to {most:.3}"))
+}
+
+/// Makes the first call, the only one whose printed lines are shown. Reading the inputs counts as loading.
+fn call_once(arguments: &Run) -> Result<(Prepared, Option<Output>), Error> {
+    let output = arguments.out.as_deref().map(Output::new).transpose();
+    let output = output.map_err(|refusal| Error::Usage(refusal.to_string()))?;
+    let program = Program::load(&arguments.call, Inputs::Required, arguments.options())?;
+    let mut prepared = program.request().prepare()?;
+    prepared.load_time += program.reading_time;
+    prepared.call(&mut Printer { outlives_reader: output.is_some() })?;
+    Ok((prepared, output))
+}

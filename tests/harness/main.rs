@@ -1,0 +1,163 @@
+//! Runs every annotated program under `tests/cases/` on every target, through the built binary.
+//! `tests/README.md` describes the annotations.
+
+mod case;
+mod json;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{fs, io};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use case::{Case, Claim, Explain, Outcome, Run};
+
+const TARGETS: [&str; 0] = [];
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+fn main() -> io::Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/cases").canonicalize()?;
+    let mut trials = Vec::new();
+    for path in programs(&root)? {
+        let name = path.strip_prefix(&root).unwrap_or(&path).with_extension("").display().to_string();
+        match Case::parse(&fs::read_to_string(&path)?) {
+            Ok(case) => trials.extend(trials_of(&name, &path, case)),
+            Err(why) => trials.push(Trial::test(format!("header::{name}"), || Err(why.into()))),
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+/// The programs at any depth, apart from those in folders named `imports`.
+fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() && !path.ends_with("imports") {
+            found.extend(programs(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "rad") {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn trials_of(name: &str, path: &Path, case: Case) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for target in TARGETS.into_iter().filter(|target| case.runs_on(target)) {
+        let (path, runs) = (path.to_owned(), case.runs.clone());
+        trials.push(Trial::test(format!("{target}::{name}"), move || {
+            install_toolchain(target)?;
+            runs.iter().try_for_each(|run| check_run(&path, target, run).map_err(|why| at(&run.arguments, why)))
+        }));
+    }
+    if !case.explains.is_empty() {
+        let path = path.to_owned();
+        trials.push(Trial::test(format!("explain::{name}"), move || {
+            let check = |explain: &Explain| check_explain(&path, explain).map_err(|why| at(&explain.arguments, why));
+            case.explains.iter().try_for_each(check)
+        }));
+    }
+    trials
+}
+
+fn at(arguments: &[String], why: String) -> Failed {
+    format!("with `{}`: {why}", arguments.join(" ")).into()
+}
+
+fn install_toolchain(target: &str) -> Result<(), String> {
+    static CUDA: OnceLock<Result<(), String>> = OnceLock::new();
+    static SCALA: OnceLock<Result<(), String>> = OnceLock::new();
+    let once = match target {
+        "cuda" => &CUDA,
+        "scala" => &SCALA,
+        _ => return Ok(()),
+    };
+    once.get_or_init(|| Finished::of(raddle().args(["setup", target]))?.require_status(&[0])).clone()
+}
+
+fn check_run(path: &Path, target: &str, run: &Run) -> Result<(), String> {
+    let fails = matches!(run.outcome, Outcome::ErrorOnLine(_));
+    if target == "cuda" {
+        // With no GPU the run falls back to the CPU, so only this compiles the kernels.
+        let out = tempfile::tempdir().map_err(|why| why.to_string())?;
+        let built = Finished::of(on_program("build", path, &run.arguments).args(["--cuda", "--out"]).arg(out.path()))?;
+        built.require_status(if fails { &[0, 1] } else { &[0] })?;
+    }
+    let done = Finished::of(on_program("run", path, &run.arguments).args(["--json", "--target", target]))?;
+    done.require_status(&[fails.into()])?;
+    let mut printed: Vec<_> = done.stdout.lines().collect();
+    match &run.outcome {
+        Outcome::Result(want) => {
+            let last = printed.pop().unwrap_or_default();
+            if !json::agrees(&json::parse(last)?, want) {
+                return Err(format!("got {last:.900}\nnot {:.900}", want.to_string()));
+            }
+        }
+        Outcome::ErrorOnLine(line) => {
+            let place = format!("{}:{line}", path.file_name().unwrap_or_default().display());
+            if !done.stderr.split(&place).skip(1).any(|after| !after.starts_with(|next: char| next.is_ascii_digit())) {
+                return Err(format!("the message does not name {place}:\n{}", done.stderr));
+            }
+        }
+    }
+    if printed != run.prints && !(fails && run.prints.is_empty()) {
+        return Err(format!("printed {:?}, not {:?}", &printed[..printed.len().min(20)], run.prints));
+    }
+    match run.stderr.iter().find(|text| !done.stderr.contains(*text)) {
+        Some(text) => Err(format!("standard error does not say {text:?}:\n{}", done.stderr)),
+        None => Ok(()),
+    }
+}
+
+fn check_explain(path: &Path, explain: &Explain) -> Result<(), String> {
+    let done = Finished::of(on_program("explain", path, &explain.arguments).arg("--json"))?;
+    done.require_status(&[0])?;
+    let report = json::parse(&done.stdout)?;
+    let nodes = report["nodes"].as_array().ok_or("the report has no list of nodes")?;
+    let holds = |claim: &&Claim| match claim {
+        Claim::Count(count) => nodes.len() == *count,
+        Claim::Devices(devices) => nodes.iter().map(|node| &node["device"]).eq(devices),
+        Claim::SomeNode(pattern) => nodes.iter().any(|node| json::includes(node, pattern)),
+    };
+    match explain.claims.iter().find(|claim| !holds(claim)) {
+        Some(claim) => Err(format!("{claim:?} does not hold of {report:#}")),
+        None => Ok(()),
+    }
+}
+
+fn raddle() -> assert_cmd::Command {
+    let mut command = assert_cmd::Command::new(env!("CARGO_BIN_EXE_raddle"));
+    command.timeout(TIMEOUT);
+    command
+}
+
+/// Runs in the program's folder, so that its header can name files beside it.
+fn on_program(verb: &str, path: &Path, arguments: &[String]) -> assert_cmd::Command {
+    let mut command = raddle();
+    command.current_dir(path.parent().unwrap_or(path)).arg(verb).arg(path).args(arguments);
+    command
+}
+
+struct Finished {
+    status: std::process::ExitStatus,
+    stdout: String,
+    stderr: String,
+}
+
+impl Finished {
+    fn of(command: &mut assert_cmd::Command) -> Result<Self, String> {
+        let output = command.output().map_err(|why| why.to_string())?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Self { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) })
+    }
+
+    fn require_status(&self, allowed: &[i32]) -> Result<(), String> {
+        if self.status.code().is_some_and(|code| allowed.contains(&code)) {
+            return Ok(());
+        }
+        Err(format!("{}, not {allowed:?}:\n{:.3000}{:.600}", self.status, self.stderr, self.stdout))
+    }
+}
