@@ -53,7 +53,7 @@ fn summarise_array(array: &Array) -> String {
     });
     let mut cells = match array.element() {
         ScalarType::Str => positions.iter().map(|&position| format!("{:?}", array.text(position))).collect(),
-        _ => aligned_numbers(&positions.iter().map(|&position| array.get(position)).collect::<Vec<_>>()),
+        _ => aligned_numbers(&positions.iter().map(|&position| array.get(position)).collect::<Vec<_>>(), 1e3),
     }
     .into_iter();
     let mut text = String::new();
@@ -96,7 +96,7 @@ fn summarise_table(row: &Value) -> String {
         let positions = shown.iter().flatten().copied();
         let mut cells = match column.element() {
             ScalarType::Str => positions.map(|position| column.text(position).replace('\n', "\\n")).collect(),
-            _ => aligned_numbers(&positions.map(|position| column.get(position)).collect::<Vec<_>>()),
+            _ => aligned_numbers(&positions.map(|position| column.get(position)).collect::<Vec<_>>(), f64::INFINITY),
         }
         .into_iter();
         let body = shown.iter().map(|index| index.and_then(|_| cells.next()).unwrap_or("...".into()));
@@ -112,11 +112,12 @@ fn summarise_table(row: &Value) -> String {
     lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n")
 }
 
-/// The numbers in one notation and one width, with their points in line.
-fn aligned_numbers(numbers: &[Scalar]) -> Vec<String> {
+/// The numbers in one notation and one width, with their points in line. They have exponents if some are very
+/// large or small, or if their sizes differ by more than `widest_ratio`.
+fn aligned_numbers(numbers: &[Scalar], widest_ratio: f64) -> Vec<String> {
     let sizes = || numbers.iter().map(|number| number.float().abs()).filter(|size| size.is_finite() && *size > 0.0);
     let (least, greatest) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
-    let scientific = greatest >= 1e8 || least < 1e-4 || greatest / least > 1e3;
+    let scientific = greatest >= 1e8 || least < 1e-4 || greatest / least > widest_ratio;
     let is_finite_float = |number: Scalar| number.ty().is_float() && number.float().is_finite();
     let fraction_len = |text: &str| text.split(['.', 'e']).nth(1).map_or(0, str::len);
 

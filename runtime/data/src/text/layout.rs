@@ -111,7 +111,7 @@ impl Layout {
             .destinations
             .first()
             .is_some_and(|first| first.is_none_or(|column| self.elements[column] == ScalarType::Str));
-        record.starts_with_missing_mark()
+        record.starts_with_error_cell()
             || (starts_with_text && record.mark_touches_text() && record.has_width(self.destinations.len()))
     }
 }
@@ -153,7 +153,7 @@ fn sample(block: &[u8], separator: u8, ty: &Type) -> Vec<Line> {
     while lines.len() < SAMPLE_ROWS && records.advance() {
         number += count_lines(&block[counted_to..records.start]);
         counted_to = records.start;
-        if records.starts_with_missing_mark() && !records.read_as_data() {
+        if records.starts_with_error_cell() && !records.read_as_data() {
             break;
         }
         let cells = records.cells().map(|cell| String::from_utf8_lossy(cell).into()).collect();
@@ -213,7 +213,10 @@ fn array_head<'a>(rows: &[&'a Line], parameter: &str, ty: &ArrayType, separator:
     {
         return Head { rows: 1, header: Some(header) };
     }
-    let titles = count_titles(rows);
+    // Even in one column, words with a blank line between them and the header are a title.
+    let set_apart = |pair: &[&Line]| pair[1].number > pair[0].number + 1;
+    let above_header = rows.windows(2).take_while(|pair| pair.iter().all(|line| is_header(line))).position(set_apart);
+    let titles = count_titles(rows).max(above_header.map_or(0, |last| last + 1));
     match rows.get(titles).filter(|line| is_header(line)) {
         // Names apart by blanks may hold blanks too, so they say nothing about the width.
         Some(line) if separator == BLANKS && rows.get(titles + 1).is_some_and(|row| row.filled() != line.filled()) => {
@@ -253,7 +256,7 @@ fn count_titles(rows: &[&Line]) -> usize {
     let is_title = |line: &Line| line.is_words() && line.used_width() == 1 && width > 1;
     let titles = rows.iter().take_while(|line| is_title(line)).count();
     // With no header below it, a padded title could be a row whose other values are missing.
-    let is_padded = rows[..titles].iter().any(|line| line.cells.len() > 1);
+    let is_padded = rows[..titles].iter().any(|line| line.cells.len() > 1 && line.cells[0] != "sep=");
     if is_padded && !rows.get(titles).is_some_and(|line| line.is_words()) { 0 } else { titles }
 }
 

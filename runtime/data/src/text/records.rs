@@ -62,8 +62,11 @@ impl<'a> Records<'a> {
         self.cells.len() == width || (self.cells.len() > width && self.cells().skip(width).all(<[u8]>::is_empty))
     }
 
-    pub fn starts_with_missing_mark(&self) -> bool {
-        self.block[self.start..].trim_ascii_start().starts_with(b"#N/A")
+    /// Whether the line starts with a cell that a spreadsheet could not compute: `#N/A`, `#DIV/0!`, `#NAME?`.
+    pub fn starts_with_error_cell(&self) -> bool {
+        let Some(rest) = self.block[self.start..].trim_ascii_start().strip_prefix(b"#") else { return false };
+        let name = rest.iter().take_while(|byte| matches!(byte, b'A'..=b'Z' | b'/' | b'0')).count();
+        matches!(rest.split_at(name), (b"N/A" | b"NV", _) | ([_, ..], [b'!' | b'?', ..]))
     }
 
     /// Whether the `#` that starts the line could be the first letter of a value.

@@ -40,7 +40,7 @@ impl Rows {
                 } else if !records.read_as_data() {
                     break;
                 }
-                rows.marked += usize::from(!records.starts_with_missing_mark());
+                rows.marked += usize::from(!records.starts_with_error_cell());
             }
             rows.push(&records, layout)
                 .map_err(|(column, why)| Fault::at(count_lines(&block[..records.start]) + 1, column + 1, why))?;
@@ -100,6 +100,8 @@ impl Rows {
         let missing = format!("{} read as NaN", counted(self.missing, "missing value"));
         let marked =
             format!("{} starting with `#` read as data; a comment starts with `# `", counted(self.marked, "row"));
-        (self.missing > 0).then_some(missing).into_iter().chain((self.marked > 0).then_some(marked))
+        let notes =
+            [(self.count == 0, "it has no rows".into()), (self.missing > 0, missing), (self.marked > 0, marked)];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))
     }
 }

@@ -11,6 +11,7 @@ fn a_matrix_reads_the_same_however_it_is_saved() {
         "  1.5 \t 2\n\n \n3\t4e1 \n",
         "1.5\t2\t\n3\t40\t\n",
         "a;b\n1,5;2\n;\n3;40\n",
+        "sep=;\n1.5;2\n3;40\n",
         "1.5|2|\n3|40|\n",
         "# it's \"quoted\n\"1.5\", \"2\"\n#5,6\n3 , 40\n",
         "Survey of 2020\n\na,b\n1.5,2\n3,40\n",
@@ -27,7 +28,7 @@ fn a_matrix_reads_the_same_however_it_is_saved() {
 
 #[test]
 fn a_vector_is_one_column_or_one_row() {
-    for text in ["y\n0.00E+00\n1\n", "0 1", "0,1\n"] {
+    for text in ["y\n0.00E+00\n1\n", "Labels\n\ny\n0\n1", "0 1", "0,1\n"] {
         assert_eq!(outcome(read_file("v.dat", text, &array(I32, 1))), "[0, 1]", "{text:?}");
     }
     assert_eq!(outcome(read_file("v.txt", "", &array(I32, 1))), "[]");
@@ -66,6 +67,7 @@ fn missing_values_are_counted_in_floats_and_refused_in_integers() {
 fn faults_name_their_line_and_column() {
     for (text, cause) in [
         ("1,2\r\n\r\n# note\r\n3,x\r\n", "line 4, column 2: \"x\" is not a number"),
+        ("1,2\n#DIV/0!,4\n", "line 2, column 1: \"#DIV/0!\" is not a number"),
         ("1,oops\n3,4\n", "line 1, column 2"),
         ("1,2\n3\n5,6\n", "line 2, column 2: ragged"),
         ("1 2\n3 4 5\n", "line 2, column 3: ragged"),
