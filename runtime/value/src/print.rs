@@ -48,20 +48,29 @@ impl fmt::Display for Scalar {
             (ScalarType::Bool, _) => write!(f, "{}", self.word() != 0),
             (_, Some(integer)) => write!(f, "{integer}"),
             _ if self.float().is_nan() => f.write_str("nan"),
-            // Rust's debug form changes to an exponent at the same sizes as Python does.
-            (ScalarType::F32, _) => f.write_str(&pad_exponent(format!("{:?}", self.float() as f32))),
-            _ => f.write_str(&pad_exponent(format!("{:?}", self.float()))),
+            _ if self.float().is_infinite() => write!(f, "{}", self.float()),
+            // Unlike Rust's own formatting, Ryu settles a tie between two shortest forms as Python does: to even.
+            (ScalarType::F32, _) => respell(f, ryu::Buffer::new().format_finite(self.float() as f32)),
+            _ => respell(f, ryu::Buffer::new().format_finite(self.float())),
         }
     }
 }
 
-/// Gives the exponent of a float, if it has one, a sign and two digits.
-pub(crate) fn pad_exponent(float: String) -> String {
-    match float.split_once('e') {
-        None => float,
-        Some((digits, exponent)) => match exponent.strip_prefix('-') {
-            Some(magnitude) => format!("{digits}e-{magnitude:0>2}"),
-            None => format!("{digits}e+{exponent:0>2}"),
-        },
+/// Writes a finite float with an exponent only below 1e-4 and from 1e16.
+fn respell(f: &mut fmt::Formatter, float: &str) -> fmt::Result {
+    let (sign, size) = float.split_at(float.starts_with('-').into());
+    let (mantissa, exponent) = size.split_once('e').unwrap_or((size, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let all_digits = [whole, fraction].concat();
+    let digits = all_digits.trim_matches('0');
+    let Some(first) = all_digits.find(|digit| digit != '0') else { return write!(f, "{sign}0.0") };
+    let exponent = exponent.parse().unwrap_or(0) + whole.len() as i32 - first as i32 - 1;
+    let places = exponent.unsigned_abs() as usize + 1;
+    match exponent {
+        -4..0 => write!(f, "{sign}0.{}{digits}", &"000"[..places - 2]),
+        0..16 if digits.len() <= places => write!(f, "{sign}{digits:0<places$}.0"),
+        0..16 => write!(f, "{sign}{}.{}", &digits[..places], &digits[places..]),
+        _ if digits.len() == 1 => write!(f, "{sign}{digits}e{exponent:+03}"),
+        _ => write!(f, "{sign}{}.{}e{exponent:+03}", &digits[..1], &digits[1..]),
     }
 }

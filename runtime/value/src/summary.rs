@@ -1,6 +1,5 @@
 //! Results for people to read: shortened and aligned, as NumPy shows arrays.
 
-use crate::print::pad_exponent;
 use crate::{Array, Scalar, ScalarType, Tree, Value, print_form};
 
 /// An array with more elements than this, or a table with more rows, shows only the ends of each axis.
@@ -143,8 +142,10 @@ fn short_float(number: Scalar, scientific: bool) -> String {
     let shortest = number.to_string().parse().unwrap_or(number.float());
     let rounded =
         if scientific { format!("{shortest:.FRACTION_DIGITS$e}") } else { format!("{shortest:.FRACTION_DIGITS$}") };
-    let (digits, exponent) = rounded.split_at(rounded.find('e').unwrap_or(rounded.len()));
-    pad_exponent(digits.trim_end_matches('0').to_owned() + exponent)
+    match rounded.split_once('e') {
+        Some((digits, exponent)) => format!("{}e{:+03}", digits.trim_end_matches('0'), exponent.parse().unwrap_or(0)),
+        None => rounded.trim_end_matches('0').into(),
+    }
 }
 
 fn width(text: &str) -> usize {

@@ -20,6 +20,8 @@ fn floats_print_as_python_spells_them() {
         print_form(&floats(ScalarType::F64, &[9], values)),
         "[2.0, -0.0, 0.0001, 9.5e-05, 9999999999999998.0, 1e+16, 1.5e+300, nan, -inf]"
     );
+    let halfway = 930737964582105.0 + 0.25;
+    assert_eq!(print_form(&floats(ScalarType::F64, &[], [halfway])), "930737964582105.2");
     let values = [0.1, -8.742278e-8, 1e-4, 1e16];
     assert_eq!(print_form(&floats(ScalarType::F32, &[2, 2], values)), "[[0.1, -8.742278e-08], [0.0001, 1e+16]]");
 }
