@@ -1,1 +1,56 @@
+//! What running Raddle code calls: buffers, threads and the GPU, as `compiler/support/abi.h` declares them.
+//!
+//! A [`Machine`] holds a program's inputs, calls its entry point and hands out its results.
 
+mod buffer;
+mod calls;
+mod cuda;
+mod device;
+mod float_mode;
+mod gpu;
+mod heap;
+mod log;
+mod machine;
+mod pool;
+mod threads;
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use cuda::{Cuda, GpuInfo};
+pub use device::{Device, DeviceState};
+pub use machine::{Entry, Machine};
+
+/// Takes each printed line as its site and its words.
+pub type Sink<'a> = dyn FnMut(usize, &[u64]) -> io::Result<()> + 'a;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A failed check. `values` may have more words than the site uses.
+    #[error("check {site} failed")]
+    Fault { site: usize, values: Vec<u64> },
+    #[error("out of {place} memory: the program needs {} more{}", size(*bytes), left.map_or(String::new(), |left| format!(", and {} is left", size(left))))]
+    OutOfMemory { place: &'static str, bytes: u64, left: Option<u64> },
+    #[error("cannot start the worker threads: {0}")]
+    Threads(String),
+    #[error("{0}")]
+    Device(String),
+    #[error(transparent)]
+    Output(io::Error),
+    /// Generated code broke the contract in `abi.h`.
+    #[error("internal error: the generated code {0}")]
+    Contract(&'static str),
+}
+
+fn size(bytes: u64) -> String {
+    let units = ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"];
+    match bytes.max(1).ilog(1000) {
+        0 => format!("{bytes} bytes"),
+        power => format!("{:.1} {}", bytes as f64 / 1000_f64.powi(power as i32), units[power as usize]),
+    }
+}
+
+/// No lock is held across code that can unwind and leave its data half changed, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
