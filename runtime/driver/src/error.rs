@@ -41,3 +41,8 @@ impl Error {
         }
     }
 }
+
+/// The innermost of a chain of errors, which is where the loader and the XML reader put what went wrong.
+pub(crate) fn cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), cause)
+}

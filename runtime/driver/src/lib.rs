@@ -3,14 +3,20 @@
 //! Open a [`Source`], choose an entry point, and make a [`Request`] to prepare, explain or build.
 #![allow(unused)]
 
+pub mod cache;
+pub mod config;
+mod doctor;
 mod error;
+mod folders;
 mod options;
 mod source;
+pub mod toolchain;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use doctor::{Health, doctor, setup};
 pub use error::Error;
 pub use options::{Options, Target};
 pub use raddle_compiler::{Parameter, Signature};
@@ -98,25 +104,6 @@ pub struct SourceLine {
     pub file: String,
     pub number: usize,
     pub text: String,
-}
-
-/// Tries each target's toolchain.
-pub fn doctor(options: &Options) -> Vec<Health> {
-    Vec::new()
-}
-
-pub struct Health {
-    pub target: Target,
-    pub works: bool,
-    /// What was found, with versions, and what was not.
-    pub details: Vec<String>,
-    /// The command that mends the target.
-    pub remedy: Option<String>,
-}
-
-/// Installs what `target` lacks into the user's cache, telling `notes` of each step.
-pub fn setup(target: Target, options: &Options, notes: Notes) -> Result<(), Error> {
-    Err(no_back_end())
 }
 
 fn no_back_end() -> Error {

@@ -1,0 +1,81 @@
+//! Finds a Java runtime and a Scala compiler. With a warm cache it runs nothing.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{fetched, files_named, home_of, output_of, stamp};
+use crate::cache::Cache;
+use crate::config::Config;
+use crate::{Error, folders};
+
+/// The Scala compiler's jars, its run-time library first.
+pub const SCALA_JARS: [&str; 3] = ["scala-library", "scala-reflect", "scala-compiler"];
+
+const OLDEST_JAVA: u32 = 17;
+
+/// A Java runtime that is new enough, and has the vector module.
+#[derive(Clone, Debug)]
+pub struct Java {
+    pub program: PathBuf,
+    pub version: String,
+}
+
+/// A Scala 2.13 compiler, which is `scala.tools.nsc.Main` in these jars.
+#[derive(Clone, Debug)]
+pub struct Scalac {
+    /// In the order of [`SCALA_JARS`].
+    pub jars: Vec<PathBuf>,
+    pub version: String,
+}
+
+impl Java {
+    pub fn find(cache: &Cache) -> Result<Self, Error> {
+        let in_home = |home: PathBuf| home.join("bin/java");
+        let chosen = folders::from_environment("JAVA_HOME").map(in_home).into_iter().chain(which::which("java").ok());
+        let installed = files_named(Path::new("/usr/lib/jvm"), "", "").into_iter().rev();
+        let homes = installed.chain(fetched("jdk-")).map(in_home);
+        let found =
+            chosen.chain(homes).filter(|program| program.is_file()).find_map(|program| Self::ask(program, cache));
+        found.ok_or_else(|| missing(&format!("Java {OLDEST_JAVA} or later")))
+    }
+
+    pub fn describe(&self) -> String {
+        format!("Java {} ({})", self.version, self.program.display())
+    }
+
+    fn ask(program: PathBuf, cache: &Cache) -> Option<Self> {
+        let list = || output_of(Command::new(&program).arg("--list-modules"));
+        let modules = String::from_utf8(cache.get("modules", &[&stamp(&program)], list).ok()?.contents).ok()?;
+        let version = modules.lines().find_map(|line| line.strip_prefix("jdk.incubator.vector@"))?;
+        let major: u32 = version.split(['.', '-']).next()?.parse().ok()?;
+        (major >= OLDEST_JAVA).then(|| Self { program, version: version.into() })
+    }
+}
+
+impl Scalac {
+    /// Looks beside the configured `scalac`, in a Scala or Spark installation, then at what `setup scala` fetched.
+    pub fn find(config: &Config) -> Result<Self, Error> {
+        let homes = [config.compiler.as_deref().and_then(home_of), folders::from_environment("SCALA_HOME")];
+        let spark = folders::from_environment("SPARK_HOME").map(|home| home.join("jars"));
+        let mut places = homes.into_iter().flatten().map(|home| home.join("lib")).chain(spark).chain(fetched("scala-"));
+        places.find_map(|folder| Self::within(&folder)).ok_or_else(|| missing("Scala 2.13 compiler"))
+    }
+
+    pub fn describe(&self) -> String {
+        format!("Scala {} ({})", self.version, self.jars[2].display())
+    }
+
+    fn within(folder: &Path) -> Option<Self> {
+        let jars = SCALA_JARS.iter().map(|name| files_named(folder, name, ".jar").pop()).collect::<Option<Vec<_>>>()?;
+        let mut library = zip::ZipArchive::new(io::BufReader::new(File::open(&jars[0]).ok()?)).ok()?;
+        let properties = io::read_to_string(library.by_name("library.properties").ok()?).ok()?;
+        let version = properties.lines().find_map(|line| line.strip_prefix("maven.version.number="))?;
+        version.starts_with("2.13.").then(|| Self { jars, version: version.into() })
+    }
+}
+
+fn missing(what: &str) -> Error {
+    Error::Toolchain(format!("no {what} was found: run `raddle setup scala`"))
+}
