@@ -9,7 +9,7 @@ use common::{Programs, results, scalar, vector};
 use raddle_host::{Error, Machine};
 use raddle_value::Array;
 
-static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::compile("cpu.cpp"));
+static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::compile("cpu"));
 
 fn machine(threads: usize, inputs: &[Array]) -> Machine {
     let mut machine = Machine::new(NonZeroUsize::new(threads), None);

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use common::{Programs, results, scalar, vector};
 use raddle_host::{Device, DeviceState, Error, Machine};
 
-static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::compile("gpu.cpp"));
+static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::compile("gpu"));
 
 const LENGTH: u64 = 100_000;
 const BYTES: usize = LENGTH as usize * 8;

@@ -17,12 +17,14 @@ pub struct Outcome {
 }
 
 impl Programs {
-    pub fn compile(file: &str) -> Self {
+    /// The loader then knows the library as `NAME.so`.
+    pub fn compile(name: &str) -> Self {
         let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().expect("a scratch folder"));
         let library = folder.path().join("programs.so");
         let mut compiler = Command::new(std::env::var("CXX").unwrap_or("c++".into()));
         compiler.args(["-std=c++17", "-O1", "-fPIC", "-shared", "-I"]).arg(root.join("../../compiler/support"));
-        compiler.arg(root.join("tests/programs").join(file)).arg("-o").arg(&library);
+        compiler.arg(root.join("tests/programs").join(format!("{name}.cpp")));
+        compiler.arg(format!("-Wl,-soname,{name}.so")).arg("-o").arg(&library);
         assert!(compiler.status().expect("a C++ compiler").success());
         // SAFETY: the library runs nothing when loaded.
         Self(unsafe { Library::new(&library) }.expect("a loadable library"))
