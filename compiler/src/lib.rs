@@ -1,11 +1,14 @@
 //! Raddle's compiler: source text in, generated text out. It touches no file, process or device.
 
 mod diagnostic;
+pub mod ir;
 mod module;
+pub mod pipeline;
 mod signature;
 mod sources;
 mod span;
 pub mod syntax;
+pub mod target;
 
 pub use diagnostic::Diagnostic;
 pub use module::{Module, load};

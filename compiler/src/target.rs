@@ -1,0 +1,23 @@
+//! What the compiler knows about the machine that will run a program.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Cpp(Cpu),
+    /// The CPU runs the control flow, and the nodes that the GPU declines.
+    Cuda(Cpu, Gpu),
+    Scala,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cpu {
+    /// 64 for AVX-512, 32 for AVX2, 16 for NEON and SSE.
+    pub vector_bytes: usize,
+    /// 32 for AVX-512 and NEON, else 16.
+    pub vector_registers: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gpu {
+    /// The least compute capability to support, as in `sm_90`.
+    pub arch: u32,
+}
