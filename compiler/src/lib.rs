@@ -7,7 +7,8 @@ pub mod pipeline;
 mod signature;
 mod sources;
 mod span;
-pub mod syntax;
+mod stage;
+mod syntax;
 pub mod target;
 
 pub use diagnostic::Diagnostic;
@@ -15,3 +16,4 @@ pub use module::{Module, load};
 pub use signature::{Parameter, Signature};
 pub use sources::{Location, Sources};
 pub use span::Span;
+pub use stage::{Argument, stage};

@@ -69,6 +69,7 @@ impl Module {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum NamedType<'m> {
     Scalar(ScalarType),
     Alias(&'m ast::Type),

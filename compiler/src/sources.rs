@@ -14,7 +14,16 @@ macro_rules! prelude {
 }
 
 /// The library's files. They come first in every [`Sources`].
-const PRELUDE: &[(&str, &str)] = prelude!["scalar.rad"];
+const PRELUDE: &[(&str, &str)] = prelude![
+    "arguments.rad",
+    "build.rad",
+    "combine.rad",
+    "control.rad",
+    "linear.rad",
+    "reduce.rad",
+    "scalar.rad",
+    "shape.rad"
+];
 
 pub(crate) const PRELUDE_FILES: u32 = PRELUDE.len() as u32;
 

@@ -5,6 +5,7 @@ pub mod ast;
 mod error;
 mod lexer;
 mod line_ends;
+mod walk;
 
 use lalrpop_util::{ParseError, lalrpop_mod};
 
