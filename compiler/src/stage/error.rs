@@ -191,9 +191,7 @@ impl StageError {
             Self::ArrayCondition("and" | "or" | "not", _) => "on arrays, use `&`, `|` and `~`: `(a > 0) & (b > 0)`",
             Self::ArrayCondition(..) => "use `any(c)` or `all(c)`, or `where(c, a, b)` to choose for each element",
             Self::FloatIndex(_) => "`/` always gives a float; divide with `//`, or convert with `i64(x)`",
-            Self::NegativeIndex(back) => {
-                &format!("to count from the end, write `len(x) - {back}`, as in `x[len(x) - {back}]`")
-            }
+            Self::NegativeIndex(back) => &format!("to count from the end, write `x[len(x) - {back}]`"),
             Self::TupleIndex(_) => "a tuple's fields are `t.0`, `t.1` and so on; an array is `[a, b]`",
             Self::NotIterable(_) => "a loop runs over an array, a range such as `0..n`, or `zip(a, b)`",
             Self::NotAssignable => "a target is a variable, its elements or fields, or with `=` a tuple of those",

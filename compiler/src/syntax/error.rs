@@ -88,17 +88,15 @@ fn describe(terminals: &[String]) -> String {
     if has("Float") {
         return if has("let") { "a statement" } else { "an expression" }.to_owned();
     }
-    let mut names = Vec::from_iter(has("Scale").then(|| "an operator".to_owned()));
-    let closes = |terminal: &str| matches!(terminal, ")" | "]" | "{" | "," | "End");
-    names.extend(terminals.iter().filter(|terminal| !has("Scale") || closes(terminal)).map(
-        |&terminal| match terminal {
-            "End" => "the end of the line".to_owned(),
-            "Name" => "a name".to_owned(),
-            "Integer" => "a position".to_owned(),
-            "Text" => "a string".to_owned(),
-            symbol => format!("`{symbol}`"),
-        },
-    ));
+    let mut names = Vec::from_iter(has("or").then(|| "an operator".to_owned()));
+    let closes = |terminal: &str| matches!(terminal, ")" | "]" | "{" | "," | "for" | "End");
+    names.extend(terminals.iter().filter(|terminal| !has("or") || closes(terminal)).map(|&terminal| match terminal {
+        "End" => "the end of the line".to_owned(),
+        "Name" => "a name".to_owned(),
+        "Integer" => "a position".to_owned(),
+        "Text" => "a string".to_owned(),
+        symbol => format!("`{symbol}`"),
+    }));
     match names.split_last() {
         Some((last, rest @ [_, ..])) => format!("{} or {last}", rest.iter().join(", ")),
         _ => names.concat(),
