@@ -4,12 +4,9 @@
 //! processes share the cache without locks. Where nothing can be stored, everything still works, only more slowly.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{cmp, env};
-
-use tempfile::NamedTempFile;
+use std::{cmp, env, io};
 
 use crate::{Error, folders};
 
@@ -59,16 +56,9 @@ impl Cache {
         }
         let contents = make()?;
         let _ = prune(folder, MAX_BYTES);
-        let is_stored = write_atomically(&path, &[&contents[..], &checksum(&contents)].concat()).is_ok();
+        let is_stored = folders::replace_file(&path, &[&contents[..], &checksum(&contents)].concat(), 0o600).is_ok();
         Ok(Entry { contents, path: is_stored.then_some(path) })
     }
-}
-
-fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
-    file.write_all(bytes)?;
-    file.persist(path)?;
-    Ok(())
 }
 
 /// Code is loaded from the folder, so it must be one that no other user can write to.
@@ -97,6 +87,7 @@ fn prune(folder: &Path, limit: u64) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
     use std::os::unix::fs::PermissionsExt;
     use std::thread;
     use std::time::{Duration, SystemTime};

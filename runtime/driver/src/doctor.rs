@@ -6,7 +6,7 @@ use raddle_host::{Cuda, GpuInfo};
 
 use crate::cache::Cache;
 use crate::config::{Config, Language};
-use crate::toolchain::{self, Arch, Code, Cxx, Java, Nvrtc, Scalac};
+use crate::toolchain::{self, Arch, ArchSetting, Code, Cxx, Java, Nvrtc, Scalac};
 use crate::{Error, Notes, Options, Target};
 
 pub struct Health {
@@ -102,7 +102,7 @@ fn examine_cuda(options: &Options, notes: Notes) -> Result<(), Ailment> {
     let gpu = found.as_ref().ok();
     let nvrtc = Nvrtc::find(&config, gpu, &Cache::disabled(), notes).map_err(mended_by(Nvrtc::REMEDY))?;
     notes(&nvrtc.describe());
-    let setting = nvrtc.arch_setting(&config, gpu);
+    let setting = ArchSetting::new(&config, Some(&nvrtc), gpu);
     let arch = setting.for_build().map_err(mended_by(&format!("set <arch> to auto in {}", config.file)))?;
     let arch = gpu.map(|gpu| Arch(gpu.arch)).or(arch.first().copied()).unwrap_or(Arch(80));
     let image = nvrtc.compile(r#"extern "C" __global__ void probe() {}"#, Code::Cubin(arch));

@@ -1,7 +1,10 @@
-//! Where Raddle keeps things for its user.
+//! Where Raddle keeps things for its user, and how it puts a file there.
 
 use std::env;
-use std::path::PathBuf;
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use directories::ProjectDirs;
 
@@ -20,6 +23,15 @@ pub fn toolchains() -> Option<PathBuf> {
 
 pub fn from_environment(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Whoever reads the file, or has it loaded, sees the old contents or the new and never a mix.
+pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let mut file =
+        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(path.with_file_name("."))?;
+    file.write_all(contents)?;
+    file.persist(path)?;
+    Ok(())
 }
 
 fn project() -> Option<ProjectDirs> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use raddle_driver::cache::Cache;
 use raddle_driver::config::{Config, Language};
-use raddle_driver::toolchain::{Arch, Code, Cxx, Nvrtc};
+use raddle_driver::toolchain::{Arch, ArchSetting, Code, Cxx, Nvrtc};
 use raddle_driver::{Error, Options, Target};
 
 const OLD_CPP: &str = include_str!("config/old-cpp.xml");
@@ -143,7 +143,7 @@ fn an_old_cuda_file_compiles_kernels_once_its_arch_is_set_aside() {
     let notes = listener.0.take();
     assert!(notes.contains("--use_fast_math is left out") && notes.contains("--ftz=true is left out"), "{notes}");
     assert!(notes.ends_with("has no use for -O3 -Xcompiler=-fPIC -w\n"), "{notes}");
-    let message = nvrtc.arch_setting(&config, None).for_build().unwrap_err();
+    let message = ArchSetting::new(&config, Some(&nvrtc), None).for_build().unwrap_err();
     assert!(message.contains("CUDA.xml: <arch> is 2.0,3.0, but CUDA ") && message.contains("right value is auto"));
 
     let kernel = r#"extern "C" __global__ void divide(float* x) { x[0] = expf(x[1]) / x[2]; }"#;

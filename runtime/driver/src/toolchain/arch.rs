@@ -5,6 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 use raddle_host::GpuInfo;
 
+use super::Nvrtc;
 use crate::config::Config;
 
 /// A compute capability times ten: 90 for 9.0.
@@ -13,6 +14,21 @@ pub struct Arch(pub u32);
 
 /// One for each family of GPUs, for a build on a machine that has none.
 const FAMILIES: [Arch; 5] = [Arch(75), Arch(80), Arch(90), Arch(100), Arch(120)];
+
+const IN_CUDA_13: [Arch; 12] = [
+    Arch(75),
+    Arch(80),
+    Arch(86),
+    Arch(87),
+    Arch(88),
+    Arch(89),
+    Arch(90),
+    Arch(100),
+    Arch(103),
+    Arch(110),
+    Arch(120),
+    Arch(121),
+];
 
 /// What to ask of NVRTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,13 +41,23 @@ pub enum Code {
 
 /// The setting, with all that it is judged against.
 pub struct ArchSetting<'a> {
-    pub config: &'a Config,
-    pub toolkit: (u32, u32),
-    pub supported: &'a [Arch],
-    pub gpu: Option<&'a GpuInfo>,
+    config: &'a Config,
+    toolkit: (u32, u32),
+    supported: &'a [Arch],
+    gpu: Option<&'a GpuInfo>,
 }
 
-impl ArchSetting<'_> {
+impl<'a> ArchSetting<'a> {
+    /// With no NVRTC, it is judged against the one that `setup cuda` would install.
+    pub fn new(config: &'a Config, nvrtc: Option<&'a Nvrtc>, gpu: Option<&'a GpuInfo>) -> Self {
+        let (toolkit, supported) = nvrtc.map_or(((13, 0), &IN_CUDA_13[..]), |nvrtc| (nvrtc.version, &nvrtc.supported));
+        Self { config, toolkit, supported, gpu }
+    }
+
+    pub fn is_auto(config: &Config) -> bool {
+        config.arch.as_ref().is_none_or(|value| value.eq_ignore_ascii_case("auto"))
+    }
+
     /// The code for this machine's GPU, or `None` for the GPU's own. The error is the message for the user.
     pub fn for_run(&self) -> Result<Option<Code>, String> {
         let listed = self.listed()?;
@@ -66,9 +92,7 @@ impl ArchSetting<'_> {
 
     /// Empty for `auto`.
     fn listed(&self) -> Result<Vec<Arch>, String> {
-        let Some(value) = self.config.arch.as_deref().filter(|value| !value.eq_ignore_ascii_case("auto")) else {
-            return Ok(Vec::new());
-        };
+        let value = self.config.arch.as_deref().filter(|_| !Self::is_auto(self.config)).unwrap_or_default();
         let items = value.split([',', ';']).flat_map(str::split_whitespace).map(|item| {
             Arch::parse(item).ok_or_else(|| self.complaint(&format!("`{item}` is not written like 9.0, 90 or sm_90")))
         });
@@ -95,6 +119,13 @@ impl ArchSetting<'_> {
         };
         let Config { file, arch, .. } = self.config;
         format!("{file}: <arch> is {}, but {why}; the right value is {right}", arch.as_deref().unwrap_or_default())
+    }
+}
+
+impl Code {
+    pub fn arch(self) -> Arch {
+        let (Self::Cubin(arch) | Self::Ptx(arch)) = self;
+        arch
     }
 }
 

@@ -71,6 +71,11 @@ impl Cxx {
         Ok(cxx)
     }
 
+    /// The error says what is missing, and how to get it.
+    pub fn is_installed(config: &Config) -> Result<(), Error> {
+        command(config).map(drop)
+    }
+
     /// The width of the widest vectors that these flags allow.
     pub fn vector_bytes(&self) -> usize {
         let widths = [("__AVX512F__", 64), ("__AVX2__", 32)];

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use libloading::Library;
 use raddle_host::GpuInfo;
 
-use super::{Arch, ArchSetting, Code, fetched, first_lines, flags, home_of, stamp};
+use super::{Arch, Code, fetched, first_lines, flags, home_of, stamp};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::error::cause;
@@ -25,8 +25,8 @@ pub struct Nvrtc {
     /// Never unloaded, as it leaves handlers to run at exit.
     library: &'static Library,
     path: PathBuf,
-    version: (u32, u32),
-    supported: Vec<Arch>,
+    pub(super) version: (u32, u32),
+    pub(super) supported: Vec<Arch>,
     flags: Vec<String>,
     cache: Cache,
 }
@@ -50,10 +50,6 @@ impl Nvrtc {
 
     pub fn describe(&self) -> String {
         format!("NVRTC {}.{} ({})", self.version.0, self.version.1, self.path.display())
-    }
-
-    pub fn arch_setting<'a>(&'a self, config: &'a Config, gpu: Option<&'a GpuInfo>) -> ArchSetting<'a> {
-        ArchSetting { config, toolkit: self.version, supported: &self.supported, gpu }
     }
 
     pub fn compile(&self, source: &str, code: Code) -> Result<Vec<u8>, Error> {

@@ -1,0 +1,95 @@
+//! Where each node of a program runs, and why.
+
+use std::fmt;
+
+use itertools::Itertools;
+use raddle_compiler::pipeline::{Device, Placement};
+use raddle_compiler::{Sources, target};
+
+use crate::cache::Cache;
+use crate::config::Language;
+use crate::staging::Missing;
+use crate::toolchain::Cxx;
+use crate::{Error, Request, Target, targets};
+
+pub struct Explanation {
+    pub target: Target,
+    pub nodes: Vec<ExplainedNode>,
+}
+
+pub struct ExplainedNode {
+    /// What it computes.
+    pub title: String,
+    /// How many sequential loops and branches enclose it.
+    pub depth: usize,
+    pub on_gpu: bool,
+    pub stream: Option<usize>,
+    /// The source lines fused into it.
+    pub lines: Vec<SourceLine>,
+    /// How it is mapped to the hardware, a phrase each.
+    pub mapping: Vec<String>,
+    /// Why it is not on the GPU, or not vectorised.
+    pub reason: Option<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceLine {
+    pub file: String,
+    pub number: usize,
+    pub text: String,
+}
+
+impl Request<'_> {
+    /// Says where each node runs. It needs no inputs, toolchain or GPU.
+    pub fn explain(self) -> Result<Explanation, Error> {
+        let staged = self.stage(Missing::Defaulted)?;
+        let cpu = targets::cpu(Cxx::find(&self.config(Language::Cpp)?, &Cache::open(), self.notes).ok().as_ref());
+        let target = match self.options.target {
+            Target::Interp => return Err(Error::Usage("interp has no schedule: explain cpp, cuda or scala".into())),
+            Target::Scala => target::Target::Scala,
+            Target::Cuda => targets::cuda(cpu, None),
+            Target::Auto if targets::worthwhile_gpu(staged.input_bytes()).is_some() => targets::cuda(cpu, None),
+            Target::Auto | Target::Cpp => target::Target::Cpp(cpu),
+        };
+        Ok(Explanation::new(target, &staged.compile(target, &mut |_, _| {}).schedule, &self.source.sources))
+    }
+}
+
+impl Explanation {
+    pub(crate) fn new(target: target::Target, schedule: &[Placement], sources: &Sources) -> Self {
+        let target = match target {
+            target::Target::Cpp(_) => Target::Cpp,
+            target::Target::Cuda(..) => Target::Cuda,
+            target::Target::Scala => Target::Scala,
+        };
+        Self { target, nodes: schedule.iter().map(|placement| ExplainedNode::new(placement, sources)).collect() }
+    }
+}
+
+impl ExplainedNode {
+    fn new(placement: &Placement, sources: &Sources) -> Self {
+        let Placement { name, device, stream, spans, reason, mapping, .. } = placement.clone();
+        let lines = spans.into_iter().filter(|span| !span.in_prelude()).map(|span| {
+            let location = sources.location(span);
+            SourceLine { file: location.file, number: location.line, text: sources.line_text(span).into() }
+        });
+        let lines = lines.sorted().dedup().collect();
+        Self { title: name, depth: 0, on_gpu: device == Device::Gpu, stream, lines, mapping, reason }
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "target: {}", self.target)?;
+        for (number, node) in self.nodes.iter().enumerate() {
+            let stream = node.stream.map(|stream| format!(", stream {stream}")).unwrap_or_default();
+            write!(f, "\n\nnode {number} on the {}{stream}: {}", if node.on_gpu { "GPU" } else { "CPU" }, node.title)?;
+            node.lines
+                .iter()
+                .try_for_each(|line| write!(f, "\n  {}:{}  {}", line.file, line.number, line.text.trim()))?;
+            node.mapping.iter().try_for_each(|phrase| write!(f, "\n  mapping: {phrase}"))?;
+            node.reason.iter().try_for_each(|reason| write!(f, "\n  reason: {reason}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! From a request to a loaded program that can be called again and again.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use raddle_compiler::ir::Interface;
+use raddle_compiler::pipeline::Compiled;
+use raddle_compiler::target;
+use raddle_host::{Device, GpuInfo};
+use raddle_value::{Array, Tree, Value};
+
+use crate::cache::Cache;
+use crate::config::{Config, Language};
+use crate::debug::DebugFolder;
+use crate::externs::Externs;
+use crate::native::{Native, compile_both};
+use crate::report::Reporter;
+use crate::staging::{Missing, Staged};
+use crate::strings::Dictionary;
+use crate::targets::{self, Accelerator};
+use crate::toolchain::{Cxx, Java, Scalac};
+use crate::{Error, Request, Target};
+
+/// A loaded program with its arguments.
+pub struct Prepared {
+    /// Where it really runs: never [`Target::Auto`].
+    pub target: Target,
+    /// Staging, optimising, generating and compiling.
+    pub compile_time: Duration,
+    /// Starting the device, and loading the compiled code.
+    pub load_time: Duration,
+    runner: Box<dyn Runner>,
+    reporter: Reporter,
+    result: Tree<()>,
+}
+
+/// What each target implements. It holds the program's inputs.
+pub(crate) trait Runner: Send {
+    fn call(&mut self, reporter: &Reporter, output: &mut dyn Write) -> Result<(), Error>;
+
+    /// The leaves of the last call's result, if it succeeded and they have not been taken.
+    fn take_results(&mut self, reporter: &Reporter) -> Result<Option<Vec<Array>>, Error>;
+}
+
+impl Prepared {
+    /// One whole call, which ends when every result is complete on the target. Printed lines go to `output`.
+    pub fn call(&mut self, output: &mut dyn Write) -> Result<(), Error> {
+        self.runner.call(&self.reporter, output)
+    }
+
+    /// Takes the last call's result, bringing it from the GPU if it is there.
+    pub fn result(&mut self) -> Result<Value, Error> {
+        let absent = || Error::Usage("there is no result: each successful call gives one".into());
+        let mut leaves = self.runner.take_results(&self.reporter)?.ok_or_else(absent)?.into_iter();
+        self.result.try_map(&mut |()| Ok(self.reporter.dictionary.attach(leaves.next().ok_or_else(absent)?)))
+    }
+}
+
+impl Request<'_> {
+    /// Compiles, or finds in the cache, and loads.
+    pub fn prepare(self) -> Result<Prepared, Error> {
+        let started = Instant::now();
+        let (staged, debug) = (self.stage(Missing::Refused)?, DebugFolder::open(self));
+        let mut preparation = Preparation { request: self, staged, debug, load_time: Duration::ZERO };
+        let mut prepared = match self.options.target {
+            Target::Interp => preparation.interpreted(),
+            Target::Scala => preparation.on_jvm(),
+            Target::Auto | Target::Cpp | Target::Cuda => preparation.native(),
+        }?;
+        prepared.compile_time = started.elapsed().saturating_sub(prepared.load_time);
+        Ok(prepared)
+    }
+}
+
+struct Preparation<'a> {
+    request: Request<'a>,
+    staged: Staged<'a>,
+    debug: DebugFolder<'a>,
+    load_time: Duration,
+}
+
+impl Preparation<'_> {
+    fn native(&mut self) -> Result<Prepared, Error> {
+        let Request { options, notes, .. } = self.request;
+        let (config, cache) = (self.request.config(Language::Cpp)?, Cache::open());
+        if let (Target::Auto, Err(why)) = (options.target, Cxx::is_installed(&config)) {
+            notes(&format!("{why}. Until then the interpreter is used, which is far slower"));
+            return self.interpreted();
+        }
+        let cxx = Cxx::find(&config, &cache, notes)?;
+        let cpu = targets::cpu(Some(&cxx));
+
+        let accelerator = self.start_gpu(cpu, &cache)?;
+        let compiled = self.generate(match &accelerator {
+            Some(accelerator) => targets::cuda(cpu, Some(accelerator.code.arch())),
+            None => target::Target::Cpp(cpu),
+        });
+        if accelerator.is_some() {
+            self.note_declined(&compiled);
+        }
+        self.load_native(&compiled, &cxx, &config, accelerator)
+    }
+
+    /// Gives nothing where the program is to run on the CPU alone.
+    fn start_gpu(&mut self, cpu: target::Cpu, cache: &Cache) -> Result<Option<Accelerator>, Error> {
+        let (options, started) = (self.request.options, Instant::now());
+        let wanted = match options.target {
+            Target::Cuda => Some(GpuInfo::find()),
+            Target::Auto => targets::worthwhile_gpu(self.staged.input_bytes()).map(Ok),
+            _ => None,
+        };
+        let found = wanted.map(|gpu| self.request.accelerator(gpu, cache)).transpose()?.transpose();
+        self.load_time += started.elapsed();
+        let Err(why) = found else { return Ok(found.ok().flatten()) };
+
+        if options.target == Target::Cuda && options.debug.is_some() {
+            self.generate(targets::cuda(cpu, None));
+        }
+        if options.target == Target::Cuda && options.no_fallback {
+            return Err(Error::Toolchain(format!("there is no usable GPU, and --no-fallback forbids the CPU: {why}")));
+        }
+        (self.request.notes)(&format!("running on the CPU, since there is no usable GPU: {why}"));
+        Ok(None)
+    }
+
+    fn note_declined(&self, compiled: &Compiled) {
+        let (declined, all) = (compiled.schedule.iter().filter(|node| node.declined).count(), compiled.schedule.len());
+        if declined > 0 {
+            let (runs, them) = if declined == 1 { ("runs", "it") } else { ("run", "them") };
+            (self.request.notes)(&format!(
+                "{declined} of {all} nodes {runs} on the CPU, since the GPU cannot take {them}: \
+                 `raddle explain --cuda` says why"
+            ));
+        }
+    }
+
+    fn load_native(
+        &mut self,
+        compiled: &Compiled,
+        cxx: &Cxx,
+        config: &Config,
+        accelerator: Option<Accelerator>,
+    ) -> Result<Prepared, Error> {
+        let externs = self.externs(&compiled.interface, config)?;
+        let (library, images) =
+            compile_both(compiled, cxx, accelerator.as_ref().map(|gpu| (&gpu.nvrtc, std::slice::from_ref(&gpu.code))))?;
+        let target = if accelerator.is_some() { Target::Cuda } else { Target::Cpp };
+        let started = Instant::now();
+        let device = match (accelerator, &compiled.device, images.first()) {
+            (Some(Accelerator { cuda, .. }), Some(code), Some(image)) => {
+                // SAFETY: NVRTC made the image, and the cache has checked it.
+                let cuda = unsafe { cuda.load(image, &code.kernels) };
+                Some(Box::new(cuda.map_err(|error| Error::Toolchain(error.to_string()))?) as Box<dyn Device>)
+            }
+            _ => None,
+        };
+        let (reporter, inputs) = self.bind(&compiled.interface);
+        let mut machine = raddle_host::Machine::new(self.request.options.threads, device);
+        machine.bind(&inputs);
+        // SAFETY: the library was generated for this interface and these kernels, and staging checked the inputs.
+        let runner = unsafe { Native::new(machine, cxx.load(&library)?, externs, self.staged.result_types()) }?;
+        self.load_time += started.elapsed();
+        Ok(self.finish(target, runner, reporter))
+    }
+
+    fn interpreted(&mut self) -> Result<Prepared, Error> {
+        self.debug.write_pass("stage", &self.staged.program);
+        Err(Error::Toolchain("this build of Raddle has no interpreter".into()))
+    }
+
+    fn on_jvm(&mut self) -> Result<Prepared, Error> {
+        self.generate(target::Target::Scala);
+        let (java, scalac) = (Java::find(&Cache::open())?, Scalac::find(&self.request.config(Language::Scala)?)?);
+        Err(Error::Toolchain(format!("this build of Raddle cannot call {} on {}", scalac.describe(), java.describe())))
+    }
+
+    fn generate(&mut self, target: target::Target) -> Compiled {
+        let compiled = self.staged.compile(target, &mut |pass, program| self.debug.write_pass(pass, program));
+        self.debug.write_outcome(target, &compiled);
+        compiled
+    }
+
+    fn externs(&self, interface: &Interface, config: &Config) -> Result<Externs, Error> {
+        let source = self.request.source;
+        Externs::resolve(&interface.externs, &source.sources, &config.library_paths).map_err(|why| source.fault(why))
+    }
+
+    /// The means to report what the program does, and a value for each of its inputs.
+    fn bind(&self, interface: &Interface) -> (Reporter, Vec<Array>) {
+        let dictionary = Dictionary::new(interface, &self.staged.leaves);
+        let inputs = dictionary.inputs(interface, &self.staged.leaves);
+        (Reporter { sources: self.request.source.sources.clone(), interface: interface.clone(), dictionary }, inputs)
+    }
+
+    fn finish(&self, target: Target, runner: impl Runner + 'static, reporter: Reporter) -> Prepared {
+        let (runner, result) = (Box::new(runner), self.staged.program.result.clone());
+        Prepared { target, compile_time: Duration::ZERO, load_time: self.load_time, runner, reporter, result }
+    }
+}

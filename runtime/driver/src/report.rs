@@ -1,0 +1,95 @@
+//! Turns the sites and words that running code reports into printed lines and diagnostics.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use raddle_compiler::ir::Interface;
+use raddle_compiler::{Diagnostic, Sources};
+use raddle_value::{Array, Scalar, ScalarType, Tree, print_form};
+
+use crate::strings::Dictionary;
+use crate::{Error, source};
+
+pub struct Reporter {
+    pub sources: Arc<Sources>,
+    pub interface: Interface,
+    pub dictionary: Dictionary,
+}
+
+impl Reporter {
+    /// Writes the line whole, in one call.
+    pub fn print(&self, site: usize, mut words: &[u64], output: &mut dyn Write) -> io::Result<()> {
+        let line = self.interface.prints.get(site).and_then(|site| {
+            let arguments = site.arguments.iter().map(|argument| {
+                let value = argument.try_map(&mut |&(element, rank)| self.take(&mut words, element, rank).ok_or(()));
+                Some(print_form(&value.ok()?))
+            });
+            arguments.collect::<Option<Vec<_>>>()
+        });
+        let line = line.ok_or_else(|| io::Error::other("internal error: a printed line does not match its site"))?;
+        output.write_all((line.join(" ") + "\n").as_bytes())
+    }
+
+    pub fn fault(&self, site: usize, mut words: &[u64]) -> Error {
+        let Some(site) = self.interface.faults.get(site) else {
+            return Error::Toolchain(format!("internal error: the generated code reported an unknown check, {site}"));
+        };
+        let values = site.types.iter().map_while(|&element| self.take(&mut words, element, 0));
+        let message = fill(&site.message, values.map(|value| print_form(&Tree::Leaf(value))));
+        source::fault(&self.sources, Diagnostic::new(message, site.chain.iter().copied()))
+    }
+
+    /// Reads one leaf: its sizes, then a word for each element.
+    fn take(&self, words: &mut &[u64], element: ScalarType, rank: usize) -> Option<Array> {
+        let shape: Vec<_> = words.split_off(..rank)?.iter().map(|&size| size as usize).collect();
+        let scalars = words.split_off(..shape.iter().product())?.iter().map(|&word| Scalar::from_word(element, word));
+        Some(self.dictionary.attach(Array::from_scalars(element, shape, scalars)))
+    }
+}
+
+/// Puts the next value in place of each `{}`; `{{` and `}}` are braces.
+fn fill(template: &str, mut values: impl Iterator<Item = String>) -> String {
+    let (mut message, mut characters) = (String::new(), template.chars().peekable());
+    while let Some(character) = characters.next() {
+        if character == '{' && characters.next_if_eq(&'}').is_some() {
+            message.extend(values.next());
+            continue;
+        }
+        characters.next_if(|&next| next == character && matches!(next, '{' | '}'));
+        message.push(character);
+    }
+    message
+}
+
+#[cfg(test)]
+mod tests {
+    use raddle_compiler::ir::{FaultSite, Input, InputSource, PrintSite, Values};
+
+    use super::*;
+
+    fn reporter(mut interface: Interface) -> Reporter {
+        let value = Values::default().add(ScalarType::Str, Vec::new());
+        interface.inputs =
+            ["pear", "fig"].map(|text| Input { value, source: InputSource::Literal(text.into()) }).into();
+        Reporter { sources: Arc::default(), dictionary: Dictionary::new(&interface, &[]), interface }
+    }
+
+    #[test]
+    fn a_line_is_rebuilt_from_its_words() {
+        let record = Tree::Record(vec![("a".into(), Tree::Leaf((ScalarType::I32, 2)))]);
+        let arguments = vec![Tree::Leaf((ScalarType::Str, 0)), record, Tree::Leaf((ScalarType::F32, 0))];
+        let reporter = reporter(Interface { prints: vec![PrintSite { arguments }], ..Interface::default() });
+        let (words, mut output) = ([1, 2, 1, 7, u64::MAX, (-8.742278e-8_f32).to_bits().into()], Vec::new());
+        reporter.print(0, &words, &mut output).unwrap();
+        assert!(reporter.print(0, &words[..4], &mut output).is_err());
+        assert_eq!(String::from_utf8(output).unwrap(), "pear (a = [[7], [-1]]) -8.742278e-08\n");
+    }
+
+    #[test]
+    fn a_fault_shows_its_values() {
+        let (message, types) = ("{{{}}} is not {}, {{}}".into(), vec![ScalarType::I64, ScalarType::Str]);
+        let faults = vec![FaultSite { message, types, chain: Vec::new(), is_assert: false }];
+        let error = reporter(Interface { faults, ..Interface::default() }).fault(0, &[u64::MAX, 0, 9, 9]);
+        assert_eq!((error.exit_status(), error.to_string().as_str()), (1, "{-1} is not fig, {}"));
+    }
+}

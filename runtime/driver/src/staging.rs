@@ -1,0 +1,145 @@
+//! From a request's arguments to a staged program, and to all that the compiler may know about its inputs.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use raddle_compiler::ir::{Input, InputSource, Program};
+use raddle_compiler::pipeline::{self, Compiled, Known};
+use raddle_compiler::{Argument, target};
+use raddle_value::{Array, ArrayType, ScalarType, Size};
+
+use crate::{Error, Request};
+
+pub struct Staged<'a> {
+    pub program: Program,
+    /// The leaves of those arguments that were given, and are inputs.
+    pub leaves: Vec<&'a Array>,
+    known: Vec<Known>,
+    fix_all: bool,
+}
+
+/// What becomes of a parameter that has no argument and is not `static`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Missing {
+    /// Takes its default, and must have one.
+    Refused,
+    /// Takes its default, or else stays open.
+    Defaulted,
+    /// Stays open, for whoever calls the compiled code.
+    Open,
+}
+
+struct Leaf<'a> {
+    parameter: &'a str,
+    ty: &'a ArrayType,
+    given: Option<&'a Array>,
+}
+
+impl<'a> Request<'a> {
+    /// Stages the entry point, and so finds every fault that does not depend on data.
+    pub fn check(self) -> Result<(), Error> {
+        let mut bound = self.entry.parameters.iter().zip(self.arguments);
+        if let Some((open, _)) = bound.find(|(open, given)| open.is_static && open.default.is_none() && given.is_none())
+        {
+            (self.notes)(&format!("`{}` is checked only when its static `{}` has a value", self.entry.name, open.name));
+            return Ok(());
+        }
+        self.stage(Missing::Open)?;
+        self.stage(Missing::Defaulted).map(drop)
+    }
+
+    pub(crate) fn stage(self, missing: Missing) -> Result<Staged<'a>, Error> {
+        let (mut arguments, mut leaves) = (Vec::new(), Vec::new());
+        for (position, parameter) in self.entry.parameters.iter().enumerate() {
+            let (name, given) = (parameter.name.as_str(), self.arguments.get(position).and_then(Option::as_ref));
+            let argument = match (given, parameter.is_static) {
+                (Some(value), true) => Argument::Static(value.clone()),
+                (Some(_), false) => Argument::Input,
+                (None, false) if missing == Missing::Open => Argument::Input,
+                (None, _) if parameter.default.is_some() => Argument::Default,
+                (None, false) if missing == Missing::Defaulted => Argument::Input,
+                (None, _) => return Err(Error::Usage(format!("no value is given for `{name}`: add {name}=VALUE"))),
+            };
+            if let Argument::Input = argument {
+                let (types, given) = (parameter.ty.leaves(), given.map(|value| value.leaves()));
+                if given.as_ref().is_some_and(|given| given.len() != types.len()) {
+                    return Err(misfit(name));
+                }
+                let given = |index: usize| given.as_ref().map(|given| given[index]);
+                leaves.extend(types.into_iter().enumerate().map(|(index, ty)| Leaf {
+                    parameter: name,
+                    ty,
+                    given: given(index),
+                }));
+            }
+            arguments.push(argument);
+        }
+        let program = raddle_compiler::stage(&self.source.module, &self.entry.name, &arguments);
+        let program = program.map_err(|diagnostic| self.source.fault(diagnostic))?;
+        check_fit(&program, &leaves)?;
+
+        let mut remaining = leaves.iter();
+        let known = program.interface.inputs.iter().map(|input| {
+            is_argument(&input).then(|| remaining.next()).flatten().map_or(Known::Nothing, |leaf| self.known(leaf))
+        });
+        let (known, leaves) = (known.collect(), leaves.iter().filter_map(|leaf| leaf.given).collect());
+        Ok(Staged { program, leaves, known, fix_all: missing == Missing::Open })
+    }
+
+    fn known(self, leaf: &Leaf) -> Known {
+        let fixed = |size: &Size| match size {
+            Size::Named(name) => self.sizes.iter().find(|(fixed, _)| fixed == name).map(|(_, size)| *size),
+            Size::Fixed(size) => Some(*size),
+            Size::Any => None,
+        };
+        match (leaf.given, leaf.ty.sizes.as_slice()) {
+            // A string's code depends on the other inputs.
+            (Some(array), []) if array.element() != ScalarType::Str => Known::Scalar(array.get(0)),
+            (_, []) => Known::Nothing,
+            (Some(array), _) => Known::Shape(array.shape().iter().copied().map(Some).collect()),
+            (None, sizes) => Known::Shape(sizes.iter().map(fixed).collect()),
+        }
+    }
+}
+
+impl Staged<'_> {
+    pub fn compile(&self, target: target::Target, trace: &mut dyn FnMut(&str, &Program)) -> Compiled {
+        let options = pipeline::Options { target, known: self.known.clone(), fix_all: self.fix_all };
+        pipeline::compile(self.program.clone(), &options, trace)
+    }
+
+    pub fn input_bytes(&self) -> usize {
+        self.leaves.iter().map(|leaf| leaf.bytes().len()).sum()
+    }
+
+    /// The element type and rank of each leaf of the result.
+    pub fn result_types(&self) -> Vec<(ScalarType, usize)> {
+        let leaves = self.program.body.results.iter().map(|&result| &self.program.values[result]);
+        leaves.map(|leaf| (leaf.element, leaf.shape.len())).collect()
+    }
+}
+
+/// Generated code trusts the types and sizes that staging assumed, and would read out of bounds if they were false.
+fn check_fit(program: &Program, leaves: &[Leaf]) -> Result<(), Error> {
+    let mut sizes = HashMap::new();
+    for (input, leaf) in program.interface.inputs.iter().filter(is_argument).zip_eq(leaves) {
+        let (Some(array), staged) = (leaf.given, &program.values[input.value]) else { continue };
+        let mut agrees = |(&size, &actual): (_, &usize)| match program.values.integer(size) {
+            Some(constant) => constant == actual as i128,
+            None => *sizes.entry(size).or_insert(actual) == actual,
+        };
+        let has_type = array.element() == staged.element && array.shape().len() == staged.shape.len();
+        if !has_type || !staged.shape.iter().zip(array.shape()).all(&mut agrees) {
+            return Err(misfit(leaf.parameter));
+        }
+    }
+    Ok(())
+}
+
+fn is_argument(input: &&Input) -> bool {
+    input.source == InputSource::Argument
+}
+
+fn misfit(parameter: &str) -> Error {
+    Error::Data(format!("the value given for `{parameter}` does not have its declared type and sizes"))
+}
