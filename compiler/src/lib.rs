@@ -2,6 +2,7 @@
 
 mod diagnostic;
 pub mod ir;
+pub mod lir;
 mod module;
 pub mod pipeline;
 mod signature;

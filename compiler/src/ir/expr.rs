@@ -78,7 +78,17 @@ pub enum BinaryOp {
     Le,
 }
 
-impl<T: Copy> Expr<T> {
+impl<T> Expr<T> {
+    pub fn as_ref(&self) -> Expr<&T> {
+        match self {
+            Self::Unary(op, a) => Expr::Unary(*op, a),
+            Self::Binary(op, a, b) => Expr::Binary(*op, a, b),
+            Self::Select(condition, a, b) => Expr::Select(condition, a, b),
+            Self::Cast(ty, a) => Expr::Cast(*ty, a),
+            Self::Bitcast(ty, a) => Expr::Bitcast(*ty, a),
+        }
+    }
+
     pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Expr<U> {
         match self {
             Self::Unary(op, a) => Expr::Unary(op, change(a)),

@@ -1,0 +1,229 @@
+//! LIR expressions. Their constructors fold constants, so that index arithmetic reads as a person would write it.
+
+use std::ops::{Add, Div, Mul, Rem, Sub};
+
+use raddle_value::{Scalar, ScalarType};
+
+use super::{Type, Var};
+use crate::ir::{self, BinaryOp, UnaryOp};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expr {
+    pub ty: Type,
+    pub kind: ExprKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ExprKind {
+    Constant(Scalar),
+    Var(Var),
+    /// Has the IR's meaning, lane by lane. No `bool` is an operand of `Min`, `Max`, `Lt` or `Le`. Signed arithmetic
+    /// overflows only if `wraps`.
+    Op {
+        op: Box<ir::Expr<Expr>>,
+        wraps: bool,
+    },
+    /// Reads a scalar from a pointer or buffer, or a vector from consecutive elements.
+    Load {
+        from: Var,
+        at: Box<Expr>,
+    },
+    Extern {
+        function: usize,
+        arguments: Vec<Expr>,
+    },
+    Intrinsic(Intrinsic, Vec<Expr>),
+}
+
+/// What only lanes or a GPU need. Each is a function of the same name in the support code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intrinsic {
+    /// `(pointer, at)`: a pointer further on.
+    Offset,
+    /// `(pointer, at)`
+    Prefetch,
+    /// `(scalar)`
+    Splat,
+    /// `()`: each lane's number.
+    Iota,
+    /// `(vector, lane)`
+    Lane,
+    /// `(mask)`
+    Any,
+    /// `(vector)`: its lanes combined in a fixed order.
+    SumLanes,
+    /// `(pointer, mask)`
+    LoadMasked,
+    /// `(pointer, vector, mask)`
+    StoreMasked,
+    /// `(pointer, indices, stride, mask)`
+    Gather,
+    /// `(pointer, indices, stride, vector, mask)`
+    Scatter,
+    /// `(to, pitch, from, width)`: turns one row of `width` elements for each lane into one vector for each column.
+    Columns {
+        lanes: usize,
+    },
+    /// `()`: this thread's number in its block.
+    Thread,
+    SyncBlock,
+    /// Also ends the warp if one of its threads has met a fault.
+    SyncWarp,
+    /// `(pointer, value)`, on integers.
+    AtomicAdd,
+}
+
+impl Expr {
+    pub fn integer(value: impl TryInto<i64>) -> Self {
+        Scalar::from(value.try_into().unwrap_or(i64::MAX)).into()
+    }
+
+    pub fn intrinsic(ty: Type, intrinsic: Intrinsic, arguments: Vec<Self>) -> Self {
+        Self { ty, kind: ExprKind::Intrinsic(intrinsic, arguments) }
+    }
+
+    pub fn load(ty: Type, from: Var, at: Self) -> Self {
+        Self { ty, kind: ExprKind::Load { from, at: Box::new(at) } }
+    }
+
+    pub fn offset(pointer: Var, at: Self) -> Self {
+        if at.as_integer() == Some(0) {
+            return pointer.into();
+        }
+        Self::intrinsic(pointer.ty, Intrinsic::Offset, vec![pointer.into(), at])
+    }
+
+    pub fn as_constant(&self) -> Option<Scalar> {
+        match self.kind {
+            ExprKind::Constant(scalar) => Some(scalar),
+            _ => None,
+        }
+    }
+
+    pub fn as_integer(&self) -> Option<i128> {
+        self.as_constant()?.integer()
+    }
+
+    /// Whether repeating it costs nothing.
+    pub fn is_atom(&self) -> bool {
+        matches!(self.kind, ExprKind::Constant(_) | ExprKind::Var(_))
+    }
+
+    /// A scalar in every lane of `ty`, if that has lanes.
+    pub fn spread(self, ty: Type) -> Self {
+        match (self.ty, ty.lanes()) {
+            (Type::Scalar(element), Some(_)) => Self::intrinsic(ty.of(element), Intrinsic::Splat, vec![self]),
+            _ => self,
+        }
+    }
+
+    pub fn op(op: ir::Expr<Self>, wraps: bool) -> Self {
+        use BinaryOp::*;
+        match op {
+            ir::Expr::Binary(op @ (Min | Max | Lt | Le), a, b) if a.ty.element() == ScalarType::Bool => match op {
+                Min => a.binary(And, b),
+                Max => a.binary(Or, b),
+                Lt => a.negated().binary(And, b),
+                _ => a.negated().binary(Or, b),
+            },
+            ir::Expr::Cast(ty, a) if a.ty.element() == ty => a,
+            ir::Expr::Binary(Add, a, b) if a.as_integer() == Some(0) => b,
+            ir::Expr::Binary(Add | Sub, a, b) if b.as_integer() == Some(0) => a,
+            ir::Expr::Binary(Mul | FloorDiv, a, b) if b.as_integer() == Some(1) => a,
+            ir::Expr::Binary(Mul, a, b) if a.as_integer() == Some(1) || b.as_integer() == Some(0) => b,
+            ir::Expr::Binary(Mul, a, _) if a.as_integer() == Some(0) => a,
+            _ if op.as_ref().all(|operand| operand.as_constant().is_some()) => {
+                op.as_ref().map(|operand| operand.as_constant().unwrap_or(false.into())).evaluate().into()
+            }
+            _ => {
+                let element = op.as_ref().map(|operand| operand.ty.element()).result_type();
+                let mut ty = Type::Scalar(element);
+                op.as_ref().map(|operand| ty = if operand.ty.lanes().is_some() { operand.ty.of(element) } else { ty });
+                Self { ty, kind: ExprKind::Op { op: Box::new(op.map(|operand| operand.spread(ty))), wraps } }
+            }
+        }
+    }
+
+    pub fn binary(self, op: BinaryOp, other: Self) -> Self {
+        Self::op(ir::Expr::Binary(op, self, other), false)
+    }
+
+    pub fn cast(self, ty: ScalarType) -> Self {
+        Self::op(ir::Expr::Cast(ty, self), false)
+    }
+
+    pub fn negated(self) -> Self {
+        Self::op(ir::Expr::Unary(UnaryOp::Not, self), false)
+    }
+
+    pub fn select(self, a: Self, b: Self) -> Self {
+        match self.as_integer() {
+            Some(known) => {
+                if known == 1 {
+                    a
+                } else {
+                    b
+                }
+            }
+            None => Self::op(ir::Expr::Select(self, a, b), false),
+        }
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        self.binary(BinaryOp::Min, other)
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        self.binary(BinaryOp::Max, other)
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        self.binary(BinaryOp::Lt, other)
+    }
+
+    pub fn equals(self, other: Self) -> Self {
+        self.binary(BinaryOp::Eq, other)
+    }
+
+    /// For a count that is not negative and a positive divisor.
+    pub fn div_ceil(self, divisor: Self) -> Self {
+        (self + (divisor.clone() - 1)) / divisor
+    }
+
+    pub fn product(factors: impl IntoIterator<Item = Self>) -> Self {
+        factors.into_iter().fold(Self::integer(1), Mul::mul)
+    }
+}
+
+impl From<Scalar> for Expr {
+    fn from(scalar: Scalar) -> Self {
+        Self { ty: Type::Scalar(scalar.ty()), kind: ExprKind::Constant(scalar) }
+    }
+}
+
+impl From<Var> for Expr {
+    fn from(var: Var) -> Self {
+        Self { ty: var.ty, kind: ExprKind::Var(var) }
+    }
+}
+
+impl From<usize> for Expr {
+    fn from(value: usize) -> Self {
+        Self::integer(value)
+    }
+}
+
+/// Index arithmetic, which never overflows.
+macro_rules! operators {
+    ($($name:ident $method:ident $op:ident),*) => {$(
+        impl<T: Into<Expr>> $name<T> for Expr {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.binary(BinaryOp::$op, other.into())
+            }
+        }
+    )*};
+}
+
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div FloorDiv, Rem rem Mod);

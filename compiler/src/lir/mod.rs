@@ -1,0 +1,177 @@
+//! The low-level IR: loops, variables and flat memory, with every decision made. Emitters only print it.
+//!
+//! A part marked *lanes* appears only for a target with SIMD, and one marked *GPU* only for a target with a GPU.
+
+mod expr;
+
+pub use expr::{Expr, ExprKind, Intrinsic};
+use raddle_value::ScalarType;
+
+use crate::span::Span;
+
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    pub name: String,
+    /// The name of each [`Var`]: the user's where there is one. Names repeat, so emitters make them unique.
+    pub names: Vec<String>,
+    pub kernels: Vec<Kernel>,
+    /// The host's control flow.
+    pub main: Vec<Stmt>,
+}
+
+/// A function of a chunk's number. It sees only its parameters, which are scalars and pointers.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub name: String,
+    /// *GPU*: a chunk is a block of this many threads. Otherwise one CPU thread runs it.
+    pub threads: Option<usize>,
+    /// The same variables that the host holds where it runs the kernel.
+    pub parameters: Vec<Var>,
+    pub chunk: Var,
+    pub body: Vec<Stmt>,
+    pub prints: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Var {
+    pub id: u32,
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    Scalar(ScalarType),
+    /// *Lanes*: this many, a power of two.
+    Vector(ScalarType, usize),
+    /// Memory that a kernel reads and writes. Without lanes or a GPU, it is always the start of an allocation.
+    Pointer(ScalarType),
+    /// The host's handle on an array, wherever its memory is.
+    Buffer(ScalarType),
+}
+
+#[derive(Clone, Debug)]
+pub enum Stmt {
+    /// What follows comes from this source.
+    Source(Span),
+    Let(Var, Expr),
+    /// A variable that may be assigned. With no value, it is assigned before it is read.
+    Declare(Var, Option<Expr>),
+    Assign(Var, Expr),
+    /// Writes a scalar to a pointer or buffer, or a vector to consecutive elements.
+    Store {
+        to: Var,
+        at: Expr,
+        value: Expr,
+    },
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    For(For),
+    /// Stops the run. `order` is the iteration of the kernel's loop.
+    Fault {
+        site: usize,
+        order: Expr,
+        values: Vec<Expr>,
+    },
+    Print {
+        site: usize,
+        order: Expr,
+        items: Vec<Printed>,
+    },
+    /// An intrinsic that has no result.
+    Do(Intrinsic, Vec<Expr>),
+
+    /// Declares a pointer to memory that lasts to the end of the enclosing block, with undefined contents.
+    /// `shared` is *GPU*: one copy for the block.
+    Array {
+        var: Var,
+        cells: usize,
+        shared: bool,
+    },
+    /// Declares a buffer on the host, or a pointer in a kernel, with undefined contents and the product of `sizes`
+    /// for its length. That product may overflow, which is a lack of memory.
+    Allocate {
+        var: Var,
+        sizes: Vec<Expr>,
+    },
+    /// Ends what [`Stmt::Allocate`] or [`Stmt::Duplicate`] made.
+    Release(Var),
+
+    // The rest are for the host.
+    /// Declares a scalar or buffer from the entry point's input words; `support/abi.h` gives their order.
+    Input {
+        var: Var,
+        word: usize,
+    },
+    Output {
+        word: usize,
+        value: Expr,
+    },
+    /// Declares a copy of a buffer.
+    Duplicate {
+        var: Var,
+        of: Var,
+    },
+    /// Declares a pointer to a buffer's memory.
+    Open {
+        var: Var,
+        buffer: Var,
+        on_gpu: bool,
+        access: Access,
+    },
+    /// Runs chunks `0..chunks` of [`Module::kernels`]`[kernel]` in parallel. There may be none.
+    Run {
+        kernel: usize,
+        chunks: Expr,
+    },
+}
+
+/// Runs `body` for `index = start, start + step, ...` while it is below `end`. `step` is positive, and the body changes
+/// neither it nor `end`.
+#[derive(Clone, Debug)]
+pub struct For {
+    pub index: Var,
+    pub start: Expr,
+    pub end: Expr,
+    pub step: Expr,
+    /// A `bool` variable that ends the loop, tested before each round.
+    pub until: Option<Var>,
+    /// How many rounds to unroll, where it matters.
+    pub unroll: Option<usize>,
+    pub body: Vec<Stmt>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Printed {
+    Scalar(Expr),
+    Array { pointer: Var, sizes: Vec<Expr> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Overwrite,
+    Update,
+}
+
+impl Type {
+    pub fn element(self) -> ScalarType {
+        match self {
+            Self::Scalar(ty) | Self::Vector(ty, _) | Self::Pointer(ty) | Self::Buffer(ty) => ty,
+        }
+    }
+
+    pub fn lanes(self) -> Option<usize> {
+        match self {
+            Self::Vector(_, lanes) => Some(lanes),
+            _ => None,
+        }
+    }
+
+    /// A scalar or vector like this one, of another element.
+    pub fn of(self, element: ScalarType) -> Self {
+        self.lanes().map_or(Self::Scalar(element), |lanes| Self::Vector(element, lanes))
+    }
+}
