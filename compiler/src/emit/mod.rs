@@ -1,0 +1,4 @@
+//! Printers from LIR to source text. They decide nothing.
+
+pub mod names;
+pub mod writer;
