@@ -2,6 +2,7 @@
 
 mod diagnostic;
 pub mod emit;
+pub mod interp;
 pub mod ir;
 pub mod lir;
 mod module;

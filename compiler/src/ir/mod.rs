@@ -16,9 +16,12 @@
 mod build;
 mod expr;
 mod fold;
+mod print;
 mod range;
 mod rewrite;
 mod values;
+mod verify;
+mod verify_memory;
 mod walk;
 
 pub use build::{Builder, OpenLoop, OpenRepeat, Scope};

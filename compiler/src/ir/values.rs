@@ -91,6 +91,10 @@ impl Values {
         }
     }
 
+    pub fn constants(&self) -> impl Iterator<Item = (Scalar, Value)> {
+        self.constants.iter().map(|(&scalar, &value)| (scalar, value))
+    }
+
     pub fn integer(&self, value: Value) -> Option<i128> {
         self.constant(value)?.integer()
     }
