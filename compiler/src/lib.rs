@@ -6,6 +6,7 @@ pub mod interp;
 pub mod ir;
 pub mod lir;
 mod module;
+mod opt;
 pub mod pipeline;
 mod signature;
 mod sources;

@@ -2,7 +2,8 @@
 
 use raddle_value::Scalar;
 
-use crate::ir::{Interface, Program};
+use crate::ir::{Interface, Node, Op, Program};
+use crate::opt;
 use crate::span::Span;
 use crate::target::Target;
 
@@ -65,7 +66,34 @@ pub struct Placement {
     pub mapping: Vec<String>,
 }
 
-/// `trace` sees the program after staging and after each pass, with the pass's name.
-pub fn compile(_program: Program, _options: &Options, _trace: &mut dyn FnMut(&str, &Program)) -> Compiled {
+/// Sees the program after staging and after each pass, with the pass's name.
+pub type Trace<'a> = &'a mut dyn FnMut(&str, &Program);
+
+pub fn compile(mut program: Program, options: &Options, trace: Trace) -> Compiled {
+    optimise(&mut program, options, trace);
     unimplemented!("the back ends")
 }
+
+/// The passes that rewrite the IR. The interpreter can run the program after any of them.
+pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
+    let on_gpu = matches!(options.target, Target::Cuda(..));
+    let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
+    let passes: [(&str, &dyn Fn(&mut Program)); 7] = [
+        ("stage", &|_| {}),
+        ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
+        ("fuse", &|program| opt::fuse(program, &needs_cpu)),
+        ("split-scans", &|program| opt::split_scans(program, if on_gpu { &GPU_SCAN_LEVELS } else { &CPU_SCAN_LEVELS })),
+        ("localize", &opt::localize),
+        ("tune-best", &opt::tune_best),
+        ("memory", &opt::plan_memory),
+    ];
+    for (name, pass) in passes {
+        pass(program);
+        debug_assert_eq!(program.verify(), Ok(()), "after the pass `{name}`");
+        trace(name, program);
+    }
+}
+
+/// For each level of a scan, the most iterations in a chunk and the number of chunks to have before chunks grow.
+const CPU_SCAN_LEVELS: [(i64, i64); 1] = [(2048, 256)];
+const GPU_SCAN_LEVELS: [(i64, i64); 3] = [(16, 4096), (64, 64), (64, 64)];

@@ -28,12 +28,8 @@ impl Builder {
         }
     }
 
-    /// The operand of an integer conversion that changes no value.
     fn widened(&self, value: Value) -> Option<Value> {
-        match self.values[value].def {
-            Def::Scalar(expr @ Expr::Cast(_, narrow)) if self.values.bounds(expr).is_some() => Some(narrow),
-            _ => None,
-        }
+        Some(self.values.unwidened(value)).filter(|&source| source != value)
     }
 
     fn fold_select(&mut self, condition: Value, a: Value, b: Value) -> Option<Value> {

@@ -246,6 +246,21 @@ impl Sink {
         }
     }
 
+    pub fn lambda(&self) -> Option<&Lambda> {
+        match self.operator() {
+            Some(Operator::Custom(lambda)) => Some(lambda),
+            _ => None,
+        }
+    }
+
+    /// Empty for a write.
+    pub fn identity(&self) -> &[Value] {
+        match &self.kind {
+            SinkKind::Reduce { identity, .. } => identity,
+            SinkKind::Write { .. } => &[],
+        }
+    }
+
     pub fn base(&self) -> Option<Value> {
         match self.kind {
             SinkKind::Write { base } => base,
@@ -259,6 +274,6 @@ impl Sink {
 
     /// Whether emits may arrive in any order.
     pub fn is_commutative(&self) -> bool {
-        !matches!(self.operator(), Some(Operator::Custom(lambda)) if !lambda.commutative)
+        self.lambda().is_none_or(|lambda| lambda.commutative)
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Linear {
 
 impl Values {
     /// Bounds on an integer expression, unless it may wrap or nothing is known.
-    pub(super) fn bounds(&self, expr: Expr) -> Option<(i128, i128)> {
+    pub fn bounds(&self, expr: Expr) -> Option<(i128, i128)> {
         use BinaryOp::*;
         let (least, greatest) = expr.map(|operand| self[operand].element).result_type().range()?;
         let (low, high) = match expr.map(|operand| self[operand].range) {
@@ -36,6 +36,23 @@ impl Values {
             _ => return None,
         };
         (least <= low && high <= greatest).then_some((low, high))
+    }
+
+    /// The operand of an integer conversion that changes no value, else `value` itself.
+    pub fn unwidened(&self, value: Value) -> Value {
+        match self[value].def {
+            Def::Scalar(expr @ Expr::Cast(_, source)) if self.bounds(expr).is_some() => source,
+            _ => value,
+        }
+    }
+
+    /// Whether it is an `i64` scalar that an `i32` could hold.
+    pub fn fits_i32(&self, value: Value) -> bool {
+        let (low, high) = self[value].range;
+        self[value].element == ScalarType::I64
+            && !self.is_array(value)
+            && low >= i32::MIN.into()
+            && high <= i32::MAX.into()
     }
 
     /// Whether `a + gap <= b` always holds.

@@ -160,6 +160,19 @@ impl Rewriter {
         sink
     }
 
+    /// Applies the operator of an old scan to new values.
+    pub fn combine(&mut self, old: &Sink, left: &[Value], right: &[Value]) -> Vec<Value> {
+        match old.operator() {
+            Some(Operator::Binary(op)) => vec![self.build.binary(*op, left[0], right[0])],
+            Some(Operator::Custom(lambda)) => {
+                self.bind_all(&lambda.left, left);
+                self.bind_all(&lambda.right, right);
+                self.splice(&mut Plain, &lambda.body)
+            }
+            _ => unreachable!("a scan has a binary operator or the user's own"),
+        }
+    }
+
     /// Builds an `if` from two functions that each build a branch and give its results.
     pub fn branch(&mut self, condition: Value, mut side: impl FnMut(&mut Self, bool) -> Vec<Value>) -> Vec<Value> {
         if let Some(taken) = self.build.known(condition) {

@@ -105,10 +105,23 @@ impl Node {
         });
     }
 
-    /// The values from outside that it uses, in order of first use, without constants.
-    pub fn free_values(&self, values: &Values) -> Vec<Value> {
+    /// Every value that it defines, at any depth.
+    pub fn definitions(&self) -> FxHashSet<Value> {
         let mut defined = FxHashSet::default();
         self.walk(&mut |node| defined.extend(node.outputs().chain(node.parameters())));
+        defined
+    }
+
+    /// How many nodes it is made of.
+    pub fn size(&self) -> usize {
+        let mut size = 0;
+        self.walk(&mut |_| size += 1);
+        size
+    }
+
+    /// The values from outside that it uses, in order of first use, without constants.
+    pub fn free_values(&self, values: &Values) -> Vec<Value> {
+        let defined = self.definitions();
         let (mut free, mut seen) = (Vec::new(), FxHashSet::default());
         self.uses(&mut |value| {
             if values.constant(value).is_none() && !defined.contains(&values.owner(value)) && seen.insert(value) {
@@ -132,6 +145,11 @@ impl Node {
     /// Whether it is an emit that gives a running total, so that its loops carry a value between iterations.
     pub fn is_running(&self) -> bool {
         matches!(self.op, Op::Emit { .. }) && !self.results.is_empty()
+    }
+
+    /// Whether it is itself an emit to `target`.
+    pub fn emits_to(&self, target: SinkId) -> bool {
+        matches!(self.op, Op::Emit { sink, .. } if sink == target)
     }
 
     pub fn prints(&self) -> bool {
@@ -163,6 +181,13 @@ impl Block {
         self.nodes.iter().for_each(|node| node.walk(visit));
     }
 
+    pub fn walk_mut(&mut self, visit: &mut impl FnMut(&mut Node)) {
+        for node in &mut self.nodes {
+            visit(node);
+            node.blocks_mut().into_iter().for_each(|block| block.walk_mut(visit));
+        }
+    }
+
     pub fn any(&self, test: &mut impl FnMut(&Node) -> bool) -> bool {
         self.nodes.iter().any(|node| node.any(test))
     }
@@ -175,10 +200,10 @@ impl Block {
 
     /// Changes every use of a value. Shapes and definitions in the table go stale until the next rewrite.
     pub fn substitute(&mut self, change: &mut impl FnMut(&mut Value)) {
-        for node in &mut self.nodes {
+        self.walk_mut(&mut |node| {
             node.operands_mut(change);
-            node.blocks_mut().into_iter().for_each(|block| block.substitute(change));
-        }
+            node.blocks_mut().into_iter().flat_map(|block| &mut block.results).for_each(&mut *change);
+        });
         self.results.iter_mut().for_each(change);
     }
 }

@@ -1,0 +1,139 @@
+//! Makes `argmin` and `argmax` cheap.
+//!
+//! Positions that fit are kept in 32 bits, which doubles the lanes. An inner search ignores NaN and also adds up its
+//! values; only when that sum is NaN is it run again with the exact rule.
+
+use raddle_value::{Scalar, ScalarType};
+
+use super::apply;
+use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Plain, Program, Rewriter, Sink, SinkId, SinkKind};
+
+/// The largest search that is worth having twice.
+const SPECULATED_NODES: usize = 64;
+
+pub fn tune_best(program: &mut Program) {
+    apply(program, &mut Speculator { in_kernel: false, watched: None });
+    apply(program, &mut Narrower::default());
+}
+
+struct Speculator {
+    in_kernel: bool,
+    /// The old sink being searched, and the new sum of its values.
+    watched: Option<(SinkId, SinkId)>,
+}
+
+impl Pass for Speculator {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        if let (Op::Emit { sink, values, .. }, Some((watched, sum))) = (&node.op, self.watched)
+            && *sink == watched
+        {
+            rewriter.build.emit(sum, &[], &[rewriter.get(values[0])]);
+        }
+        let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
+        let is_inner = std::mem::replace(&mut self.in_kernel, true);
+        let is_simple = || node.size() <= SPECULATED_NODES && node.outer_sinks().is_empty() && !node.prints();
+        match &parallel.sinks[..] {
+            [
+                sink @ Sink {
+                    kind: SinkKind::Reduce { operator: Operator::Best { greatest, nan_wins: true }, .. }, ..
+                },
+            ] if is_inner && self.watched.is_none() && sink.shape.is_empty() && is_simple() => {
+                self.speculate(rewriter, node, parallel, *greatest);
+            }
+            _ => rewriter.copy(self, node),
+        }
+        self.in_kernel = is_inner;
+    }
+}
+
+impl Speculator {
+    fn speculate(&mut self, rewriter: &mut Rewriter, node: &Node, search: &Loop, greatest: bool) {
+        let (open, sink) = (rewriter.begin_bare_loop(search), &search.sinks[0]);
+        let kind = SinkKind::Reduce {
+            operator: Operator::Best { greatest, nan_wins: false },
+            identity: sink.identity().to_vec(),
+        };
+        let quick = rewriter.copy_sink(self, &open, &Sink { kind, ..sink.clone() }, &[]).results;
+        let sum = rewriter.build.reduce_sink(&open, BinaryOp::Add, rewriter.build.element(quick[0]), &[]);
+        self.watched = Some((sink.id, sum.id));
+        rewriter.splice(self, &search.body);
+        self.watched = None;
+        rewriter.build.end_loop(open);
+
+        let met_nan = rewriter.build.binary(BinaryOp::Ne, sum.results[0], sum.results[0]);
+        let results = rewriter.branch(met_nan, |rewriter, taken| {
+            if !taken {
+                return quick.clone();
+            }
+            rewriter.copy(&mut Plain, node);
+            rewriter.get_all(&sink.results)
+        });
+        rewriter.bind_all(&sink.results, &results);
+    }
+}
+
+#[derive(Default)]
+struct Narrower {
+    sinks: Vec<SinkId>,
+}
+
+impl Pass for Narrower {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Emit { sink, indices, values } if self.sinks.contains(sink) => {
+                let position = rewriter.build.cast(ScalarType::I32, rewriter.get(values[1]));
+                rewriter.build.emit(
+                    rewriter.sink(*sink),
+                    &rewriter.get_all(indices),
+                    &[rewriter.get(values[0]), position],
+                );
+            }
+            Op::Loop(parallel) => self.narrow_loop(rewriter, parallel),
+            // A choice between positions is made in 32 bits too.
+            Op::If { condition, then, otherwise } => {
+                let values = &rewriter.build.values;
+                let fits: Vec<_> = node.results.iter().map(|&result| values.fits_i32(result)).collect();
+                let results = rewriter.branch(rewriter.get(*condition), |rewriter, taken| {
+                    let results = rewriter.splice(self, if taken { then } else { otherwise });
+                    let narrowed =
+                        |(result, &fits)| if fits { rewriter.build.cast(ScalarType::I32, result) } else { result };
+                    results.into_iter().zip(&fits).map(narrowed).collect()
+                });
+                for ((&old, new), fits) in node.results.iter().zip(results).zip(fits) {
+                    let new = if fits { rewriter.build.cast(ScalarType::I64, new) } else { new };
+                    rewriter.bind(old, new);
+                }
+            }
+            _ => rewriter.copy(self, node),
+        }
+    }
+}
+
+impl Narrower {
+    fn narrow_loop(&mut self, rewriter: &mut Rewriter, parallel: &Loop) {
+        let (open, mut positions) = (rewriter.begin_bare_loop(parallel), Vec::new());
+        for sink in &parallel.sinks {
+            match sink.operator() {
+                Some(operator @ Operator::Best { .. })
+                    if sink.shape.is_empty() && rewriter.build.values.fits_i32(sink.results[1]) =>
+                {
+                    let (build, zero) = (&mut rewriter.build, Scalar::from_word(ScalarType::I32, 0));
+                    let identity = vec![sink.identity()[0], build.constant(zero)];
+                    let elements = [build.element(sink.results[0]), ScalarType::I32];
+                    let new =
+                        build.sink(&open, SinkKind::Reduce { operator: operator.clone(), identity }, &elements, &[]);
+                    rewriter.bind_sink(sink, &new);
+                    positions.push((sink.results[1], new.results[1]));
+                    self.sinks.push(sink.id);
+                }
+                _ => drop(rewriter.copy_sink(self, &open, sink, &rewriter.get_all(&sink.shape))),
+            }
+        }
+        rewriter.splice(self, &parallel.body);
+        rewriter.build.end_loop(open);
+        for (old, narrow) in positions {
+            let wide = rewriter.build.cast(ScalarType::I64, narrow);
+            rewriter.bind(old, wide);
+        }
+    }
+}

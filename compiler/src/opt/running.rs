@@ -1,0 +1,51 @@
+//! What depends on a loop's running totals.
+
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Block, Loop, Node, Op, Sink, Value};
+
+pub struct Running<'a> {
+    /// The loop's sinks that give a running total.
+    pub sinks: Vec<&'a Sink>,
+    /// Whether what one of them adds up depends on a running total.
+    pub is_chained: bool,
+    dependent: FxHashSet<Value>,
+}
+
+impl<'a> Running<'a> {
+    pub fn of(parallel: &'a Loop) -> Self {
+        let is_running = |sink: &&Sink| {
+            sink.shape.is_empty() && parallel.body.any(&mut |node| node.is_running() && node.emits_to(sink.id))
+        };
+        let sinks = parallel.sinks.iter().filter(is_running).collect();
+        let mut running = Self { sinks, is_chained: false, dependent: FxHashSet::default() };
+        if !running.sinks.is_empty() {
+            running.trace(&parallel.body);
+        }
+        running
+    }
+
+    /// Whether `node` is, or holds, an emit to one of the running sinks.
+    pub fn is_fed_by(&self, node: &Node) -> bool {
+        node.any(&mut |node| self.sinks.iter().any(|sink| node.emits_to(sink.id)))
+    }
+
+    pub fn affects(&self, node: &Node) -> bool {
+        let mut affected = false;
+        node.uses(&mut |value| affected |= self.dependent.contains(&value));
+        affected
+    }
+
+    fn trace(&mut self, block: &Block) {
+        for node in &block.nodes {
+            let feeds = self.is_fed_by(node);
+            if feeds {
+                node.operands(&mut |operand| self.is_chained |= self.dependent.contains(operand));
+                node.blocks().into_iter().for_each(|inner| self.trace(inner));
+            }
+            if self.affects(node) || (feeds && matches!(node.op, Op::Emit { .. })) {
+                self.dependent.extend(node.outputs());
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Makes scans and filters parallel, and gives every filter's output its size before it is written.
+//!
+//! On the host, a loop with running totals becomes three: each chunk's total, a scan of those, and the loop again with
+//! each chunk starting from its own offset. Inside a kernel a scan runs in order, so a filter only counts first.
+
+use itertools::Itertools;
+
+use super::apply;
+use super::running::Running;
+use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value};
+
+/// A loop of at most this many iterations is not worth splitting.
+const SHORT: i128 = 256;
+
+/// For each level, the most iterations in a chunk and the number of chunks to have before chunks grow.
+pub fn split_scans(program: &mut Program, levels: &[(i64, i64)]) {
+    for &level in levels {
+        apply(program, &mut Splitter { level, done: false, in_kernel: false });
+    }
+    apply(program, &mut Splitter { level: (0, 0), done: true, in_kernel: false });
+}
+
+struct Splitter {
+    level: (i64, i64),
+    /// What is left stays in order.
+    done: bool,
+    in_kernel: bool,
+}
+
+impl Pass for Splitter {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
+        let running = Running::of(parallel);
+        let is_long = rewriter.build.values[parallel.extent].range.1 > SHORT;
+        let is_counted = |sink: &Sink| sink.shape.first().is_some_and(|&size| node.outputs().any(|own| own == size));
+        let outermost = !std::mem::replace(&mut self.in_kernel, true);
+        if !self.done && outermost && is_long && !running.sinks.is_empty() {
+            self.split(rewriter, parallel, &running);
+        } else if self.done && parallel.sinks.iter().any(is_counted) {
+            let totals = self.totals(rewriter, parallel, &running, rewriter.get(parallel.extent), None);
+            let open = self.begin_outputs(rewriter, parallel, &running, &totals, rewriter.get(parallel.extent));
+            rewriter.bind(parallel.index, open.index);
+            running.sinks.iter().for_each(|sink| drop(rewriter.copy_sink(self, &open, sink, &[])));
+            rewriter.splice(self, &parallel.body);
+            rewriter.build.end_loop(open);
+            running.sinks.iter().zip(&totals).for_each(|(sink, total)| rewriter.bind_all(&sink.results, total));
+        } else {
+            rewriter.copy(self, node);
+        }
+        self.in_kernel = !outermost;
+    }
+}
+
+impl Splitter {
+    fn split(&mut self, rewriter: &mut Rewriter, old: &Loop, running: &Running) {
+        let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
+        let (longest, wanted, one) = (build.integer(self.level.0), build.integer(self.level.1), build.integer(1));
+        let size = build.binary(BinaryOp::FloorDiv, count, wanted);
+        let size = build.binary(BinaryOp::Min, size, longest);
+        let size = build.binary(BinaryOp::Max, size, one);
+        let padding = build.binary(BinaryOp::Sub, size, one);
+        let padded = build.binary(BinaryOp::Add, count, padding);
+        let chunks = build.binary(BinaryOp::FloorDiv, padded, size);
+        let chunks = build.size(chunks);
+        let span_of = |build: &mut Builder, chunk: Value| {
+            let start = build.binary(BinaryOp::Mul, chunk, size);
+            let rest = build.binary(BinaryOp::Sub, count, start);
+            let length = build.binary(BinaryOp::Min, rest, size);
+            (start, build.size(length))
+        };
+        let collect = |build: &mut Builder, open: &OpenLoop, scalars: &[Value]| {
+            let arrays = scalars.iter().map(|&scalar| {
+                let sink = build.write_sink(open, build.element(scalar), &[chunks]);
+                build.emit(sink.id, &[open.index], &[scalar]);
+                sink.results[0]
+            });
+            arrays.collect_vec()
+        };
+        let read = |build: &mut Builder, arrays: &[Value], chunk: Value| {
+            arrays.iter().map(|&array| build.read(array, &[chunk])).collect_vec()
+        };
+
+        let open = rewriter.build.begin_loop(chunks);
+        let (start, length) = span_of(&mut rewriter.build, open.index);
+        let parts = self.totals(rewriter, old, running, length, Some(start));
+        let parts = parts.iter().map(|part| collect(&mut rewriter.build, &open, part)).collect_vec();
+        rewriter.build.end_loop(open);
+
+        let open = rewriter.build.begin_loop(chunks);
+        let (mut totals, mut offsets) = (Vec::new(), Vec::new());
+        for (sink, part) in running.sinks.iter().zip(&parts) {
+            let scan = rewriter.copy_sink(&mut Plain, &open, sink, &[]);
+            let part = read(&mut rewriter.build, part, open.index);
+            let before = rewriter.build.emit_running(scan.id, &part);
+            offsets.push(collect(&mut rewriter.build, &open, &before));
+            totals.push(scan.results);
+        }
+        rewriter.build.end_loop(open);
+
+        let outer = self.begin_outputs(rewriter, old, running, &totals, chunks);
+        let (start, length) = span_of(&mut rewriter.build, outer.index);
+        let offsets = offsets.iter().map(|arrays| read(&mut rewriter.build, arrays, outer.index)).collect_vec();
+        let inner = begin_span(rewriter, old, length, Some(start));
+        running.sinks.iter().for_each(|sink| drop(rewriter.copy_sink(&mut Plain, &inner, sink, &[])));
+        rewriter.splice(&mut Offset { running, offsets }, &old.body);
+        rewriter.build.end_loop(inner);
+        rewriter.build.end_loop(outer);
+        running.sinks.iter().zip(&totals).for_each(|(sink, total)| rewriter.bind_all(&sink.results, total));
+    }
+
+    /// The totals of the running sinks over `length` iterations, with nothing else done.
+    fn totals(
+        &mut self,
+        rewriter: &mut Rewriter,
+        old: &Loop,
+        running: &Running,
+        length: Value,
+        start: Option<Value>,
+    ) -> Vec<Vec<Value>> {
+        let open = begin_span(rewriter, old, length, start);
+        let totals = running.sinks.iter().map(|sink| rewriter.copy_sink(self, &open, sink, &[]).results).collect();
+        rewriter.splice(&mut OnlyTotals { running, inner: self, own: Vec::new() }, &old.body);
+        rewriter.build.end_loop(open);
+        totals
+    }
+
+    /// Opens a loop with the sinks of `old` that do not run, sized by the totals of those that do.
+    fn begin_outputs(
+        &mut self,
+        rewriter: &mut Rewriter,
+        old: &Loop,
+        running: &Running,
+        totals: &[Vec<Value>],
+        extent: Value,
+    ) -> OpenLoop {
+        running.sinks.iter().zip(totals).for_each(|(sink, total)| rewriter.bind_all(&sink.results, total));
+        let open = rewriter.build.begin_loop(extent);
+        for sink in old.sinks.iter().filter(|sink| running.sinks.iter().all(|other| other.id != sink.id)) {
+            rewriter.copy_sink(self, &open, sink, &rewriter.get_all(&sink.shape));
+        }
+        open
+    }
+}
+
+fn begin_span(rewriter: &mut Rewriter, old: &Loop, length: Value, start: Option<Value>) -> OpenLoop {
+    let open = rewriter.build.begin_loop(length);
+    let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, open.index));
+    rewriter.bind(old.index, index);
+    open
+}
+
+/// Keeps what feeds the running sinks.
+struct OnlyTotals<'a> {
+    running: &'a Running<'a>,
+    inner: &'a mut dyn Pass,
+    /// The sinks of the loops entered so far.
+    own: Vec<SinkId>,
+}
+
+impl Pass for OnlyTotals<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let feeds = self.running.is_fed_by(node);
+        match &node.op {
+            Op::Emit { sink, values, .. } if feeds => {
+                rewriter.build.emit(rewriter.sink(*sink), &[], &rewriter.get_all(values))
+            }
+            // Their own results may depend on the totals, and nothing that feeds a total uses those.
+            Op::Loop(parallel) if feeds && self.running.affects(node) => {
+                let open = rewriter.begin_bare_loop(parallel);
+                rewriter.splice(self, &parallel.body);
+                rewriter.build.end_loop(open);
+            }
+            Op::If { condition, then, otherwise } if feeds && self.running.affects(node) => {
+                rewriter.branch(rewriter.get(*condition), |rewriter, taken| {
+                    rewriter.splice_nodes(self, &(if taken { then } else { otherwise }).nodes);
+                    Vec::new()
+                });
+            }
+            Op::Print { .. } => {}
+            Op::Emit { sink, .. } if !self.own.contains(sink) => {}
+            _ if self.running.affects(node) => {}
+            _ if !node.prints() && node.outer_sinks().is_empty() => self.inner.visit(rewriter, node),
+            _ => {
+                self.own.extend(node.as_loop().iter().flat_map(|parallel| &parallel.sinks).map(|sink| sink.id));
+                rewriter.copy(self, node);
+            }
+        }
+    }
+}
+
+/// Adds a chunk's offsets to its running totals.
+struct Offset<'a> {
+    running: &'a Running<'a>,
+    offsets: Vec<Vec<Value>>,
+}
+
+impl Pass for Offset<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        rewriter.copy(self, node);
+        if let Some(at) = self.running.sinks.iter().position(|sink| node.emits_to(sink.id)) {
+            let totals = rewriter.combine(self.running.sinks[at], &self.offsets[at], &rewriter.get_all(&node.results));
+            rewriter.bind_all(&node.results, &totals);
+        }
+    }
+}
