@@ -13,7 +13,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 use case::{Case, Claim, Explain, Outcome, Run};
 
-const TARGETS: [&str; 0] = [];
+const TARGETS: [&str; 1] = ["interp"];
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> io::Result<()> {

@@ -87,6 +87,8 @@ pub struct FaultSite {
 pub struct PrintSite {
     /// The element type and rank of each leaf of each argument.
     pub arguments: Vec<Tree<(ScalarType, usize)>>,
+    /// Set where the line is not output, but a warning about this place.
+    pub warns_at: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::value::{Id, Value};
 use super::{Printing, Result, StageError, Stager};
+use crate::Span;
 use crate::ir::{FaultSite, PrintSite};
 
 impl<'m> Stager<'m> {
@@ -35,16 +36,22 @@ impl<'m> Stager<'m> {
     }
 
     pub fn print(&mut self, arguments: &[Value<'m>]) -> Result<()> {
+        self.effects += 1;
+        if let Printing::Refused(place) = &self.printing {
+            return self.fail(StageError::PrintRefused(place.to_string()));
+        }
+        self.write_line(arguments, None)
+    }
+
+    /// Writes nothing where printing is not allowed.
+    pub fn write_line(&mut self, arguments: &[Value<'m>], warns_at: Option<Span>) -> Result<()> {
+        if !matches!(self.printing, Printing::Allowed) {
+            return Ok(());
+        }
         let arguments: Vec<_> =
             arguments.iter().map(|argument| self.map_leaves(argument, 0, Self::storable)).try_collect()?;
-        self.effects += 1;
-        match &self.printing {
-            Printing::Refused(place) => return self.fail(StageError::PrintRefused(place.to_string())),
-            Printing::Dropped => return Ok(()),
-            Printing::Allowed => {}
-        }
         let types = arguments.iter().map(|argument| argument.tree(0, &|leaf| (leaf.element.ty(), self.rank(leaf))));
-        let site = PrintSite { arguments: types.collect() };
+        let site = PrintSite { arguments: types.collect(), warns_at };
         let leaves = arguments.iter().flat_map(Value::leaves).map(|leaf| leaf.id).collect();
         self.build.print(self.build.interface.prints.len(), leaves);
         self.build.interface.prints.push(site);

@@ -32,6 +32,7 @@
 //! | `__refuse(message, hint, values...)` | Stops staging; each `{}` shows a value's type, and `$` the function called |
 //! | `__without_print(place, f)` | `f()`, in which `print` is an error that names `place` |
 //! | `__print(tuple)`, `__assert(c, why)` | `print` and `assert` |
+//! | `__warn(values...)` | Warns about the user's line, in what `print` would write |
 //!
 //! `how` is one of `"add" "mul" "min" "max" "and" "or" "argmin" "argmax"`, which take each scalar of a row on its own,
 //! or `(init, op)`. With an `op`, there and in `__scan`, elements hold no arrays and have exactly the types of `init`.
@@ -110,6 +111,7 @@ impl<'m> Stager<'m> {
                 self.fail(StageError::Refused(values.iter().fold(self.message(message)?, show), self.message(hint)?))
             }
             ("__print", [Value::Group(values)]) => self.print(&values.fields),
+            ("__warn", words) => self.write_line(words, Some(self.build.span)),
             ("__assert", [condition, why]) => self.assert(condition, why),
             _ => self.unknown_name(name),
         }

@@ -16,6 +16,10 @@ pub fn note(text: &str) {
     tell(&format!("note: {text}\n"));
 }
 
+pub fn warn(text: &str) {
+    tell(&format!("warning: {text}\n"));
+}
+
 pub fn report(error: &Error) {
     let color = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     tell(&error.render(color));

@@ -42,7 +42,7 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
         Command::Explain { call, target, json } => {
             let options = Options { target: target.choice(), ..Options::default() };
             let explanation = Program::load(&call, Inputs::Optional, options)?.request().explain()?;
-            show(if json { explain::as_json(&explanation).to_string() } else { explain::as_text(&explanation) })
+            show(if json { explain::as_json(&explanation).to_string() } else { explanation.to_string() })
         }
         Command::Build { call, target, out, config } => {
             let options = Options { target: target.choice(), ..config.options() };

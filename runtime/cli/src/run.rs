@@ -9,7 +9,7 @@ use raddle_driver::{Error, Prepared};
 use raddle_value::{json_form, summary_form};
 
 use crate::command_line::Run;
-use crate::console::{Printer, show};
+use crate::console::{Printer, show, warn};
 use crate::program::{Inputs, Program, data_fault};
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
@@ -57,6 +57,7 @@ fn call_once(arguments: &Run) -> Result<(Prepared, Option<Output>), Error> {
     let program = Program::load(&arguments.call, Inputs::Required, arguments.options())?;
     let mut prepared = program.request().prepare()?;
     prepared.load_time += program.reading_time;
-    prepared.call(&mut Printer { outlives_reader: output.is_some() })?;
-    Ok((prepared, output))
+    let outcome = prepared.call(&mut Printer { outlives_reader: output.is_some() });
+    prepared.take_warnings().iter().for_each(|warning| warn(warning));
+    outcome.map(|()| (prepared, output))
 }

@@ -41,7 +41,7 @@ impl<'a> DebugFolder<'a> {
 
     pub fn write_pass(&mut self, pass: &str, program: &Program) {
         if self.path.is_some() && !self.is_complete {
-            self.write(format!("{:02}-{}.ir", self.passes, pass.replace(' ', "-")), format!("{program:#?}").as_bytes());
+            self.write(format!("{:02}-{}.ir", self.passes, pass.replace(' ', "-")), program.to_string().as_bytes());
             self.passes += 1;
         }
     }

@@ -20,8 +20,6 @@ pub struct Explanation {
 pub struct ExplainedNode {
     /// What it computes.
     pub title: String,
-    /// How many sequential loops and branches enclose it.
-    pub depth: usize,
     pub on_gpu: bool,
     pub stream: Option<usize>,
     /// The source lines fused into it.
@@ -74,7 +72,7 @@ impl ExplainedNode {
             SourceLine { file: location.file, number: location.line, text: sources.line_text(span).into() }
         });
         let lines = lines.sorted().dedup().collect();
-        Self { title: name, depth: 0, on_gpu: device == Device::Gpu, stream, lines, mapping, reason }
+        Self { title: name, on_gpu: device == Device::Gpu, stream, lines, mapping, reason }
     }
 }
 

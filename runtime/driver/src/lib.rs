@@ -11,6 +11,7 @@ mod error;
 mod explain;
 pub mod externs;
 mod folders;
+mod interpreted;
 mod native;
 mod options;
 mod prepare;

@@ -13,6 +13,7 @@ use crate::cache::Cache;
 use crate::config::{Config, Language};
 use crate::debug::DebugFolder;
 use crate::externs::Externs;
+use crate::interpreted::Interpreted;
 use crate::native::{Native, compile_both};
 use crate::report::Reporter;
 use crate::staging::{Missing, Staged};
@@ -46,6 +47,11 @@ impl Prepared {
     /// One whole call, which ends when every result is complete on the target. Printed lines go to `output`.
     pub fn call(&mut self, output: &mut dyn Write) -> Result<(), Error> {
         self.runner.call(&self.reporter, output)
+    }
+
+    /// Takes the warnings given since this was last called: the first from each place in the program.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.reporter.take_warnings()
     }
 
     /// Takes the last call's result, bringing it from the GPU if it is there.
@@ -165,7 +171,10 @@ impl Preparation<'_> {
 
     fn interpreted(&mut self) -> Result<Prepared, Error> {
         self.debug.write_pass("stage", &self.staged.program);
-        Err(Error::Toolchain("this build of Raddle has no interpreter".into()))
+        let program = self.staged.program.clone();
+        let externs = self.externs(&program.interface, &self.request.config(Language::Cpp)?)?;
+        let (reporter, inputs) = self.bind(&program.interface);
+        Ok(self.finish(Target::Interp, Interpreted { program, inputs, externs, results: None }, reporter))
     }
 
     fn on_jvm(&mut self) -> Result<Prepared, Error> {
@@ -189,7 +198,7 @@ impl Preparation<'_> {
     fn bind(&self, interface: &Interface) -> (Reporter, Vec<Array>) {
         let dictionary = Dictionary::new(interface, &self.staged.leaves);
         let inputs = dictionary.inputs(interface, &self.staged.leaves);
-        (Reporter { sources: self.request.source.sources.clone(), interface: interface.clone(), dictionary }, inputs)
+        (Reporter::new(self.request.source.sources.clone(), interface.clone(), dictionary), inputs)
     }
 
     fn finish(&self, target: Target, runner: impl Runner + 'static, reporter: Reporter) -> Prepared {

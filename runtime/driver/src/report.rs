@@ -1,10 +1,12 @@
 //! Turns the sites and words that running code reports into printed lines and diagnostics.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use raddle_compiler::ir::Interface;
-use raddle_compiler::{Diagnostic, Sources};
+use raddle_compiler::{Diagnostic, Location, Sources};
 use raddle_value::{Array, Scalar, ScalarType, Tree, print_form};
 
 use crate::strings::Dictionary;
@@ -14,10 +16,16 @@ pub struct Reporter {
     pub sources: Arc<Sources>,
     pub interface: Interface,
     pub dictionary: Dictionary,
+    /// By site.
+    warnings: Mutex<BTreeMap<usize, String>>,
 }
 
 impl Reporter {
-    /// Writes the line whole, in one call.
+    pub fn new(sources: Arc<Sources>, interface: Interface, dictionary: Dictionary) -> Self {
+        Self { sources, interface, dictionary, warnings: Mutex::default() }
+    }
+
+    /// Writes the line whole, in one call, or keeps it if it is a warning.
     pub fn print(&self, site: usize, mut words: &[u64], output: &mut dyn Write) -> io::Result<()> {
         let line = self.interface.prints.get(site).and_then(|site| {
             let arguments = site.arguments.iter().map(|argument| {
@@ -27,7 +35,18 @@ impl Reporter {
             arguments.collect::<Option<Vec<_>>>()
         });
         let line = line.ok_or_else(|| io::Error::other("internal error: a printed line does not match its site"))?;
-        output.write_all((line.join(" ") + "\n").as_bytes())
+        let Some(span) = self.interface.prints[site].warns_at else {
+            return output.write_all((line.join(" ") + "\n").as_bytes());
+        };
+        self.warnings().entry(site).or_insert_with(|| {
+            let Location { file, line: number, .. } = self.sources.location(span);
+            format!("{file}:{number}: {}", line.join(" "))
+        });
+        Ok(())
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        mem::take(&mut *self.warnings()).into_values().collect()
     }
 
     pub fn fault(&self, site: usize, mut words: &[u64]) -> Error {
@@ -37,6 +56,10 @@ impl Reporter {
         let values = site.types.iter().map_while(|&element| self.take(&mut words, element, 0));
         let message = fill(&site.message, values.map(|value| print_form(&Tree::Leaf(value))));
         source::fault(&self.sources, Diagnostic::new(message, site.chain.iter().copied()))
+    }
+
+    fn warnings(&self) -> MutexGuard<'_, BTreeMap<usize, String>> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Reads one leaf: its sizes, then a word for each element.
@@ -71,14 +94,15 @@ mod tests {
         let value = Values::default().add(ScalarType::Str, Vec::new());
         interface.inputs =
             ["pear", "fig"].map(|text| Input { value, source: InputSource::Literal(text.into()) }).into();
-        Reporter { sources: Arc::default(), dictionary: Dictionary::new(&interface, &[]), interface }
+        Reporter::new(Arc::default(), interface.clone(), Dictionary::new(&interface, &[]))
     }
 
     #[test]
     fn a_line_is_rebuilt_from_its_words() {
         let record = Tree::Record(vec![("a".into(), Tree::Leaf((ScalarType::I32, 2)))]);
         let arguments = vec![Tree::Leaf((ScalarType::Str, 0)), record, Tree::Leaf((ScalarType::F32, 0))];
-        let reporter = reporter(Interface { prints: vec![PrintSite { arguments }], ..Interface::default() });
+        let reporter =
+            reporter(Interface { prints: vec![PrintSite { arguments, warns_at: None }], ..Interface::default() });
         let (words, mut output) = ([1, 2, 1, 7, u64::MAX, (-8.742278e-8_f32).to_bits().into()], Vec::new());
         reporter.print(0, &words, &mut output).unwrap();
         assert!(reporter.print(0, &words[..4], &mut output).is_err());
