@@ -78,7 +78,7 @@ pub fn compile(mut program: Program, options: &Options, trace: Trace) -> Compile
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
-    let passes: [(&str, &dyn Fn(&mut Program)); 7] = [
+    let passes: [Pass; 7] = [
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
@@ -88,11 +88,18 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("memory", &opt::plan_memory),
     ];
     for (name, pass) in passes {
-        pass(program);
-        debug_assert_eq!(program.verify(), Ok(()), "after the pass `{name}`");
-        trace(name, program);
+        stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
+            pass(program);
+            debug_assert_eq!(program.verify(), Ok(()), "after the pass `{name}`");
+            trace(name, program);
+        });
     }
 }
+
+type Pass<'a> = (&'a str, &'a dyn Fn(&mut Program));
+
+/// Passes recurse once for each nested block, and staging limits the nesting.
+const STACK_BYTES: usize = 64 << 20;
 
 /// For each level of a scan, the most iterations in a chunk and the number of chunks to have before chunks grow.
 const CPU_SCAN_LEVELS: [(i64, i64); 1] = [(2048, 256)];

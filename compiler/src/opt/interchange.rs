@@ -188,7 +188,7 @@ fn prerequisites<'a>(path: &[&'a Loop], target: &Node, values: &Values) -> Optio
                     Op::Read { .. } | Op::Check { .. } => {}
                     _ => return None,
                 }
-                node.operands(&mut |&operand| drop(needed.insert(values.owner(operand))));
+                node.operands(&mut |&operand| _ = needed.insert(values.owner(operand)));
                 nodes.insert(0, node);
             }
         }

@@ -24,7 +24,7 @@ fn plan(block: &mut Block, mut owned: Vec<Value>, values: &mut Values, mut span:
             }
         });
     }
-    block.results.iter().for_each(|&result| drop(last_uses.insert(result, (nodes.len(), 1))));
+    last_uses.extend(block.results.iter().map(|&result| (result, (nodes.len(), 1))));
 
     let free = |block: &mut Block, arrays: Vec<Value>, span| {
         block.nodes.extend(arrays.into_iter().map(|array| Node { op: Op::Free(array), results: Vec::new(), span }));

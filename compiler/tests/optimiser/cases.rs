@@ -1,0 +1,97 @@
+//! The annotated programs and the benchmarks, pass by pass.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use raddle_compiler::Argument;
+use raddle_compiler::ir::Program;
+use raddle_compiler::target::Target;
+use raddle_value::Array;
+
+use crate::passes::Comparison;
+use crate::{Loaded, TARGETS, in_repository, read};
+
+/// A case's `n` is cut down to this, since each is interpreted many times.
+const LARGEST_N: usize = 1031;
+
+#[test]
+fn each_pass_keeps_the_answers_of_the_annotated_programs() {
+    let (mut compared, mut failures) = (0, Vec::new());
+    for path in programs(&in_repository("tests/cases")) {
+        let text = read(&path).expect("the case is readable");
+        for words in text.lines().filter_map(|line| line.strip_prefix("# run:")) {
+            // Some cases are there to be refused, and the harness of the cases knows which.
+            if let Ok((program, leaves)) = staged(&path, words) {
+                compared += 1;
+                failures.extend(check(&program, &leaves).err().map(|why| format!("{path:?} with{words}: {why}")));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(compared > 50, "only {compared} runs were staged");
+}
+
+#[test]
+fn each_pass_keeps_the_answers_of_the_benchmarks() {
+    let list = |count: usize, item: &dyn Fn(usize) -> String| format!("[{}]", (0..count).map(item).join(","));
+    let integers = |count, limit: usize| list(count, &|i| (i * i % 1009 % limit).to_string());
+    let floats = |count, from: usize| list(count, &|i| format!("1.{:03}", (from + i).pow(2) % 997));
+    let matrix = |rows, columns: usize| list(rows, &|row| floats(columns, row * columns));
+    let offsets = list(301, &|i| (i * i / 100).to_string());
+    let (points, start, column, labels) = (matrix(300, 3), matrix(4, 3), floats(300, 0), integers(300, 2));
+    let runs = [
+        ("black_scholes", format!("spot={column} strike={} years={column}", floats(300, 7))),
+        ("gda", format!("x={points} y={labels}")),
+        ("gmm", format!("x={points} start={start} steps=2")),
+        ("jacobi", format!("start={} steps=3", matrix(9, 7))),
+        ("kmeans", format!("points={points} start={start} steps=2")),
+        ("kmeans_dot", format!("points={points} start={start} steps=2")),
+        ("logreg", format!("x={points} y={labels} steps=2")),
+        ("mandelbrot", "res=[-2,-1,-0.5,0.3] ims=[0,0.5,1] limit=20".into()),
+        ("nbody", format!("position={} mass={}", matrix(20, 3), floats(20, 0))),
+        ("pagerank", format!("offsets={offsets} sources={} out_degree={column} steps=2", integers(900, 300))),
+        ("segmented", format!("values={} offsets={offsets}", integers(900, 1000))),
+    ];
+    for (name, arguments) in runs {
+        let path = in_repository(&format!("tests/suite/programs/{name}.rad"));
+        assert_eq!(staged(&path, &arguments).and_then(|(program, leaves)| check(&program, &leaves)), Ok(()), "{name}");
+    }
+}
+
+fn programs(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).expect("the folder is readable").flatten().map(|entry| entry.path());
+    let paths = entries.flat_map(|path| if path.is_dir() { programs(&path) } else { vec![path] });
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "rad")).sorted().collect()
+}
+
+/// The program that a command line stages, and the leaves of its inputs.
+fn staged(path: &Path, words: &str) -> Result<(Program, Vec<Array>), String> {
+    let loaded = Loaded::new(path, &read(path)?)?;
+    let entry = match loaded.module.entry_names()[..] {
+        [only] => only,
+        _ => words.split_whitespace().skip_while(|&word| word != "--entry").nth(1).unwrap_or("main"),
+    };
+    let (mut arguments, mut leaves) = (Vec::new(), Vec::new());
+    for parameter in loaded.module.signature(entry).map_err(|error| format!("{error:?}"))?.parameters {
+        let mut bindings = words.split_whitespace().filter_map(|word| word.split_once('='));
+        let Some((name, text)) = bindings.find(|binding| binding.0 == parameter.name) else {
+            arguments.push(Argument::Default);
+            continue;
+        };
+        let text = match (path.with_file_name("").join(text), text.parse::<usize>()) {
+            (file, _) if file.is_file() => file.display().to_string(),
+            (_, Ok(size)) if name == "n" => size.min(LARGEST_N).to_string(),
+            _ => text.into(),
+        };
+        let value = raddle_data::read_value(name, &text, &parameter.ty, 1).map_err(|why| why.to_string())?.value;
+        leaves.extend(value.leaves().into_iter().filter(|_| !parameter.is_static).cloned());
+        arguments.push(if parameter.is_static { Argument::Static(value) } else { Argument::Input });
+    }
+    Ok((loaded.stage(entry, &arguments)?, leaves))
+}
+
+fn check(program: &Program, leaves: &[Array]) -> Result<(), String> {
+    let mut comparison = Comparison::new(program, leaves, 1e-5)?;
+    TARGETS.into_iter().try_for_each(|target| comparison.after_each_pass(target, target == Target::Scala))
+}

@@ -1,0 +1,121 @@
+//! Interprets a program after each pass, and compares what it does with what the staged program does.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::panic::{self, AssertUnwindSafe};
+
+use raddle_compiler::interp::{self, Host, Stop};
+use raddle_compiler::ir::{InputSource, Program};
+use raddle_compiler::pipeline::{self, Known, Options};
+use raddle_compiler::target::Target;
+use raddle_value::{Array, Scalar, ScalarType};
+
+pub struct Comparison<'a> {
+    staged: &'a Program,
+    inputs: Vec<Array>,
+    /// The relative difference allowed between floats.
+    tolerance: f64,
+    expected: Outcome,
+    /// The text of each program that has been run. Most passes leave most programs as they are.
+    seen: HashSet<String>,
+}
+
+struct Outcome {
+    result: Result<Vec<Array>, Stop>,
+    lines: Vec<String>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(staged: &'a Program, arguments: &[Array], tolerance: f64) -> Result<Self, String> {
+        staged.verify()?;
+        let inputs = inputs(staged, arguments);
+        match run(staged, &inputs) {
+            Outcome { result: Err(Stop::Internal(why)), .. } => Err(format!("as staged: {why}")),
+            expected => Ok(Self { staged, inputs, tolerance, expected, seen: HashSet::from([staged.to_string()]) }),
+        }
+    }
+
+    pub fn after_each_pass(&mut self, target: Target, fix_all: bool) -> Result<(), String> {
+        let known = |input: &Array| match input.shape() {
+            [] => Known::Scalar(input.get(0)),
+            shape => Known::Shape(shape.iter().copied().map(Some).collect()),
+        };
+        let options = Options { target, known: self.inputs.iter().map(known).collect(), fix_all };
+        let (mut verdict, mut copy) = (Ok(()), self.staged.clone());
+        let mut trace = |pass: &str, program: &Program| {
+            if verdict.is_ok() && self.seen.insert(program.to_string()) {
+                let agreement = program.verify().and_then(|()| self.compare(&run(program, &self.inputs)));
+                verdict = agreement.map_err(|why| format!("after `{pass}`: {why}"));
+            }
+        };
+        let optimise = AssertUnwindSafe(|| pipeline::optimise(&mut copy, &options, &mut trace));
+        let finished = panic::catch_unwind(optimise).map_err(|why| format!("{:?}", why.downcast_ref::<String>()));
+        verdict.and(finished).map_err(|why| format!("{why}, for {target:?} with fix_all = {fix_all}"))
+    }
+
+    fn compare(&self, found: &Outcome) -> Result<(), String> {
+        let (wanted, leaves) = match (&self.expected.result, &found.result) {
+            (Ok(wanted), Ok(leaves)) => (wanted, leaves),
+            // Of several faults, any one may be reported.
+            (Err(_), Err(Stop::Fault { .. } | Stop::OutOfMemory { .. })) => return Ok(()),
+            (wanted, found) => return Err(format!("it gives {found:?}, not {wanted:?}")),
+        };
+        if found.lines != self.expected.lines {
+            return Err("it prints other lines".into());
+        }
+        for (leaf, (found, wanted)) in leaves.iter().zip(wanted).enumerate() {
+            if (found.element(), found.shape()) != (wanted.element(), wanted.shape()) {
+                return Err(format!("leaf {leaf} is {found:?}, not {wanted:?}"));
+            }
+            let mut pairs = found.scalars().zip(wanted.scalars()).enumerate();
+            if let Some((at, (a, b))) = pairs.find(|&(_, (a, b))| !is_close(a, b, self.tolerance)) {
+                return Err(format!("element {at} of leaf {leaf} is {}, not {}", a.float(), b.float()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_close(a: Scalar, b: Scalar, tolerance: f64) -> bool {
+    let (x, y) = (a.float(), b.float());
+    let is_near = x == y || (x.is_nan() && y.is_nan()) || (x - y).abs() < tolerance * x.abs().max(y.abs());
+    a == b || (a.ty().is_float() && is_near)
+}
+
+/// Both sides of a comparison get the same dictionary, so any will do: in this one, each string is one byte.
+fn inputs(program: &Program, arguments: &[Array]) -> Vec<Array> {
+    const STRINGS: usize = 1 << 12;
+    let mut arguments = arguments.iter().cloned();
+    let inputs = program.interface.inputs.iter().filter_map(|input| match &input.source {
+        InputSource::Argument => arguments.next(),
+        InputSource::Literal(text) => Some(Scalar::from_word(ScalarType::Str, text.len() as u64).into()),
+        InputSource::DictionaryBytes => Some(Array::new(ScalarType::U8, vec![STRINGS], vec![b'a'; STRINGS])),
+        InputSource::DictionaryOffsets => {
+            Some(Array::new(ScalarType::I64, vec![STRINGS + 1], Vec::from_iter(0..=STRINGS as i64)))
+        }
+    });
+    inputs.collect()
+}
+
+fn run(program: &Program, inputs: &[Array]) -> Outcome {
+    let mut host = Recorder { program, lines: Vec::new() };
+    Outcome { result: interp::run(program, inputs, &mut host), lines: host.lines }
+}
+
+struct Recorder<'a> {
+    program: &'a Program,
+    lines: Vec<String>,
+}
+
+impl Host for Recorder<'_> {
+    fn print(&mut self, site: usize, words: &[u64]) -> ControlFlow<()> {
+        self.lines.push(format!("{site} {words:?}"));
+        ControlFlow::Continue(())
+    }
+
+    /// Stands in for every function with the sum of its arguments.
+    fn call_extern(&mut self, function: usize, arguments: &[Scalar]) -> Scalar {
+        let result = self.program.interface.externs[function].result;
+        Scalar::from_float(result, arguments.iter().map(|argument| argument.float()).sum())
+    }
+}
