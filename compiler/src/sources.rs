@@ -19,10 +19,18 @@ const PRELUDE: &[(&str, &str)] = prelude![
     "build.rad",
     "combine.rad",
     "control.rad",
+    "groups.rad",
     "linear.rad",
+    "order.rad",
+    "philox.rad",
+    "radix.rad",
+    "random.rad",
     "reduce.rad",
     "scalar.rad",
-    "shape.rad"
+    "shape.rad",
+    "solve.rad",
+    "spectral.rad",
+    "text.rad"
 ];
 
 pub(crate) const PRELUDE_FILES: u32 = PRELUDE.len() as u32;

@@ -14,15 +14,18 @@ impl<'m> Stager<'m> {
         if self.build.known(condition) == Some(false)
             && self.build.depth() == 0
             && self.effects == 0
-            && let Some(known) =
-                values.iter().map(|&value| self.build.values.constant(value)).collect::<Option<Vec<_>>>()
+            && let Some(known) = values.iter().map(|&value| self.show_known(value)).collect::<Option<Vec<_>>>()
         {
-            let message =
-                known.iter().fold(message.to_owned(), |text, value| text.replacen("{}", &value.to_string(), 1));
+            let message = known.iter().fold(message.to_owned(), |text, value| text.replacen("{}", value, 1));
             return self.fail(StageError::Certain(message));
         }
         self.fault_unless(condition, message, values, false);
         Ok(())
+    }
+
+    fn show_known(&self, value: Id) -> Option<String> {
+        let text = self.texts.get(&value).map(ToString::to_string);
+        text.or_else(|| self.build.values.constant(value).map(|scalar| scalar.to_string()))
     }
 
     pub fn assert(&mut self, condition: &Value, why: &Value) -> Result<()> {

@@ -55,12 +55,6 @@ impl Selection {
         Self { sources: indices.iter().copied().map(Source::Fixed).collect(), ..Self::default() }
     }
 
-    /// The rows that a vector of distinct indices names, unchecked.
-    pub fn distinct(indices: Leaf, count: Id) -> Self {
-        let sources = vec![Source::Gather { indices, from_mask: true }];
-        Self { sources, shape: vec![count], gathered: 0..1, ..Self::default() }
-    }
-
     pub fn axes(&self) -> usize {
         self.sources.len()
     }

@@ -18,13 +18,14 @@
 //! | `__as_weak_as(x, model)` | `x`, with each `f64` leaf weak if `model`'s is |
 //! | `__filled(T, number)` | The value of type `T` whose scalars are all `number` |
 //! | `__at(x, indices...)` | A row or an element, unchecked |
-//! | `__place(base, indices, xs)` | `base` with row `indices[i]` replaced by `xs[i]`; indices are distinct, and unchecked |
+//! | `__permute(places, xs)` | `xs`, which holds no rows, with `xs[i]` moved to `places[i]`: an unchecked permutation |
 //! | `__elementwise(f, leaves...)` | `f` of each element, with operands lined up as for an operator |
 //! | `__unary(name, x)` | `abs`, `popcount`, or a function of floats such as `exp`, elementwise |
 //! | `__binary(name, a, b)` | `min`, `max`, `fmod` or `atan2`, elementwise |
 //! | `__select(c, a, b)` | `where`, on leaves |
 //! | `__bitcast(T, x)` | The same bits as a type of that width. A `str` is an `i32` position in the dictionary |
 //! | `__dictionary()` | `(bytes, offsets)`: string `c` is `bytes[offsets[c]:offsets[c + 1]]`; the strings ascend |
+//! | `__bytes(text)` | A tuple of the bytes of a known string |
 //! | `__reduce(how, xs, axes)` | What the first `axes` axes hold, combined |
 //! | `__bucket(how, k, keys, xs)` | For each key in `0..k`, its rows combined; keys are checked |
 //! | `__scan(xs, init, op)` | An inclusive scan |
@@ -43,7 +44,6 @@ use itertools::Itertools;
 use raddle_value::ScalarType;
 
 use super::element::Element;
-use super::index::Selection;
 use super::reduce::{Buckets, Combine};
 use super::value::{Leaf, Value};
 use super::{Printing, Result, StageError, Stager};
@@ -71,9 +71,7 @@ impl<'m> Stager<'m> {
                 let indices: Vec<_> = indices.iter().map(|index| self.as_integer(index)).try_collect()?;
                 self.at_indices(x, &indices)?
             }
-            ("__place", [base, Value::Leaf(indices), xs]) => {
-                self.store(base, &Selection::distinct(*indices, self.sizes(*indices)[0]), xs)?
-            }
+            ("__permute", [Value::Leaf(places), xs]) => self.permute(*places, xs)?,
             ("__elementwise", [f, operands @ ..]) => self.call_elementwise(f, operands)?.into(),
             ("__unary", [name, x]) => self.unary_function(&self.name(name)?, self.as_number(x)?)?.into(),
             ("__binary", [name, a, b]) => self.binary_function(&self.name(name)?, a, b)?.into(),
@@ -83,6 +81,7 @@ impl<'m> Stager<'m> {
                 self.dictionary_part(InputSource::DictionaryBytes, ScalarType::U8),
                 self.dictionary_part(InputSource::DictionaryOffsets, ScalarType::I64),
             ]),
+            ("__bytes", [text]) => Value::tuple(self.name(text)?.bytes().map(|byte| self.integer_literal(byte.into()))),
             ("__reduce", [how, xs, axes]) => {
                 self.reduce(&self.how(how)?, xs, self.known_integer(axes).unwrap_or(1) as usize, None)?
             }
@@ -184,6 +183,20 @@ impl<'m> Stager<'m> {
             let id = stager.build.scalar(Expr::Bitcast(ty, x.id));
             Ok(stager.typed(id))
         })
+    }
+
+    fn permute(&mut self, places: Leaf, xs: &Value<'m>) -> Result<Value<'m>> {
+        let count = self.shape(xs)[0];
+        let open = self.build.begin_loop(count);
+        let place = self.read(places, &[open.index]).id;
+        let moved = self.map_leaves(xs, 0, |stager, column| {
+            let sink = stager.build.write_sink(&open, column.element.ty(), &[count]);
+            let element = stager.read(column, &[open.index]).id;
+            stager.build.emit(sink.id, &[place], &[element]);
+            Ok(Leaf { id: sink.results[0], ..column })
+        });
+        self.build.end_loop(open);
+        moved
     }
 
     fn call_elementwise(&mut self, f: &Value<'m>, operands: &[Value<'m>]) -> Result<Leaf> {
