@@ -2,10 +2,13 @@
 
 use raddle_value::Scalar;
 
+use crate::emit::c;
 use crate::ir::{Interface, Node, Op, Program};
-use crate::opt;
+use crate::lower::lower;
+use crate::schedule::Schedule;
 use crate::span::Span;
 use crate::target::Target;
+use crate::{Sources, opt};
 
 /// What is known about one of [`Interface::inputs`] when compiling.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,9 +72,20 @@ pub struct Placement {
 /// Sees the program after staging and after each pass, with the pass's name.
 pub type Trace<'a> = &'a mut dyn FnMut(&str, &Program);
 
-pub fn compile(mut program: Program, options: &Options, trace: Trace) -> Compiled {
+pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace: Trace) -> Compiled {
     optimise(&mut program, options, trace);
-    unimplemented!("the back ends")
+    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
+        let schedule = Schedule::new(&program, options.target);
+        let (module, interface) = (lower(&program, &schedule.mappings), program.interface.clone());
+        let (host, device) = match options.target {
+            Target::Cpp(cpu) => (c::cpp(&module, &interface, sources, cpu), None),
+            Target::Cuda(cpu, _) => {
+                (c::cpp(&module, &interface, sources, cpu), Some(c::cuda(&module, &interface, sources)))
+            }
+            Target::Scala => unimplemented!("the Scala printer"),
+        };
+        Compiled { interface, host, device, schedule: schedule.placements(), graph: schedule.dot() }
+    })
 }
 
 /// The passes that rewrite the IR. The interpreter can run the program after any of them.

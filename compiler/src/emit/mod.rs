@@ -1,4 +1,5 @@
 //! Printers from LIR to source text. They decide nothing.
 
+pub mod c;
 pub mod names;
 pub mod writer;

@@ -17,8 +17,8 @@ pub struct Expr {
 pub enum ExprKind {
     Constant(Scalar),
     Var(Var),
-    /// Has the IR's meaning, lane by lane. No `bool` is an operand of `Min`, `Max`, `Lt` or `Le`. Signed arithmetic
-    /// overflows only if `wraps`.
+    /// Has the IR's meaning, lane by lane. No `bool` is an operand of `Min`, `Max`, `Lt` or `Le`. Unless it `wraps`,
+    /// signed arithmetic does not overflow, and an integer division has no negative operand and no zero divisor.
     Op {
         op: Box<ir::Expr<Expr>>,
         wraps: bool,
@@ -40,7 +40,7 @@ pub enum ExprKind {
 pub enum Intrinsic {
     /// `(pointer, at)`: a pointer further on.
     Offset,
-    /// `(pointer, at)`
+    /// `(pointer)`
     Prefetch,
     /// `(scalar)`
     Splat,
@@ -50,8 +50,10 @@ pub enum Intrinsic {
     Lane,
     /// `(mask)`
     Any,
-    /// `(vector)`: its lanes combined in a fixed order.
-    SumLanes,
+    /// `(mask)`: the number of the first lane that is set.
+    FirstLane,
+    /// `(vector)`: one of its equal parts.
+    Part(usize),
     /// `(pointer, mask)`
     LoadMasked,
     /// `(pointer, vector, mask)`
@@ -60,22 +62,61 @@ pub enum Intrinsic {
     Gather,
     /// `(pointer, indices, stride, vector, mask)`
     Scatter,
-    /// `(to, pitch, from, width)`: turns one row of `width` elements for each lane into one vector for each column.
-    Columns {
-        lanes: usize,
-    },
+    /// `(to, matrix, first, rows)`: turns a row for each lane, from `first` on, into a vector for each column. A lane
+    /// whose row is outside `0..rows` gets zeros.
+    Columns { lanes: usize, width: usize },
     /// `()`: this thread's number in its block.
     Thread,
+    /// Also ends the block if one of its threads has met a fault.
     SyncBlock,
-    /// Also ends the warp if one of its threads has met a fault.
+    /// Likewise for a warp.
     SyncWarp,
     /// `(pointer, value)`, on integers.
-    AtomicAdd,
+    Atomic(BinaryOp),
 }
 
 impl Expr {
     pub fn integer(value: impl TryInto<i64>) -> Self {
         Scalar::from(value.try_into().unwrap_or(i64::MAX)).into()
+    }
+
+    pub fn real(value: f64) -> Self {
+        Scalar::from_float(ScalarType::F64, value).into()
+    }
+
+    pub fn truth(value: bool) -> Self {
+        Scalar::from(value).into()
+    }
+
+    pub fn iota(ty: Type) -> Self {
+        Self::intrinsic(ty, Intrinsic::Iota, Vec::new())
+    }
+
+    pub fn thread() -> Self {
+        Self::intrinsic(Type::Scalar(ScalarType::I64), Intrinsic::Thread, Vec::new())
+    }
+
+    pub fn any(self) -> Self {
+        Self::intrinsic(Type::Scalar(ScalarType::Bool), Intrinsic::Any, vec![self])
+    }
+
+    /// A scalar is its own every lane.
+    pub fn lane(self, lane: Self) -> Self {
+        match self.ty {
+            Type::Vector(element, _) => Self::intrinsic(Type::Scalar(element), Intrinsic::Lane, vec![self, lane]),
+            _ => self,
+        }
+    }
+
+    /// The run of `lanes` lanes with the given number.
+    pub fn part(self, number: usize, lanes: usize) -> Self {
+        match self.ty {
+            _ if lanes == 1 => self.lane(number.into()),
+            Type::Vector(element, all) if all > lanes => {
+                Self::intrinsic(Type::Vector(element, lanes), Intrinsic::Part(number), vec![self])
+            }
+            _ => self,
+        }
     }
 
     pub fn intrinsic(ty: Type, intrinsic: Intrinsic, arguments: Vec<Self>) -> Self {
@@ -127,11 +168,13 @@ impl Expr {
                 _ => a.negated().binary(Or, b),
             },
             ir::Expr::Cast(ty, a) if a.ty.element() == ty => a,
+            ir::Expr::Binary(FloorDiv, a, b) if a.ty.element().is_float() => a.binary(Div, b),
             ir::Expr::Binary(Add, a, b) if a.as_integer() == Some(0) => b,
             ir::Expr::Binary(Add | Sub, a, b) if b.as_integer() == Some(0) => a,
             ir::Expr::Binary(Mul | FloorDiv, a, b) if b.as_integer() == Some(1) => a,
             ir::Expr::Binary(Mul, a, b) if a.as_integer() == Some(1) || b.as_integer() == Some(0) => b,
             ir::Expr::Binary(Mul, a, _) if a.as_integer() == Some(0) => a,
+            ir::Expr::Binary(And, a, b) if b == Self::truth(true) => a,
             _ if op.as_ref().all(|operand| operand.as_constant().is_some()) => {
                 op.as_ref().map(|operand| operand.as_constant().unwrap_or(false.into())).evaluate().into()
             }

@@ -3,6 +3,7 @@
 //! A part marked *lanes* appears only for a target with SIMD, and one marked *GPU* only for a target with a GPU.
 
 mod expr;
+mod tidy;
 
 pub use expr::{Expr, ExprKind, Intrinsic};
 use raddle_value::ScalarType;
@@ -172,6 +173,10 @@ impl Type {
 
     /// A scalar or vector like this one, of another element.
     pub fn of(self, element: ScalarType) -> Self {
-        self.lanes().map_or(Self::Scalar(element), |lanes| Self::Vector(element, lanes))
+        Self::with_lanes(element, self.lanes())
+    }
+
+    pub fn with_lanes(element: ScalarType, lanes: Option<usize>) -> Self {
+        lanes.map_or(Self::Scalar(element), |lanes| Self::Vector(element, lanes))
     }
 }

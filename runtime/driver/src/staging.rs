@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use raddle_compiler::ir::{Input, InputSource, Program};
 use raddle_compiler::pipeline::{self, Compiled, Known};
-use raddle_compiler::{Argument, target};
+use raddle_compiler::{Argument, Sources, target};
 use raddle_value::{Array, ArrayType, ScalarType, Size};
 
 use crate::{Error, Request};
@@ -14,6 +14,7 @@ pub struct Staged<'a> {
     pub program: Program,
     /// The leaves of those arguments that were given, and are inputs.
     pub leaves: Vec<&'a Array>,
+    sources: &'a Sources,
     known: Vec<Known>,
     fix_all: bool,
 }
@@ -83,7 +84,7 @@ impl<'a> Request<'a> {
             is_argument(&input).then(|| remaining.next()).flatten().map_or(Known::Nothing, |leaf| self.known(leaf))
         });
         let (known, leaves) = (known.collect(), leaves.iter().filter_map(|leaf| leaf.given).collect());
-        Ok(Staged { program, leaves, known, fix_all: missing == Missing::Open })
+        Ok(Staged { program, leaves, sources: &self.source.sources, known, fix_all: missing == Missing::Open })
     }
 
     fn known(self, leaf: &Leaf) -> Known {
@@ -105,7 +106,7 @@ impl<'a> Request<'a> {
 impl Staged<'_> {
     pub fn compile(&self, target: target::Target, trace: &mut dyn FnMut(&str, &Program)) -> Compiled {
         let options = pipeline::Options { target, known: self.known.clone(), fix_all: self.fix_all };
-        pipeline::compile(self.program.clone(), &options, trace)
+        pipeline::compile(self.program.clone(), self.sources, &options, trace)
     }
 
     pub fn input_bytes(&self) -> usize {

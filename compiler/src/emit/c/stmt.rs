@@ -1,0 +1,165 @@
+//! Statements.
+
+use itertools::Itertools;
+use raddle_value::ScalarType;
+
+use super::Printer;
+use super::expr::element_name;
+use crate::lir::{Access, Expr, For, Intrinsic, Printed, Stmt, Type, Var};
+
+impl Printer<'_> {
+    pub(super) fn block(&mut self, block: &[Stmt]) {
+        for statement in block {
+            match statement {
+                Stmt::Source(span) => self.out.source(self.sources, *span),
+                Stmt::If { condition, then, otherwise } => self.branch(condition, then, otherwise),
+                Stmt::For(range) => self.range(range),
+                _ => {
+                    let line = self.simple(statement);
+                    self.out.line(line);
+                }
+            }
+        }
+    }
+
+    fn branch(&mut self, condition: &Expr, then: &[Stmt], otherwise: &[Stmt]) {
+        let condition = self.expr(condition);
+        self.out.open(format_args!("if ({condition})"));
+        self.block(then);
+        if !otherwise.is_empty() {
+            self.out.reopen("else");
+            self.block(otherwise);
+        }
+        self.out.close();
+    }
+
+    fn range(&mut self, For { index, start, end, step, until, unroll, body }: &For) {
+        let [start, end, step] = [start, end, step].map(|part| self.number(part));
+        let index = self.names.get(*index);
+        let goes_on = until.map(|done| format!("!{} && ", self.names.get(done))).unwrap_or_default();
+        let advance = if step == "1" { format!("{index}++") } else { format!("{index} += {step}") };
+        if let Some(rounds) = unroll {
+            self.out.line(format_args!("#pragma {}unroll {rounds}", if self.is_cuda { "" } else { "GCC " }));
+        }
+        self.out.open(format_args!("for (i64 {index} = {start}; {goes_on}{index} < {end}; {advance})"));
+        self.block(body);
+        self.out.close();
+    }
+
+    fn simple(&mut self, statement: &Stmt) -> String {
+        let name = |this: &Self, var: &Var| this.names.get(*var).to_owned();
+        let element = |var: &Var| element_name(var.ty.element());
+        match statement {
+            // A mask is as wide as the lanes that were compared.
+            Stmt::Let(var @ Var { ty: Type::Vector(ScalarType::Bool, _), .. }, value) => {
+                format!("const auto {} = {};", name(self, var), self.expr(value))
+            }
+            Stmt::Let(var @ Var { ty: Type::Pointer(_), .. }, value) => self.declaration(*var, Some(value)),
+            Stmt::Let(var, value) => format!("const {}", self.declaration(*var, Some(value))),
+            Stmt::Declare(var, value) => self.declaration(*var, value.as_ref()),
+            Stmt::Assign(var, value) => format!("{} = {};", name(self, var), self.number(value)),
+            Stmt::Store { to, at, value } => match (to.ty, value.ty) {
+                (Type::Buffer(_), _) => {
+                    format!("rd_poke(rd_run, {}, {}, {});", name(self, to), self.number(at), self.expr(value))
+                }
+                (_, Type::Vector(..)) => format!("rd_store({}, {});", self.address(*to, at), self.expr(value)),
+                _ => format!("{}[{}] = {};", name(self, to), self.number(at), self.number(value)),
+            },
+            Stmt::Fault { site, order, values } => {
+                let call = format!("rd_fault(rd_run, {}, {site}{})", self.number(order), self.more_arguments(values));
+                if self.is_cuda { format!("return {call};") } else { format!("{call};") }
+            }
+            Stmt::Print { site, order, items } => {
+                let items = items.iter().map(|item| format!(", {}", self.printed(item))).join("");
+                format!("rd_print(rd_run, {}, {site}{items});", self.number(order))
+            }
+            Stmt::Do(Intrinsic::SyncBlock, _) => "if (!rd_sync_block()) return;".to_owned(),
+            Stmt::Do(Intrinsic::SyncWarp, _) => "if (!rd_sync_warp()) return;".to_owned(),
+            Stmt::Do(intrinsic, arguments) => format!("{};", self.intrinsic(*intrinsic, arguments[0].ty, arguments)),
+            Stmt::Array { var, cells, shared } => {
+                let storage = if *shared {
+                    "alignas(16) __shared__ "
+                } else if self.is_cuda {
+                    ""
+                } else {
+                    "alignas(64) "
+                };
+                format!("{storage}{} {}[{cells}];", element(var), name(self, var))
+            }
+            Stmt::Allocate { var, sizes } => {
+                let function = if matches!(var.ty, Type::Buffer(_)) { "rd_allocate" } else { "rd_allocate_local" };
+                format!(
+                    "const auto {} = {function}<{}>(rd_run{});",
+                    name(self, var),
+                    element(var),
+                    self.more_arguments(sizes)
+                )
+            }
+            Stmt::Release(var) => format!("rd_release(rd_run, {});", name(self, var)),
+            Stmt::Input { var: var @ Var { ty: Type::Buffer(_), .. }, word } => {
+                format!("const {} {} = {{(rd_buffer*)rd_inputs[{word}]}};", self.type_name(var.ty), name(self, var))
+            }
+            Stmt::Input { var, word } => {
+                format!("const {0} {1} = rd_from_word<{0}>(rd_inputs[{word}]);", element(var), name(self, var))
+            }
+            Stmt::Output { word, value } => format!("rd_results[{word}] = rd_to_word({});", self.expr(value)),
+            Stmt::Duplicate { var, of } => {
+                format!("const auto {} = rd_duplicate(rd_run, {});", name(self, var), name(self, of))
+            }
+            Stmt::Open { var, buffer, on_gpu, access } => {
+                let side = if *on_gpu { "device" } else { "host" };
+                let access = match access {
+                    Access::Read => "RD_READ",
+                    Access::Overwrite => "RD_OVERWRITE",
+                    Access::Update => "RD_UPDATE",
+                };
+                format!(
+                    "{}* const {} = rd_on_{side}(rd_run, {}, {access});",
+                    element(var),
+                    name(self, var),
+                    name(self, buffer)
+                )
+            }
+            Stmt::Run { kernel, chunks } => self.run(*kernel, chunks),
+            Stmt::Source(_) | Stmt::If { .. } | Stmt::For(_) => unreachable!("`block` prints these"),
+        }
+    }
+
+    fn declaration(&mut self, var: Var, value: Option<&Expr>) -> String {
+        let value = value.map_or("{}".to_owned(), |value| self.number(value));
+        format!("{} {} = {value};", self.type_name(var.ty), self.names.get(var))
+    }
+
+    fn run(&mut self, number: usize, chunks: &Expr) -> String {
+        let (kernel, is_single, chunks) =
+            (&self.module.kernels[number], chunks.as_integer() == Some(1), self.number(chunks));
+        let (name, arguments) = (
+            self.names.kernel(number),
+            kernel.parameters.iter().map(|&var| format!(", {}", self.names.get(var))).join(""),
+        );
+        match kernel.threads {
+            Some(threads) => {
+                let on_gpu = self.module.kernels[..number].iter().filter(|kernel| kernel.threads.is_some()).count();
+                format!("rd_launch(rd_run, {on_gpu} /* {name} */, {chunks}, {threads}, {}{arguments});", kernel.prints)
+            }
+            None if is_single => format!("{name}(rd_run, 0{arguments});"),
+            None => format!(
+                "rd_parallel(rd_run, {chunks}, [=](i64 rd_number) {{ {name}(rd_run, rd_number{arguments}); }});"
+            ),
+        }
+    }
+
+    fn printed(&mut self, item: &Printed) -> String {
+        match item {
+            Printed::Scalar(value) => self.expr(value),
+            Printed::Array { pointer, sizes } => {
+                let (element, rank, sizes) = (element_name(pointer.ty.element()), sizes.len(), self.arguments(sizes));
+                format!("rd_printed<{element}, {rank}>{{{}, {{{sizes}}}}}", self.names.get(*pointer))
+            }
+        }
+    }
+
+    fn more_arguments(&mut self, arguments: &[Expr]) -> String {
+        arguments.iter().map(|argument| format!(", {}", self.expr(argument))).join("")
+    }
+}

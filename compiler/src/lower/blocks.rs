@@ -1,0 +1,381 @@
+//! A loop shared out among a GPU's blocks of threads.
+//!
+//! A block takes its rows in spans that are short enough for narrow sums. After each span it adds its copies of a
+//! reduction to its partial result, and a second kernel merges those. Every order of additions is fixed by the sizes.
+
+use itertools::Itertools;
+use raddle_value::ScalarType::{F64, I64};
+
+use super::Lowering;
+use super::code::{INDEX, Range};
+use super::kernel::Launch;
+use super::place::Place;
+use super::sinks::Store;
+use crate::ir::{Loop, Node, Op, Value};
+use crate::lir::{Expr, Intrinsic, Stmt, Type};
+use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, Split, THREADS};
+
+/// Enough for several waves on the largest GPU, so that the last one wastes little.
+const MOST_BLOCKS: usize = 16384;
+const MOST_REDUCING_BLOCKS: usize = 8192;
+
+/// Partial results may always take this many cells, and more only for the sake of [`LEAST_BLOCKS`].
+const PARTIAL_CELLS: usize = 2 << 20;
+const MOST_PARTIAL_CELLS: usize = 64 << 20;
+const LEAST_BLOCKS: usize = 512;
+
+const SCRATCH_BYTES: f64 = (512 << 20) as f64;
+
+/// An `i32` holds this many of the small integers that are summed narrowly.
+const INTEGER_ADDS: usize = 1 << 14;
+
+/// Threads that all run the same row.
+#[derive(Clone)]
+pub struct Group {
+    /// This thread's number among them.
+    member: Expr,
+    size: usize,
+}
+
+/// A reduction whose copies are in shared memory.
+struct Copies<'a> {
+    home: Home,
+    partial: Store<'a>,
+    first: Store<'a>,
+    count: usize,
+    /// From one copy to the next.
+    distance: Expr,
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn launch_blocks(&mut self, launch: Launch<'a>, plan: &'a Blocks) {
+        let is_in_place = |store: &Store| plan.homes[&store.sink.id] == Home::GridAtomic;
+        let (in_place, results): (Vec<_>, Vec<_>) = self.reductions(launch).into_iter().partition(is_in_place);
+        for store in in_place {
+            let cells = self.cells(&store.sink.shape);
+            let blocks = self.atom("blocks", cells.clone().div_ceil(THREADS.into()).min(MOST_BLOCKS.into()));
+            let written = self.write_kernel(launch, "clear", Some(THREADS), |this, block| {
+                this.clear(&store, Range::new(block * THREADS + Expr::thread(), cells).by(blocks.clone() * THREADS));
+            });
+            self.run(written, blocks);
+            self.stores.insert(store.sink.id, Store { home: Some(Home::GridAtomic), ..store });
+        }
+        let partials = results.iter().map(|result| self.partials(result.sink)).collect_vec();
+        let rows = self.var("rows_per_block", INDEX);
+        let written = self.write_kernel(launch, "", Some(THREADS), |this, block| {
+            this.block_of_rows(plan, &block, rows.into(), &partials)
+        });
+
+        let (extent, cells) = (self.get(launch.parallel.extent), self.total_cells(&results).max(1.into()));
+        let within = |limit: usize| Expr::from(limit) / cells.clone();
+        let most = match results.is_empty() {
+            true => MOST_BLOCKS.into(),
+            false => within(PARTIAL_CELLS)
+                .min(MOST_REDUCING_BLOCKS.into())
+                .max(within(MOST_PARTIAL_CELLS).min(LEAST_BLOCKS.into())),
+        };
+        let most = most.cast(F64).min(Expr::real(SCRATCH_BYTES) / written.scratch_bytes()).cast(I64).max(1.into());
+        // A block's rows must repay emptying and adding up its copies.
+        let least = if results.is_empty() { 1.into() } else { (cells.clone() / 16).max((4 * THREADS).into()) };
+        self.push(Stmt::Let(rows, extent.clone().div_ceil(most).max(least).div_ceil(THREADS.into()) * THREADS));
+        let blocks = self.atom("blocks", extent.div_ceil(rows.into()));
+        let places = partials.iter().flat_map(|store| store.places.iter().map(|place| (place.var, &store.sink.shape)));
+        let buffers =
+            places.map(|(var, shape)| self.provide(var, [self.get_all(shape), vec![blocks.clone()]].concat(), true));
+        let buffers = buffers.collect_vec();
+        self.run(written, blocks.clone());
+
+        if !results.is_empty() {
+            let mergers = self.atom("mergers", cells.min(MOST_BLOCKS.into()));
+            let written = self.write_kernel(launch, "merge", Some(THREADS), |this, merger| {
+                for (result, partial) in results.iter().zip(&partials) {
+                    let cells = Range::new(merger.clone(), this.cells(&result.sink.shape)).by(mergers.clone());
+                    this.merge_partials(result, partial, cells, &blocks);
+                }
+            });
+            self.run(written, mergers);
+        }
+        buffers.iter().for_each(|buffer| self.release(buffer));
+    }
+
+    fn block_of_rows(&mut self, plan: &'a Blocks, block: &Expr, rows: Expr, partials: &[Store<'a>]) {
+        let parallel = self.kernel().outermost;
+        let (thread, feeds) = (self.atom("thread", Expr::thread()), Feeds::of(&parallel.body.nodes));
+        let spread_over = |cells: Expr| Range::new(thread.clone(), cells).by(THREADS);
+        let originals = plan.cached.iter().map(|&array| (array, self.arrays[&array].clone())).collect_vec();
+        for (array, from) in &originals {
+            let cells = self.values.cells(&self.values[*array].shape).unwrap_or(0);
+            let cache = self.shared(&format!("{}_cache", self.name_of(*array, "array")), from.element(), cells);
+            self.each("cell", spread_over(cells.into()), |this, cell| {
+                this.write(&cache, cell.clone(), from.read(cell))
+            });
+            self.arrays.insert(*array, cache);
+        }
+        let (mut all_copies, mut span) = (Vec::new(), None::<usize>);
+        for partials in partials {
+            let (sink, home) = (partials.sink, plan.homes[&partials.sink.id]);
+            let partial = partials.shifted(&self.atom("own", block.clone() * self.cells(&sink.shape)));
+            self.clear(&partial, spread_over(self.cells(&sink.shape)));
+            self.stores.insert(sink.id, Store { home: Some(home), ..partial.clone() });
+            if home.is_shared() {
+                let (narrow, count) = (Blocks::block_type(sink, &feeds, self.values), plan.copies(home));
+                let adds = narrow.map(|ty| if ty.is_float() { BLOCK_ADDS } else { INTEGER_ADDS } / feeds.adds(sink.id, self.values).max(1));
+                span = span.into_iter().chain(adds.map(|adds| adds * count / THREADS * THREADS)).min();
+                all_copies.push(self.copies(partial, home, count, narrow.map(|ty| vec![ty])));
+            }
+        }
+        let start = self.atom("start", block.clone() * rows.clone());
+        let end = self.atom("end", (start.clone() + rows).min(self.get(parallel.extent)));
+        let needs_barrier = !partials.is_empty() || !originals.is_empty();
+        let run = |this: &mut Self, rows: Range| {
+            all_copies.iter().for_each(|copies| this.start_copies(copies, &thread, plan.group));
+            this.when(Expr::truth(needs_barrier), |this| this.perform(Intrinsic::SyncBlock, Vec::new()));
+            this.span_of_rows(plan, parallel, rows, &thread);
+            this.add_up_copies(&all_copies, &thread);
+        };
+        match span {
+            Some(span) => self.each("span", Range::new(start, end.clone()).by(span), |this, first| {
+                let last = this.atom("span_end", (first.clone() + span).min(end));
+                run(this, Range::new(first, last));
+            }),
+            None => run(self, Range::new(start, end)),
+        }
+        self.arrays.extend(originals);
+    }
+
+    fn shared(&mut self, name: &str, element: raddle_value::ScalarType, cells: usize) -> Place {
+        let var = self.var(name, Type::Pointer(element));
+        self.push(Stmt::Array { var, cells: cells.max(1), shared: true });
+        Place::whole(var)
+    }
+
+    /// Threads' copies are interleaved, so that no two threads of a warp meet in a bank.
+    fn copies(
+        &mut self,
+        partial: Store<'a>,
+        home: Home,
+        count: usize,
+        narrow: Option<Vec<raddle_value::ScalarType>>,
+    ) -> Copies<'a> {
+        let (sink, cells) = (partial.sink, self.values.cells(&partial.sink.shape).unwrap_or(0));
+        let (scale, distance) = if home.is_grouped() { (1, cells) } else { (count, 1) };
+        let places = sink.results.iter().zip(narrow.unwrap_or_else(|| partial.elements())).map(|(&result, element)| {
+            Place { scale, ..self.shared(&format!("{}_copies", self.name_of(result, "total")), element, cells * count) }
+        });
+        let first = Store { home: Some(home), ..Store::new(sink, places.collect()) };
+        Copies { home, partial, first, count, distance: distance.into() }
+    }
+
+    fn start_copies(&mut self, copies: &Copies<'a>, thread: &Expr, group: usize) {
+        let (sink, first) = (copies.first.sink, &copies.first);
+        let own = match copies.home {
+            Home::Registers => self.start(sink, "", &first.elements(), None),
+            home => {
+                let flat = Store::new(sink, first.places.iter().map(|place| Place::whole(place.var)).collect());
+                self.clear(&flat, Range::new(thread.clone(), self.cells(&sink.shape) * copies.count).by(THREADS));
+                match home {
+                    Home::Thread => first.shifted(thread),
+                    Home::Group => first.shifted(&self.atom("copy", thread.clone() / group * copies.distance.clone())),
+                    _ => first.clone(),
+                }
+            }
+        };
+        self.stores.insert(sink.id, own);
+    }
+
+    fn add_up_copies(&mut self, all_copies: &[Copies<'a>], thread: &Expr) {
+        for copies in all_copies.iter().filter(|copies| copies.home == Home::Registers) {
+            let (registers, own) = (self.stores[&copies.first.sink.id].clone(), copies.first.shifted(thread));
+            let cells = self.cells(&own.sink.shape);
+            let cells = Range { unroll: cells.as_integer().map(|cells| cells as usize), ..Range::new(0, cells) };
+            self.each("cell", cells, |this, cell| this.move_cell((&own.places, &cell), (&registers, &cell)));
+        }
+        self.when(Expr::truth(!all_copies.is_empty()), |this| {
+            this.perform(Intrinsic::SyncBlock, Vec::new());
+            for Copies { partial, first, count, distance, .. } in all_copies {
+                this.each(
+                    "cell",
+                    Range::new(thread.clone(), this.cells(&first.sink.shape)).by(THREADS),
+                    |this, cell| {
+                        // Each cell starts from a different copy, and so from a different bank.
+                        let turn = if first.sink.is_commutative() { cell.clone() } else { 0.into() };
+                        let total = this.fold(partial.read(&cell), partial, Range::new(0, *count), |copy| {
+                            first.shifted(&((copy + turn) % *count * distance.clone())).read(&cell)
+                        });
+                        partial
+                            .places
+                            .iter()
+                            .zip(total)
+                            .for_each(|(place, total)| this.write(place, cell.clone(), total));
+                    },
+                );
+            }
+            this.perform(Intrinsic::SyncBlock, Vec::new());
+        });
+    }
+
+    /// Merges `item(i)` for each `i` in a range into `start`, in the types of `like`.
+    fn fold(
+        &mut self,
+        start: Vec<Expr>,
+        like: &Store<'a>,
+        range: Range,
+        item: impl FnOnce(Expr) -> Vec<Expr>,
+    ) -> Vec<Expr> {
+        let cast =
+            |values: Vec<Expr>| values.into_iter().zip(like.elements()).map(|(value, ty)| value.cast(ty)).collect_vec();
+        let totals = cast(start).into_iter().map(|start| self.declare("total", start)).collect_vec();
+        let held = totals.iter().map(|&total| Expr::from(total)).collect_vec();
+        self.each("part", Range { unroll: Some(8), ..range }, |this, at| {
+            let merged = this.merge(like.sink, held.clone(), cast(item(at)), false);
+            totals.iter().zip(merged).for_each(|(&total, merged)| this.assign(total, merged));
+        });
+        held
+    }
+
+    fn span_of_rows(&mut self, plan: &'a Blocks, parallel: &'a Loop, rows: Range, thread: &Expr) {
+        let (body, Range { start, end, .. }) = (&parallel.body, rows);
+        if plan.in_order {
+            let each = self.atom("rows_per_thread", (end.clone() - start.clone()).div_ceil(THREADS.into()));
+            let first = self.atom("first", start + thread.clone() * each.clone());
+            return self.rows(parallel, Range::new(first.clone(), (first + each).min(end)));
+        }
+        if !plan.stages.has_late() {
+            return self.each(
+                &self.name_of(parallel.index, "i"),
+                Range::new(start + thread.clone(), end).by(THREADS),
+                |this, index| {
+                    this.prefetch_rows(parallel, &index);
+                    this.at_index(parallel, index, |this| this.nodes(&body.nodes));
+                },
+            );
+        }
+        let handed = plan.stages.handed_over(body, self.values).into_iter().map(|value| {
+            let (info, name) = (&self.values[value], format!("{}_rows", self.name_of(value, "value")));
+            let cells = self.values.cells(&info.shape).unwrap_or(0);
+            (value, Place { scale: THREADS + 1, ..self.shared(&name, info.element, cells * (THREADS + 1)) })
+        });
+        let (handed, name) = (handed.collect_vec(), self.name_of(parallel.index, "i"));
+        let barrier = if plan.spans_warps() { Intrinsic::SyncBlock } else { Intrinsic::SyncWarp };
+        self.each("tile", Range::new(start, end.clone()).by(THREADS), |this, tile| {
+            let index = this.atom(&name, tile.clone() + thread.clone());
+            this.prefetch_rows(parallel, &index);
+            this.when(index.clone().less(end.clone()), |this| {
+                this.at_index(parallel, index, |this| this.nodes(plan.stages.early(body)));
+                for (value, place) in &handed {
+                    match this.arrays.get(value).cloned() {
+                        Some(array) => {
+                            this.copy(&place.lane(thread.clone()), &array, this.cells(&this.values[*value].shape))
+                        }
+                        None => this.write(&place.lane(thread.clone()), 0.into(), this.get(*value)),
+                    }
+                }
+            });
+            this.perform(barrier, Vec::new());
+            let member = this.atom("member", thread.clone() % plan.group);
+            let first = this.atom("first", thread.clone() - member.clone());
+            let rows = (end - tile.clone() - first.clone()).min(plan.group.into());
+            this.group = Some(Group { member, size: plan.group });
+            this.each("row", Range { unroll: Some(4), ..Range::new(0, rows) }, |this, row| {
+                let row = this.atom("slot", first + row);
+                for (value, place) in &handed {
+                    match this.values.is_array(*value) {
+                        true => _ = this.arrays.insert(*value, place.lane(row.clone())),
+                        false => this.define(*value, place.lane(row.clone()).read(0.into())),
+                    }
+                }
+                let index = this.atom(&name, tile + row);
+                this.at_index(parallel, index, |this| this.nodes(plan.stages.late(body)));
+            });
+            this.group = None;
+            this.perform(barrier, Vec::new());
+        });
+    }
+
+    /// Asks for the rows of this thread's next iteration, which hides their latency behind inner loops.
+    fn prefetch_rows(&mut self, parallel: &Loop, index: &Expr) {
+        let (mut arrays, mut has_loops) = (Vec::new(), false);
+        parallel.body.walk(&mut |node| match &node.op {
+            Op::Read { array, indices } if indices[0] == parallel.index => arrays.push(*array),
+            op => has_loops |= matches!(op, Op::Loop(_)),
+        });
+        let local =
+            |array: &Value| parallel.body.any(&mut |node| node.outputs().chain(node.parameters()).contains(array));
+        for array in arrays.into_iter().unique().filter(|array| has_loops && !local(array)).collect_vec() {
+            let (shape, pointer) = (&self.values[array].shape, self.arrays[&array].var);
+            let next = index.clone() + THREADS;
+            self.when(next.clone().less(self.get(shape[0])), |this| {
+                this.perform(Intrinsic::Prefetch, vec![Expr::offset(pointer, next * this.cells(&shape[1..]))]);
+            });
+        }
+    }
+
+    /// A block for each cell: each thread merges a run of the partial results, and the first thread merges the runs.
+    fn merge_partials(&mut self, result: &Store<'a>, partials: &Store<'a>, cells: Range, blocks: &Expr) {
+        let (sink, thread) = (result.sink, Expr::thread());
+        let runs = self.copies_of_one_cell(partials);
+        let (pitch, each) = (self.cells(&sink.shape), self.atom("each", blocks.clone().div_ceil(THREADS.into())));
+        self.each("cell", cells, |this, cell| {
+            let first = this.atom("first", thread.clone() * each.clone());
+            let run = Range::new(first.clone(), (first + each).min(blocks.clone()));
+            let total = this.fold(this.get_all(sink.identity()), partials, run, |block| {
+                partials.shifted(&(block * pitch)).read(&cell)
+            });
+            runs.places.iter().zip(total).for_each(|(place, total)| this.write(place, thread.clone(), total));
+            this.perform(Intrinsic::SyncBlock, Vec::new());
+            this.when(thread.equals(0.into()), |this| {
+                let range = Range::new(1, blocks.clone().min(THREADS.into()));
+                let total = this.fold(runs.read(&0.into()), partials, range, |run| runs.read(&run));
+                result
+                    .places
+                    .iter()
+                    .zip(total)
+                    .for_each(|(place, total)| this.write(place, cell.clone(), total.cast(place.element())));
+            });
+            this.perform(Intrinsic::SyncBlock, Vec::new());
+        });
+    }
+
+    fn copies_of_one_cell(&mut self, like: &Store<'a>) -> Store<'a> {
+        Store::new(
+            like.sink,
+            like.elements().into_iter().map(|element| self.shared("runs", element, THREADS)).collect(),
+        )
+    }
+
+    /// In a group, runs an inner loop with each thread taking its own columns, if the loop allows that.
+    pub(super) fn share_out(&mut self, node: &Node, inner: &'a Loop) -> bool {
+        let Split::Blocks(plan) = &self.kernel().mapping.split else { return false };
+        let Some(group) = self.group.take_if(|_| plan.shares_out(node, inner)) else { return false };
+        let extent = self.get(inner.extent);
+        match extent.as_integer().filter(|&extent| extent <= group.size as i128) {
+            Some(columns) => {
+                let has_column =
+                    if columns == group.size as i128 { Expr::truth(true) } else { group.member.clone().less(extent) };
+                self.when(has_column, |this| {
+                    this.at_index(inner, group.member.clone(), |this| this.nodes(&inner.body.nodes))
+                });
+            }
+            None => self.rows(inner, Range::new(group.member.clone(), extent).by(group.size)),
+        }
+        self.group = Some(group);
+        true
+    }
+
+    /// In a group, leaves an emit to the one thread that owns its cell.
+    pub(super) fn as_owner(&mut self, store: &Store, indices: &[Value], write: impl FnOnce(&mut Self)) {
+        let is_outermost = self.kernel().outermost.sinks.iter().any(|sink| sink.id == store.sink.id);
+        match (&self.group, indices.last()) {
+            (Some(group), Some(&column)) if store.home.is_some_and(Home::is_grouped) => {
+                self.when((self.get(column) % group.size).equals(group.member.clone()), write);
+            }
+            _ if is_outermost => self.as_leader(write),
+            _ => write(self),
+        }
+    }
+
+    /// In a group, leaves something to the first thread.
+    pub(super) fn as_leader(&mut self, write: impl FnOnce(&mut Self)) {
+        self.when(self.group.as_ref().map_or(Expr::truth(true), |group| group.member.clone().equals(0.into())), write);
+    }
+}

@@ -1,0 +1,124 @@
+//! A loop shared out among CPU threads. Chunk borders depend on sizes alone, and partial results merge in order, so
+//! every thread count gives the same bits.
+
+use itertools::Itertools;
+use raddle_value::ScalarType::{F64, I64};
+
+use super::Lowering;
+use super::code::Range;
+use super::kernel::Launch;
+use super::sinks::Store;
+use crate::lir::Expr;
+use crate::mapping::Work;
+
+/// The operations that repay handing a chunk to another thread.
+const GRAIN: f64 = 40_000.0;
+
+/// A chunk also does at least this many operations for each cell of its partial results.
+const WORK_PER_CELL: f64 = 16.0;
+
+const MOST_CHUNKS: usize = 2048;
+const MOST_REDUCING_CHUNKS: usize = 256;
+
+/// The most cells in all chunks' partial results.
+const PARTIAL_CELLS: usize = 4 << 20;
+
+/// Partial results lie this many cells apart or more, so that no two threads write to one cache line.
+const PADDING: usize = 128;
+
+impl<'a> Lowering<'a> {
+    pub(super) fn launch_chunks(&mut self, launch: Launch<'a>) {
+        let (parallel, results) = (launch.parallel, self.reductions(launch));
+        let (extent, cells) = (self.get(parallel.extent), self.total_cells(&results));
+        let most = match results.is_empty() {
+            true => MOST_CHUNKS.into(),
+            false => {
+                (Expr::from(PARTIAL_CELLS) / cells.clone().max(1.into())).min(MOST_REDUCING_CHUNKS.into()).max(1.into())
+            }
+        };
+        let grain = Expr::real(GRAIN).max(cells.clone().cast(F64) * Expr::real(WORK_PER_CELL));
+        let least = (grain / self.row_work(launch)).cast(I64).min(Expr::integer(1_u64 << 40));
+        let tile = launch.mapping.lanes.get(&parallel.index).map_or(1, |lanes| lanes.count);
+        let rows = least.max(extent.clone().div_ceil(most)).max(1.into()).div_ceil(tile.into()) * tile;
+        let rows = self.atom("rows_per_chunk", rows);
+        let chunks =
+            self.atom("chunks", extent.clone().div_ceil(rows.clone()).max(usize::from(!results.is_empty()).into()));
+
+        let (mut partials, mut buffers) = (Vec::new(), Vec::new());
+        for result in &results {
+            let store = self.partials(result.sink);
+            let cells = self.cells(&result.sink.shape);
+            let pitch = self.atom("pitch", if result.sink.shape.is_empty() { cells } else { cells + PADDING });
+            buffers.extend(
+                store.places.iter().map(|place| self.provide(place.var, vec![chunks.clone(), pitch.clone()], false)),
+            );
+            partials.push((store, pitch));
+        }
+        let written = self.write_kernel(launch, "", None, |this, chunk| this.chunk(launch, &chunk, rows, &partials));
+        self.run(written, chunks.clone());
+        if !results.is_empty() {
+            let work = cells * chunks.clone();
+            let mergers = self.atom("mergers", (work / GRAIN as usize).min(MOST_REDUCING_CHUNKS.into()).max(1.into()));
+            let written = self.write_kernel(launch, "merge", None, |this, merger| {
+                for (result, (partial, pitch)) in results.iter().zip(&partials) {
+                    let cells = this.cells(&result.sink.shape);
+                    let border = |merger: Expr| cells.clone() * merger / mergers.clone();
+                    let cells = Range::new(
+                        this.atom("first", border(merger.clone())),
+                        this.atom("last", border(merger.clone() + 1)),
+                    );
+                    this.each("part", Range::new(1, chunks.clone()), |this, part| {
+                        let later = partial.shifted(&(part * pitch.clone()));
+                        this.each("cell", cells.clone(), |this, cell| this.merge_cell(partial, &later, &cell));
+                    });
+                    this.each("cell", cells, |this, cell| this.move_cell((&result.places, &cell), (partial, &cell)));
+                }
+            });
+            self.run(written, mergers);
+        }
+        buffers.iter().for_each(|buffer| self.release(buffer));
+    }
+
+    fn chunk(&mut self, launch: Launch<'a>, chunk: &Expr, rows: Expr, partials: &[(Store<'a>, Expr)]) {
+        let start = self.atom("start", chunk.clone() * rows.clone());
+        let end = self.atom("end", (start.clone() + rows).min(self.get(launch.parallel.extent)));
+        let own = partials
+            .iter()
+            .map(|(store, pitch)| store.shifted(&self.atom("own", chunk.clone() * pitch.clone())))
+            .collect_vec();
+        for store in &own {
+            let total = match store.sink.shape.is_empty() {
+                true => Store { is_long: store.is_long, ..self.start(store.sink, "", &store.elements(), None) },
+                false => {
+                    self.clear(store, Range::new(0, self.cells(&store.sink.shape)));
+                    store.clone()
+                }
+            };
+            self.stores.insert(store.sink.id, total);
+        }
+        self.iterate(launch.parallel, start, end, usize::MAX);
+        for store in own.iter().filter(|store| store.sink.shape.is_empty()) {
+            self.move_cell((&store.places, &0.into()), (&self.stores[&store.sink.id].clone(), &0.into()));
+        }
+    }
+
+    /// Held below any overflow: a size past the limit fails to allocate anyway.
+    pub(super) fn total_cells(&mut self, stores: &[Store]) -> Expr {
+        let cells =
+            stores.iter().map(|store| self.cells(&store.sink.shape).max(0.into()).min(Expr::integer(1_u64 << 40)));
+        let total = cells.fold(Expr::from(0), |sum, cells| sum + cells);
+        self.atom("cells", total)
+    }
+
+    /// The operations of one iteration, as a float.
+    fn row_work(&self, launch: Launch) -> Expr {
+        let inside = launch.node.definitions();
+        let work =
+            Work::of(&launch.parallel.body.nodes, self.values, &|size| !inside.contains(&self.values.owner(size)));
+        let terms = work.terms.iter().map(|(factor, sizes)| {
+            let sizes = sizes.iter().map(|&size| self.get(size).max(0.into()).cast(F64));
+            sizes.fold(Expr::real(factor / launch.mapping.speedup), |product, size| product * size)
+        });
+        terms.fold(Expr::real(0.125), |sum, term| sum + term)
+    }
+}

@@ -1,0 +1,239 @@
+//! Branches and sequential loops. In SIMD lanes, both run under masks.
+
+use itertools::Itertools;
+use raddle_value::Scalar;
+
+use super::Lowering;
+use super::code::INDEX;
+use super::place::Place;
+use crate::ir::{BinaryOp, Block, Repeat, Value};
+use crate::lir::{Expr, For, Stmt, Type, Var};
+
+/// What a block gives for one of its results.
+#[derive(Clone)]
+enum Outcome {
+    Scalar(Expr),
+    Array(Place, Vec<Expr>),
+}
+
+/// Where the outcomes of several blocks meet.
+enum Meeting {
+    Scalar(Var),
+    /// Each array is copied here, unless it is here already.
+    Fixed(Place),
+    /// A pointer to owned memory, and a variable for each axis that has a size of its own.
+    Moving(Var, Vec<(usize, Var)>),
+}
+
+struct Arm {
+    mask: Option<Expr>,
+    code: Vec<Stmt>,
+    outcomes: Vec<Outcome>,
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn branch(&mut self, condition: Value, blocks: [&'a Block; 2], results: &[Value]) {
+        let (condition, first_inner_var) = (self.get(condition), self.module.names.len() as u32);
+        let diverges = condition.ty.lanes().is_some();
+        let mut arms =
+            [(blocks[0], condition.clone()), (blocks[1], condition.clone().negated())].map(|(block, taken)| {
+                let mask = if diverges { Some(self.atom("taken", self.among_active(taken))) } else { self.mask() };
+                let mut code = Vec::new();
+                let outcomes = self.writing(&mut code, |this| this.under(mask.clone(), |this| this.block(block)));
+                Arm { mask, code, outcomes }
+            });
+        let meetings = results.iter().enumerate().map(|(at, &result)| {
+            let reused = self.reusable(&arms, at).filter(|place| place.var.id < first_inner_var);
+            self.meeting(result, reused, None)
+        });
+        let meetings = meetings.collect_vec();
+
+        // An arm with no work goes first, where it needs neither a test nor a mask.
+        if diverges && blocks[1].nodes.is_empty() {
+            arms.reverse();
+        }
+        let is_idle = arms[0].code.is_empty();
+        for (position, arm) in arms.iter_mut().enumerate() {
+            let kept = arm.mask.clone().filter(|_| diverges && position == 1);
+            let (mask, outcomes) = (arm.mask.clone(), std::mem::take(&mut arm.outcomes));
+            self.writing(&mut arm.code, |this| this.under(mask, |this| this.meet(&meetings, outcomes, kept)));
+        }
+        let [first, second] = arms;
+        match (first.mask, second.mask) {
+            (Some(first_mask), Some(second_mask)) if diverges => {
+                self.when(if is_idle { Expr::truth(true) } else { first_mask.any() }, |this| {
+                    this.code.extend(first.code)
+                });
+                self.when(second_mask.any(), |this| this.code.extend(second.code));
+            }
+            _ => self.push(Stmt::If { condition, then: first.code, otherwise: second.code }),
+        }
+    }
+
+    pub(super) fn repeat(&mut self, repeat: &'a Repeat, results: &[Value]) {
+        let meetings = repeat.state.iter().zip(&repeat.initial).map(|(&state, &initial)| {
+            let initial = self.outcome(initial);
+            let reused = if let Outcome::Array(place, _) = &initial { Some(place.clone()) } else { None };
+            self.meeting(state, reused, Some(initial))
+        });
+        let meetings = meetings.collect_vec();
+        let (count, stop) = (self.get(repeat.count), repeat.body.results[0]);
+        let (index, may_stop) =
+            (self.var(&self.name_of(repeat.index, "round"), INDEX), self.values.integer(stop) != Some(0));
+        self.scalars.insert(repeat.index, index.into());
+
+        let counts_vary = count.ty.lanes().is_some();
+        let has_rounds = |done: Expr| if counts_vary { done.less(count.clone()) } else { Expr::truth(true) };
+        let alive = (self.tile.is_some() && (may_stop || counts_vary))
+            .then(|| self.declare("alive", self.among_active(has_rounds(0.into()))));
+        let is_over = |alive: Var| Expr::from(alive).any().negated();
+        let until = (may_stop || counts_vary).then(|| self.declare("done", alive.map_or(Expr::truth(false), is_over)));
+        let body = self.nested(|this| {
+            let mask = alive.map(|alive| Expr::from(this.snapshot("active", alive.into())));
+            this.under(mask.clone().or(this.mask()), |this| {
+                let mut outcomes = this.block(&repeat.body);
+                let stop = this.snapshot("", this.get(stop));
+                outcomes.remove(0);
+                let outcomes = outcomes
+                    .into_iter()
+                    .enumerate()
+                    .map(|(at, next)| this.set_aside(next, at, &meetings, repeat.state[at]));
+                let outcomes = outcomes.collect_vec();
+                this.meet(&meetings, outcomes, mask);
+                if let Some(alive) = alive {
+                    let goes_on = Expr::from(stop).negated().binary(BinaryOp::And, has_rounds(Expr::from(index) + 1));
+                    this.assign(alive, Expr::from(alive).binary(BinaryOp::And, goes_on));
+                }
+                until.into_iter().for_each(|until| this.assign(until, alive.map_or(stop.into(), is_over)));
+            });
+        });
+        let unroll =
+            self.unroll(count.as_integer().map(|count| count as usize), &repeat.body).filter(|_| until.is_none());
+        let end = if counts_vary { Expr::integer(i64::MAX) } else { count };
+        self.push(Stmt::For(For { index, start: 0.into(), end, step: 1.into(), until, unroll, body }));
+        results.iter().zip(&meetings).for_each(|(&result, meeting)| self.bind_meeting(result, meeting));
+    }
+
+    fn block(&mut self, block: &'a Block) -> Vec<Outcome> {
+        self.nodes(&block.nodes);
+        block.results.iter().map(|&result| self.outcome(result)).collect()
+    }
+
+    fn outcome(&self, value: Value) -> Outcome {
+        match self.values.is_array(value) {
+            true => Outcome::Array(self.arrays[&value].clone(), self.get_all(&self.values[value].shape)),
+            false => Outcome::Scalar(self.get(value)),
+        }
+    }
+
+    /// An array that one arm gives for a result, and neither gives for another.
+    fn reusable(&self, arms: &[Arm; 2], at: usize) -> Option<Place> {
+        let places = || {
+            let outcomes = arms.iter().flat_map(|arm| arm.outcomes.iter().enumerate());
+            outcomes.filter_map(
+                |(at, outcome)| if let Outcome::Array(place, _) = outcome { Some((at, place)) } else { None },
+            )
+        };
+        let is_free = |place: &Place| places().all(|(other, held)| other == at || held.var != place.var);
+        places()
+            .filter(|&(own, place)| own == at && is_free(place))
+            .map(|pair| pair.1)
+            .min_by_key(|place| place.var.id)
+            .cloned()
+    }
+
+    fn meeting(&mut self, value: Value, reused: Option<Place>, initial: Option<Outcome>) -> Meeting {
+        let (element, name) = (self.values[value].element, self.name_of(value, "result"));
+        let has_own_sizes = self.values.own_sizes(value).next().is_some();
+        let meeting = if !self.values.is_array(value) {
+            let start = if let Some(Outcome::Scalar(start)) = &initial {
+                start.clone()
+            } else {
+                Scalar::from_word(element, 0).into()
+            };
+            Meeting::Scalar(self.declare(&name, start.spread(self.lane_type(element))))
+        } else if has_own_sizes || !self.has_fixed_room(value) || reused.as_ref().is_some_and(|place| place.is_owned) {
+            let ty = if self.kernel.is_some() { Type::Pointer(element) } else { Type::Buffer(element) };
+            let pointer = self.var(&name, ty);
+            self.push(Stmt::Declare(pointer, None));
+            let axes = self.values.own_sizes(value).map(|(axis, _)| axis).collect_vec();
+            let meeting =
+                Meeting::Moving(pointer, axes.into_iter().map(|axis| (axis, self.declare("size", 0.into()))).collect());
+            self.meet(std::slice::from_ref(&meeting), initial.into_iter().collect(), None);
+            meeting
+        } else {
+            Meeting::Fixed(reused.unwrap_or_else(|| self.new_array(value)))
+        };
+        self.bind_meeting(value, &meeting);
+        meeting
+    }
+
+    fn bind_meeting(&mut self, value: Value, meeting: &Meeting) {
+        match meeting {
+            Meeting::Scalar(var) => _ = self.scalars.insert(value, (*var).into()),
+            Meeting::Fixed(place) => _ = self.arrays.insert(value, place.clone()),
+            Meeting::Moving(pointer, sizes) => {
+                self.arrays.insert(value, Place::owned(*pointer));
+                for (axis, size) in self.values.own_sizes(value) {
+                    self.scalars.extend(sizes.iter().find(|own| own.0 == axis).map(|own| (size, own.1.into())));
+                }
+            }
+        }
+    }
+
+    /// Moves the next value of a loop's state out of the way of the assignments to the rest of the state.
+    fn set_aside(&mut self, next: Outcome, at: usize, meetings: &[Meeting], state: Value) -> Outcome {
+        let mut keep =
+            |value: Expr| if value.as_constant().is_some() { value } else { self.snapshot("", value).into() };
+        let (place, sizes) = match next {
+            Outcome::Scalar(value) => return Outcome::Scalar(keep(value)),
+            Outcome::Array(place, sizes) => (place, sizes.into_iter().map(keep).collect_vec()),
+        };
+        let is_other = |(other, meeting): (usize, &Meeting)| {
+            other != at
+                && matches!(meeting, Meeting::Fixed(Place { var, .. }) | Meeting::Moving(var, _) if *var == place.var)
+        };
+        let place = match &meetings[at] {
+            _ if !meetings.iter().enumerate().any(is_other) => place,
+            _ if place.is_owned => Place::owned(self.snapshot("next", place.var.into())),
+            Meeting::Moving(..) => self.make_owned(place, sizes.clone()),
+            _ => {
+                let aside = self.new_local("next", place.element(), &self.values[state].shape, place.lanes);
+                self.copy(&aside, &place, Expr::product(sizes.clone()));
+                aside
+            }
+        };
+        Outcome::Array(place, sizes)
+    }
+
+    /// Scalars change only in the lanes of `mask`.
+    fn meet(&mut self, meetings: &[Meeting], outcomes: Vec<Outcome>, mask: Option<Expr>) {
+        for (meeting, outcome) in meetings.iter().zip(outcomes) {
+            match (meeting, outcome) {
+                (&Meeting::Scalar(var), Outcome::Scalar(value)) => {
+                    self.assign(var, mask.clone().unwrap_or(Expr::truth(true)).select(value, var.into()));
+                }
+                (Meeting::Fixed(to), Outcome::Array(from, sizes)) if to.var != from.var => {
+                    self.copy(to, &from, Expr::product(sizes));
+                    self.release(&from);
+                }
+                (Meeting::Moving(pointer, own_sizes), Outcome::Array(from, sizes)) => {
+                    let owned = self.make_owned(from, sizes.clone());
+                    self.assign(*pointer, owned.var.into());
+                    own_sizes.iter().for_each(|&(axis, size)| self.assign(size, sizes[axis].clone()));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn make_owned(&mut self, place: Place, sizes: Vec<Expr>) -> Place {
+        if place.is_owned {
+            return place;
+        }
+
+        let owned = self.allocate("moved", place.element(), sizes.clone());
+        self.copy(&owned, &place, Expr::product(sizes));
+        owned
+    }
+}

@@ -1,0 +1,258 @@
+//! The border between the host and a kernel, and the memory that each side allocates.
+
+use itertools::Itertools;
+use raddle_value::ScalarType;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Lowering;
+use super::code::INDEX;
+use super::place::Place;
+use super::sinks::Store;
+use crate::ir::{Loop, Node, Sink, Value};
+use crate::lir::{Access, Expr, Kernel, Stmt, Type, Var};
+use crate::mapping::{Bound, Mapping, Processor, Split, capacity};
+
+pub struct OpenKernel<'a> {
+    pub mapping: &'a Mapping,
+    pub outermost: &'a Loop,
+    inside: FxHashSet<Value>,
+    chunk: Var,
+    threads: Option<usize>,
+    prints: bool,
+    /// Where the host wants the arrays that the kernel makes.
+    destinations: FxHashMap<Value, Place>,
+    prologue: Vec<Stmt>,
+    /// The local arrays that are not on the stack, each with its cells for one thread.
+    scratch: Vec<(Var, Vec<Expr>)>,
+}
+
+/// A kernel that has been written, and can be run.
+pub struct Written {
+    kernel: usize,
+    /// What the host allocates for a GPU, with the cells for one block.
+    scratch: Vec<(Var, Vec<Expr>)>,
+}
+
+/// One loop that the host runs.
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub node: &'a Node,
+    pub parallel: &'a Loop,
+    pub mapping: &'a Mapping,
+}
+
+impl Launch<'_> {
+    pub fn on_gpu(self) -> bool {
+        self.mapping.processor == Processor::Gpu
+    }
+}
+
+impl Written {
+    /// As a float, which cannot overflow.
+    pub fn scratch_bytes(&self) -> Expr {
+        let bytes = self.scratch.iter().map(|(var, sizes)| {
+            sizes.iter().fold(Expr::real(var.ty.element().bytes() as f64), |bytes, size| {
+                bytes * size.clone().cast(ScalarType::F64)
+            })
+        });
+        bytes.fold(Expr::real(1.0), |sum, bytes| sum + bytes)
+    }
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop) {
+        let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
+        let overwritten = node.overwrites();
+        let used = node.free_values(self.values).into_iter().filter(|&value| self.values.is_array(value));
+        let buffers = used.map(|array| (array, self.arrays[&array].clone())).collect_vec();
+        for (array, buffer) in &buffers {
+            let access = if overwritten.contains(array) { Access::Update } else { Access::Read };
+            let pointer = self.open(buffer.var, launch.on_gpu(), access);
+            self.arrays.insert(*array, Place::whole(pointer));
+        }
+        let mut results = Vec::new();
+        for sink in &parallel.sinks {
+            let places = sink.results.iter().map(|&result| {
+                if let Some((base, buffer)) = buffers.iter().find(|(array, _)| sink.base() == Some(*array)) {
+                    results.push((result, buffer.clone()));
+                    return self.arrays[base].clone();
+                }
+                let buffer = self.allocate(
+                    &self.name_of(result, "result"),
+                    self.values[result].element,
+                    self.get_all(&sink.shape),
+                );
+                results.push((result, buffer.clone()));
+                Place::whole(self.open(buffer.var, launch.on_gpu(), Access::Overwrite))
+            });
+            let store = Store::new(sink, places.collect());
+            self.stores.insert(sink.id, store);
+        }
+
+        match &launch.mapping.split {
+            Split::Whole => self.launch_whole(launch),
+            Split::Chunks => self.launch_chunks(launch),
+            Split::Blocks(blocks) => self.launch_blocks(launch, blocks),
+        }
+        self.arrays.extend(buffers);
+        for (result, buffer) in results {
+            if self.values.is_array(result) {
+                self.arrays.insert(result, buffer);
+            } else {
+                let var = self.snapshot(&self.name_of(result, "total"), buffer.read(0.into()));
+                self.scalars.insert(result, var.into());
+                self.release(&buffer);
+            }
+        }
+    }
+
+    fn launch_whole(&mut self, launch: Launch<'a>) {
+        let outputs = launch
+            .parallel
+            .sinks
+            .iter()
+            .flat_map(|sink| sink.results.iter().copied().zip(self.stores[&sink.id].places.clone()));
+        let (arrays, scalars): (Vec<_>, Vec<_>) = outputs.partition(|&(result, _)| self.values.is_array(result));
+        let written = self.write_kernel(launch, "", launch.on_gpu().then_some(1), |this, _| {
+            this.kernel.iter_mut().for_each(|kernel| kernel.destinations.extend(arrays.iter().cloned()));
+            this.inner_loop(launch.node, launch.parallel);
+            scalars.iter().for_each(|(result, place)| this.write(place, 0.into(), this.get(*result)));
+        });
+        self.run(written, 1.into());
+    }
+
+    /// The stores that hold the results of a launch's reductions.
+    pub(super) fn reductions(&self, launch: Launch) -> Vec<Store<'a>> {
+        let sinks = launch.parallel.sinks.iter().filter(|sink| sink.operator().is_some());
+        sinks.map(|sink| self.stores[&sink.id].clone()).collect()
+    }
+
+    /// Pointers, not yet allocated, to a partial result for each chunk.
+    pub(super) fn partials(&mut self, sink: &'a Sink) -> Store<'a> {
+        let is_long = self.is_float_sum(sink);
+        let places = sink.results.iter().zip(self.total_types(sink, is_long)).map(|(&result, element)| {
+            Place::whole(self.var(&format!("{}_partials", self.name_of(result, "total")), Type::Pointer(element)))
+        });
+        Store { is_long, ..Store::new(sink, places.collect()) }
+    }
+
+    /// Gives a pointer its memory, and returns the buffer to release.
+    pub(super) fn provide(&mut self, pointer: Var, sizes: Vec<Expr>, on_gpu: bool) -> Place {
+        let buffer = self.allocate(&self.module.names[pointer.id as usize].clone(), pointer.ty.element(), sizes);
+        self.push(Stmt::Open { var: pointer, buffer: buffer.var, on_gpu, access: Access::Overwrite });
+        buffer
+    }
+
+    /// `write` gets the number of the chunk. The kernel's parameters are whatever it uses of the host's variables.
+    pub(super) fn write_kernel(
+        &mut self,
+        launch: Launch<'a>,
+        role: &str,
+        threads: Option<usize>,
+        write: impl FnOnce(&mut Self, Expr),
+    ) -> Written {
+        let (chunk, prints) = (self.var("chunk", INDEX), role.is_empty() && launch.node.prints());
+        self.kernel = Some(OpenKernel {
+            mapping: launch.mapping,
+            outermost: launch.parallel,
+            inside: launch.node.definitions(),
+            chunk,
+            threads,
+            prints,
+            destinations: FxHashMap::default(),
+            prologue: Vec::new(),
+            scratch: Vec::new(),
+        });
+        let body = self.nested(|this| write(this, chunk.into()));
+        let OpenKernel { mut prologue, mut scratch, .. } = self.kernel.take().expect("it was opened above");
+        let mut epilogue = Vec::new();
+        match threads {
+            Some(threads) => scratch.iter_mut().for_each(|(_, sizes)| sizes.push(threads.into())),
+            None => scratch.drain(..).for_each(|(var, sizes)| {
+                prologue.push(Stmt::Allocate { var, sizes });
+                epilogue.push(Stmt::Release(var));
+            }),
+        }
+        let name = format!("{role} {} kernel", launch.node.title(self.values));
+        let body = [prologue, body, epilogue].concat();
+        self.module.kernels.push(Kernel { name, threads, parameters: Vec::new(), chunk, body, prints });
+        Written { kernel: self.module.kernels.len() - 1, scratch }
+    }
+
+    pub(super) fn run(&mut self, Written { kernel, scratch }: Written, chunks: Expr) {
+        let buffers = scratch
+            .into_iter()
+            .map(|(pointer, sizes)| self.provide(pointer, [sizes, vec![chunks.clone()]].concat(), true));
+        let buffers = buffers.collect_vec();
+        self.push(Stmt::Run { kernel, chunks });
+        buffers.iter().for_each(|buffer| self.release(buffer));
+    }
+
+    pub(super) fn kernel(&self) -> &OpenKernel<'a> {
+        self.kernel.as_ref().expect("only code in a kernel asks")
+    }
+
+    pub(super) fn open(&mut self, buffer: Var, on_gpu: bool, access: Access) -> Var {
+        let name = format!("{}_at", self.module.names[buffer.id as usize]);
+        let var = self.var(&name, Type::Pointer(buffer.ty.element()));
+        self.push(Stmt::Open { var, buffer, on_gpu, access });
+        var
+    }
+
+    pub(super) fn allocate(&mut self, name: &str, element: ScalarType, sizes: Vec<Expr>) -> Place {
+        let var = self.var(name, if self.kernel.is_some() { Type::Pointer(element) } else { Type::Buffer(element) });
+        self.push(Stmt::Allocate { var, sizes });
+        Place::owned(var)
+    }
+
+    /// Room for an array, which is bound to it.
+    pub(super) fn new_array(&mut self, array: Value) -> Place {
+        let (info, lanes) = (&self.values[array], self.tile.as_ref().map(|tile| tile.lanes.count));
+        let wanted = self.kernel.as_ref().and_then(|kernel| kernel.destinations.get(&array).cloned());
+        let place =
+            wanted.unwrap_or_else(|| self.new_local(&self.name_of(array, "array"), info.element, &info.shape, lanes));
+        self.arrays.insert(array, place.clone());
+        place
+    }
+
+    pub(super) fn has_fixed_room(&self, array: Value) -> bool {
+        self.bounds(&self.values[array].shape).is_some()
+    }
+
+    /// Small arrays go on the stack, those that a kernel can size in advance in scratch, and the rest on the heap.
+    pub(super) fn new_local(
+        &mut self,
+        name: &str,
+        element: ScalarType,
+        shape: &[Value],
+        lanes: Option<usize>,
+    ) -> Place {
+        let Some(bounds) = self.bounds(shape) else { return self.allocate(name, element, self.get_all(shape)) };
+        let sizes = bounds.into_iter().map(|bound| match bound {
+            Bound::Constant(size) => size.into(),
+            Bound::Outer(size) => self.first_lane(size).max(0.into()),
+        });
+        let sizes = sizes.chain(lanes.map(Expr::from)).collect_vec();
+        let cells = sizes.iter().try_fold(1_usize, |cells, size| cells.checked_mul(size.as_integer()? as usize));
+        let var = self.var(name, Type::Pointer(element));
+        let place = Place { lanes, mask: self.mask(), ..Place::at(var, 0, lanes.unwrap_or(1)) };
+        if let Some(cells) = cells.filter(|&cells| cells < self.kernel().mapping.stack_bytes() / element.bytes()) {
+            self.push(Stmt::Array { var, cells: cells.max(1), shared: false });
+            return place;
+        }
+        let start = self.var("start", INDEX);
+        let Some(kernel) = &mut self.kernel else { return place };
+        kernel.scratch.push((var, sizes.clone()));
+        let Some(threads) = kernel.threads else { return place };
+        // Neighbouring threads' cells lie side by side, unless an array may be printed, which needs it in one piece.
+        let (cells, scale) = (Expr::product(sizes), if kernel.prints { 1 } else { threads });
+        let own = if kernel.prints { Expr::thread() * cells.clone() } else { Expr::thread() };
+        kernel.prologue.push(Stmt::Let(start, Expr::from(kernel.chunk) * cells * threads + own));
+        Place::at(var, start, scale)
+    }
+
+    fn bounds(&self, shape: &[Value]) -> Option<Vec<Bound>> {
+        let inside = &self.kernel.as_ref()?.inside;
+        capacity(shape, self.values, &|size| !inside.contains(&self.values.owner(size)))
+    }
+}

@@ -1,0 +1,95 @@
+//! From the scheduled IR to the LIR. It is written once: a mapping says how loops are wrapped, and nothing here asks
+//! which language will be printed.
+
+mod blocks;
+mod chunks;
+mod code;
+mod control;
+mod kernel;
+mod loops;
+mod nodes;
+mod place;
+mod sinks;
+mod tiles;
+
+use rustc_hash::FxHashMap;
+
+use self::blocks::Group;
+use self::kernel::OpenKernel;
+use self::place::Place;
+use self::sinks::Store;
+use self::tiles::Tile;
+use crate::ir::{Program, SinkId, Value, Values};
+use crate::lir::{Expr, Module, Stmt, Type};
+use crate::mapping::Mapping;
+
+pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>) -> Module {
+    let mut lowering = Lowering {
+        values: &program.values,
+        mappings,
+        module: Module { name: program.name.clone(), ..Module::default() },
+        code: Vec::new(),
+        scalars: FxHashMap::default(),
+        arrays: FxHashMap::default(),
+        stores: FxHashMap::default(),
+        kernel: None,
+        tile: None,
+        group: None,
+        order: None,
+    };
+    lowering.inputs(program);
+    lowering.nodes(&program.body.nodes);
+    lowering.outputs(&program.body.results);
+    let mut module = Module { main: lowering.code, ..lowering.module };
+    module.tidy();
+    module
+}
+
+struct Lowering<'a> {
+    values: &'a Values,
+    mappings: &'a FxHashMap<Value, Mapping>,
+    module: Module,
+    /// The block being written.
+    code: Vec<Stmt>,
+    /// A variable or a constant for each scalar. A ramp has the value of its first lane.
+    scalars: FxHashMap<Value, Expr>,
+    arrays: FxHashMap<Value, Place>,
+    stores: FxHashMap<SinkId, Store<'a>>,
+    /// Absent on the host.
+    kernel: Option<OpenKernel<'a>>,
+    /// Present in the SIMD stage of a loop.
+    tile: Option<Tile<'a>>,
+    /// Present where a group of GPU threads all run the same row.
+    group: Option<Group>,
+    /// The iteration of the kernel's outermost loop.
+    order: Option<Expr>,
+}
+
+impl Lowering<'_> {
+    fn inputs(&mut self, program: &Program) {
+        let mut word = 0;
+        for input in &program.interface.inputs {
+            let shape = &self.values[input.value].shape;
+            for &value in std::iter::once(&input.value).chain(shape) {
+                let (element, is_array) = (self.values[value].element, self.values.is_array(value));
+                if self.values.constant(value).is_none() && !self.scalars.contains_key(&value) {
+                    let var = self.var_for(value, if is_array { Type::Buffer(element) } else { Type::Scalar(element) });
+                    self.push(Stmt::Input { var, word });
+                    match is_array {
+                        true => _ = self.arrays.insert(value, Place::owned(var)),
+                        false => _ = self.scalars.insert(value, var.into()),
+                    }
+                }
+                word += 1;
+            }
+        }
+    }
+
+    fn outputs(&mut self, results: &[Value]) {
+        let words = results.iter().flat_map(|result| std::iter::once(result).chain(&self.values[*result].shape));
+        for (word, &value) in words.enumerate() {
+            let value = if self.values.is_array(value) { self.arrays[&value].var.into() } else { self.get(value) };
+            self.push(Stmt::Output { word, value });
+        }
+    }
+}

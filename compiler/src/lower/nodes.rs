@@ -1,0 +1,164 @@
+//! Lowers one node. The same code serves the host, a thread and a tile of SIMD lanes.
+
+use itertools::Itertools;
+use raddle_value::ScalarType;
+
+use super::Lowering;
+use super::place::Place;
+use crate::ir::{self, BinaryOp, Node, Op, UnaryOp, Value};
+use crate::lir::{Access, Expr, ExprKind, Intrinsic, Printed, Stmt, Type};
+use crate::mapping::Spread;
+
+impl<'a> Lowering<'a> {
+    pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
+        for node in nodes {
+            if !matches!(node.op, Op::Free(_)) && !node.span.in_prelude() {
+                self.push(Stmt::Source(node.span));
+            }
+            self.node(node);
+        }
+    }
+
+    fn node(&mut self, node: &'a Node) {
+        let result = || node.results[0];
+        match &node.op {
+            Op::Scalar(expr) => self.define(result(), self.scalar(*expr, result())),
+            Op::Read { array, indices } => self.define(result(), self.read(*array, indices)),
+            Op::Vector(elements) => {
+                let place = self.new_array(result());
+                for (cell, &element) in elements.iter().enumerate() {
+                    self.write(&place, cell.into(), self.get(element));
+                }
+            }
+            Op::Update { array, indices, value } => {
+                let place = self.arrays[array].clone();
+                self.store(&place, self.cell(&self.values[*array].shape, indices), self.get(*value));
+                self.arrays.insert(result(), place);
+            }
+            Op::Copy(array) if self.kernel.is_none() => {
+                let of = self.arrays[array].var;
+                let var = self.var_for(result(), of.ty);
+                self.push(Stmt::Duplicate { var, of });
+                self.arrays.insert(result(), Place::owned(var));
+            }
+            Op::Copy(array) => {
+                let (from, to) = (self.arrays[array].clone(), self.new_array(result()));
+                self.copy(&to, &from, self.cells(&self.values[*array].shape));
+            }
+            Op::Free(array) => self.release(&self.arrays[array].clone()),
+            Op::Loop(parallel) if self.kernel.is_none() => self.launch(node, parallel),
+            Op::Loop(parallel) => self.inner_loop(node, parallel),
+            Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
+            Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),
+            Op::Repeat(repeat) => self.repeat(repeat, &node.results),
+            Op::Check { condition, site, values } => self.check(*condition, *site, values),
+            Op::Print { site, values } => self.as_leader(|this| this.print(*site, values)),
+            Op::Extern { function, arguments } => {
+                let kind = ExprKind::Extern { function: *function, arguments: self.get_all(arguments) };
+                self.define(result(), Expr { ty: Type::Scalar(self.values[result()].element), kind });
+            }
+        }
+    }
+
+    pub(super) fn define(&mut self, value: Value, expr: Expr) {
+        // Folding may have left a scalar.
+        let expr =
+            if self.spread(value) == Spread::Varying { expr.spread(self.lane_type(ScalarType::I64)) } else { expr };
+        let atom = self.atom(&self.name_of(value, ""), expr);
+        self.scalars.insert(value, atom);
+    }
+
+    /// A scalar, or a vector of it with a lane for each iteration of the tile.
+    pub(super) fn get(&self, value: Value) -> Expr {
+        match self.spread(value) {
+            Spread::Ramp => self.first_lane(value) + Expr::iota(self.lane_type(ScalarType::I64)),
+            _ => self.first_lane(value),
+        }
+    }
+
+    pub(super) fn get_all(&self, values: &[Value]) -> Vec<Expr> {
+        values.iter().map(|&value| self.get(value)).collect()
+    }
+
+    /// For a value that is not varying.
+    pub(super) fn first_lane(&self, value: Value) -> Expr {
+        self.values.constant(value).map_or_else(|| self.scalars[&value].clone(), Expr::from)
+    }
+
+    /// The same number in 32-bit lanes where that is free, since they take half the registers.
+    pub(super) fn narrowed(&self, value: Value) -> Expr {
+        let source = self.values.unwidened(value);
+        match self.spread(value) {
+            Spread::Ramp if self.values.fits_i32(value) => {
+                self.first_lane(value).cast(ScalarType::I32) + Expr::iota(self.lane_type(ScalarType::I32))
+            }
+            Spread::Varying if self.values.fits_i32(value) && self.spread(source) == Spread::Varying => {
+                let narrow = self.get(source);
+                if narrow.ty.element().bytes() <= 4 { narrow.cast(ScalarType::I32) } else { self.get(value) }
+            }
+            _ => self.get(value),
+        }
+    }
+
+    fn scalar(&self, expr: ir::Expr, result: Value) -> Expr {
+        use ir::Expr::*;
+        let is_natural = |value: Value, least: i128| self.values[value].range.0 >= least;
+        let wraps = match expr {
+            Binary(BinaryOp::FloorDiv | BinaryOp::Mod, a, b) => !(is_natural(a, 0) && is_natural(b, 1)),
+            Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..) | Unary(UnaryOp::Neg | UnaryOp::Abs, _) => {
+                self.values.bounds(expr).is_none()
+            }
+            _ => false,
+        };
+        let operands = match expr {
+            _ if self.spread(result) == Spread::Ramp => expr.map(|operand| self.first_lane(operand)),
+            Cast(ty, operand) => Cast(ty, self.narrowed(operand)),
+            Binary(op, a, b) if op.compares() && self.values.fits_i32(a) && self.values.fits_i32(b) => {
+                let is_narrow = [a, b].iter().any(|&side| self.narrowed(side).ty.element() == ScalarType::I32);
+                expr.map(|side| if is_narrow { self.narrowed(side).cast(ScalarType::I32) } else { self.get(side) })
+            }
+            _ => expr.map(|operand| self.get(operand)),
+        };
+        Expr::op(operands, wraps)
+    }
+
+    fn read(&self, array: Value, indices: &[Value]) -> Expr {
+        let shape = &self.values[array].shape;
+        match self.columns(array, indices) {
+            Some(columns) => self.load(columns, self.cell(&shape[1..], &indices[1..])),
+            None => self.load(&self.arrays[&array], self.cell(shape, indices)),
+        }
+    }
+
+    fn check(&mut self, condition: Value, site: usize, values: &[Value]) {
+        let (failed, values) = (self.get(condition).negated(), self.get_all(values));
+        // Outside the kernel's loop, a fault comes after every line that the loop printed.
+        let order = self.order.clone().unwrap_or_else(|| Expr::integer(i64::MAX - 1));
+        if self.tile.is_none() {
+            return self.when(failed, |this| this.push(Stmt::Fault { site, order, values }));
+        }
+        let failed = self.atom("failed", self.among_active(failed));
+        self.when(failed.clone().any(), |this| {
+            let lane = this.atom("lane", Expr::intrinsic(super::code::INDEX, Intrinsic::FirstLane, vec![failed]));
+            let values = values.into_iter().map(|value| value.lane(lane.clone())).collect();
+            this.push(Stmt::Fault { site, order, values });
+        });
+    }
+
+    fn print(&mut self, site: usize, values: &[Value]) {
+        let items = values.iter().map(|&value| {
+            if !self.values.is_array(value) {
+                return Printed::Scalar(self.get(value));
+            }
+            let place = self.arrays[&value].clone();
+            let pointer = match place.var.ty {
+                Type::Buffer(_) => self.open(place.var, false, Access::Read),
+                _ if place.offset.as_integer() == Some(0) => place.var,
+                _ => self.snapshot("printed", Expr::offset(place.var, place.offset)),
+            };
+            Printed::Array { pointer, sizes: self.get_all(&self.values[value].shape) }
+        });
+        let items = items.collect_vec();
+        self.push(Stmt::Print { site, order: self.order.clone().unwrap_or_else(|| 0.into()), items });
+    }
+}

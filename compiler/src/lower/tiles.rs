@@ -1,0 +1,158 @@
+//! A loop in SIMD lanes, a tile of iterations at a time.
+
+use itertools::Itertools;
+use raddle_value::ScalarType;
+use rustc_hash::FxHashMap;
+
+use super::Lowering;
+use super::code::Range;
+use super::place::Place;
+use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
+use crate::lir::{Expr, Intrinsic, Type};
+use crate::mapping::{Feeds, Lanes, Spread};
+
+/// At least one lane is always active, so uniform work under a mask is work that some iteration does.
+pub struct Tile<'a> {
+    pub lanes: &'a Lanes,
+    mask: Option<Expr>,
+    columns: FxHashMap<(Value, Value), Place>,
+    pub key: Option<Key>,
+}
+
+/// The bucket that the late stage is filling.
+#[derive(Clone)]
+pub struct Key {
+    pub value: Expr,
+    /// The lanes that belong to it. There may be none.
+    pub mask: Expr,
+    pub sinks: Vec<SinkId>,
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes) {
+        let (body, end, range) = (&parallel.body, range.end.clone(), range.by(lanes.count));
+        let range = Range { unroll: self.unroll(range.trips(), body), ..range };
+        self.each(&self.name_of(parallel.index, "i"), range, |this, first| {
+            let rows = if lanes.masked { (end - first.clone()).min(lanes.count.into()) } else { lanes.count.into() };
+            let rows = this.atom("rows", rows);
+            let numbers = Expr::iota(Type::Vector(ScalarType::I32, lanes.count));
+            let mask = lanes.masked.then(|| this.atom("active", numbers.less(rows.clone().cast(ScalarType::I32))));
+            this.tile = Some(Tile { lanes, mask, columns: FxHashMap::default(), key: None });
+            this.at_index(parallel, first.clone(), |this| {
+                this.in_lanes(lanes.stages.early(body));
+                match lanes.key {
+                    Some((key, keys)) => this.key_by_key(parallel, lanes, key, keys),
+                    None if lanes.stages.has_late() => this.row_by_row(parallel, lanes, rows),
+                    None => {}
+                }
+            });
+            this.tile = None;
+        });
+    }
+
+    pub(super) fn spread(&self, value: Value) -> Spread {
+        self.tile.as_ref().map_or(Spread::Uniform, |tile| tile.lanes.spreads.get(value))
+    }
+
+    /// The type of a value that may differ between the iterations now running.
+    pub(super) fn lane_type(&self, element: ScalarType) -> Type {
+        Type::with_lanes(element, self.tile.as_ref().map(|tile| tile.lanes.count))
+    }
+
+    /// The active lanes, unless all are.
+    pub(super) fn mask(&self) -> Option<Expr> {
+        self.tile.as_ref()?.mask.clone()
+    }
+
+    pub(super) fn among_active(&self, condition: Expr) -> Expr {
+        let condition = condition.spread(self.lane_type(ScalarType::Bool));
+        self.mask().into_iter().fold(condition, |condition, mask| mask.binary(BinaryOp::And, condition))
+    }
+
+    pub(super) fn under<R>(&mut self, mask: Option<Expr>, write: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = self.tile.as_mut().and_then(|tile| std::mem::replace(&mut tile.mask, mask));
+        let result = write(self);
+        self.tile.iter_mut().for_each(|tile| tile.mask.clone_from(&outer));
+        result
+    }
+
+    /// The tile's rows of an array, if they have been turned into columns and these indices read them.
+    pub(super) fn columns(&self, array: Value, indices: &[Value]) -> Option<&Place> {
+        let tile = self.tile.as_ref().filter(|tile| tile.lanes.spreads.are_in_rows(indices))?;
+        tile.columns.get(&(array, indices[0]))
+    }
+
+    fn in_lanes(&mut self, nodes: impl Iterator<Item = &'a Node>) {
+        for node in nodes {
+            self.transpose_for(node);
+            self.nodes([node]);
+        }
+    }
+
+    fn transpose_for(&mut self, node: &Node) {
+        let Some(tile) = &self.tile else { return };
+        let (lanes, inside) = (tile.lanes, node.definitions());
+        let is_needed = |&&(array, row): &&(Value, Value)| {
+            let reads = node.any(&mut |node| matches!(&node.op, Op::Read { array: read, indices } if *read == array && indices[0] == row));
+            reads && !inside.contains(&row) && !tile.columns.contains_key(&(array, row))
+        };
+        for (array, row) in lanes.transposed.iter().filter(is_needed).copied().collect_vec() {
+            let (info, from) = (&self.values[array], self.arrays[&array].var);
+            let name = format!("{}_columns", self.name_of(array, "tile"));
+            let columns = self.new_local(&name, info.element, &info.shape[1..], Some(lanes.count));
+            let intrinsic =
+                Intrinsic::Columns { lanes: lanes.count, width: self.values.cells(&info.shape[1..]).unwrap_or(0) };
+            self.perform(
+                intrinsic,
+                vec![columns.var.into(), from.into(), self.first_lane(row), self.get(info.shape[0])],
+            );
+            self.tile.iter_mut().for_each(|tile| _ = tile.columns.insert((array, row), columns.clone()));
+        }
+    }
+
+    fn key_by_key(&mut self, parallel: &'a Loop, lanes: &'a Lanes, key: Value, keys: usize) {
+        let late = || lanes.stages.late(&parallel.body);
+        late().for_each(|node| self.transpose_for(node));
+        let (key, nowhere) = (self.narrowed(key).cast(ScalarType::I32), Expr::integer(-1).cast(ScalarType::I32));
+        let key = self.atom("key", self.mask().unwrap_or(Expr::truth(true)).select(key, nowhere));
+        self.each("bucket", Range::new(0, keys), |this, value| {
+            let mask = this.atom("belongs", key.equals(value.clone().cast(ScalarType::I32)));
+            let key = Key { value, mask, sinks: Feeds::of(late()).sinks() };
+            this.tile.iter_mut().for_each(|tile| tile.key = Some(key.clone()));
+            this.nodes(late());
+        });
+    }
+
+    fn row_by_row(&mut self, parallel: &'a Loop, lanes: &'a Lanes, rows: Expr) {
+        let handed = lanes.stages.handed_over(&parallel.body, self.values);
+        let (varying, regular): (Vec<_>, Vec<_>) =
+            handed.into_iter().partition(|&value| self.spread(value) == Spread::Varying);
+        let ramps = regular
+            .into_iter()
+            .chain([parallel.index])
+            .filter(|&value| self.spread(value) == Spread::Ramp)
+            .collect_vec();
+        let places = varying.iter().map(|&value| {
+            if self.values.is_array(value) {
+                return self.arrays[&value].clone();
+            }
+            let name = format!("{}_lanes", self.name_of(value, "value"));
+            let place = self.new_local(&name, self.values[value].element, &[], Some(lanes.count));
+            self.write(&place, 0.into(), self.get(value));
+            place
+        });
+        let places = places.collect_vec();
+        self.tile = None;
+        let unroll = lanes.stages.late(&parallel.body).all(|node| node.size() <= 8).then_some(4);
+        self.each("row", Range { unroll, ..Range::new(0, rows) }, |this, row| {
+            ramps.iter().for_each(|&ramp| this.define(ramp, this.get(ramp) + row.clone()));
+            for (&value, place) in varying.iter().zip(places) {
+                match this.values.is_array(value) {
+                    true => _ = this.arrays.insert(value, place.lane(row.clone())),
+                    false => this.define(value, place.lane(row.clone()).read(0.into())),
+                }
+            }
+            this.nodes(lanes.stages.late(&parallel.body));
+        });
+    }
+}

@@ -1,0 +1,203 @@
+//! Maps a loop to a GPU: a block of threads for each chunk, and a home for each reduction's cells.
+//!
+//! No float is ever added atomically, so each cell of each copy has one thread that owns it.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::{BLOCK_ADDS, Feeds, Stages};
+use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
+
+pub const THREADS: usize = 128;
+
+const WARP: usize = 32;
+
+/// Together these stay within the 48 KB of shared memory that every GPU gives a block.
+const SINK_BYTES: usize = 32 << 10;
+const HAND_OVER_BYTES: usize = 9 << 10;
+const CACHE_BYTES: usize = 6 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Home {
+    /// A copy for each thread, in registers until the block adds the copies up.
+    Registers,
+    /// A copy for each thread, in shared memory.
+    Thread,
+    /// Integers: one copy in shared memory, changed atomically.
+    BlockAtomic,
+    /// Integers: the result itself, changed atomically.
+    GridAtomic,
+    /// A copy for each group of threads, in shared memory. A thread owns every so many columns.
+    Group,
+    /// Likewise, with the whole block as the group and its partial result as the copy.
+    Partial,
+}
+
+pub struct Blocks {
+    pub homes: FxHashMap<SinkId, Home>,
+    /// The early stage has a thread for each row. The late stage has a group of threads, which all run it.
+    pub stages: Stages,
+    pub group: usize,
+    /// Whether each thread must take a run of neighbouring rows, since an operator is not commutative.
+    pub in_order: bool,
+    /// Small arrays that each block copies into shared memory.
+    pub cached: Vec<Value>,
+}
+
+impl Home {
+    pub fn is_grouped(self) -> bool {
+        matches!(self, Self::Group | Self::Partial)
+    }
+
+    pub fn is_shared(self) -> bool {
+        !matches!(self, Self::GridAtomic | Self::Partial)
+    }
+}
+
+impl Blocks {
+    pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values) -> Self {
+        let (body, feeds) = (&parallel.body, Feeds::of(&parallel.body.nodes));
+        let copy_bytes = |sink: &Sink| {
+            let narrow = Self::block_type(sink, &feeds, values).map(|ty| ty.bytes());
+            let wide = |&result: &Value| if sink.is_sum() { 8 } else { values[result].element.bytes().max(4) };
+            let cell = narrow.unwrap_or_else(|| sink.results.iter().map(wide).sum());
+            values.cells(&sink.shape).map_or(usize::MAX, |cells| cells.saturating_mul(cell))
+        };
+        let reductions = parallel.sinks.iter().filter(|sink| sink.operator().is_some());
+        let (mut homes, mut grouped, mut room) = (FxHashMap::default(), Vec::new(), SINK_BYTES);
+        let mut take = |bytes: usize| room.checked_sub(bytes).map(|left| room = left).is_some();
+        let reductions = reductions.sorted_by_key(|sink| copy_bytes(sink)).collect_vec();
+        // If one large sink needs groups anyway, the others leave it the room.
+        let all_fit =
+            reductions.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add) <= SINK_BYTES / THREADS;
+        for &sink in &reductions {
+            let is_dense = feeds.is_dense(sink.id, values);
+            let home = if (all_fit || sink.shape.is_empty()) && take(copy_bytes(sink).saturating_mul(THREADS)) {
+                if is_dense { Home::Registers } else { Home::Thread }
+            } else if is_atomic(sink, values)
+                && !is_dense
+                && copy_bytes(sink) <= SINK_BYTES / 2
+                && take(copy_bytes(sink))
+            {
+                Home::BlockAtomic
+            } else if is_atomic(sink, values) && !is_dense && !node.prints() {
+                Home::GridAtomic
+            } else {
+                grouped.push(sink);
+                continue;
+            };
+            homes.insert(sink.id, home);
+        }
+
+        // Only a single group sees the rows of a block in order.
+        let ordered = reductions.iter().filter(|sink| !sink.is_commutative()).collect_vec();
+        let is_serial = !grouped.is_empty() && !ordered.is_empty();
+        let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
+        let columns =
+            grouped.iter().map(|sink| sink.shape.last().and_then(|&size| values.cells(&[size]))).max().flatten();
+        let least = if is_serial { THREADS } else { columns.unwrap_or(WARP).next_power_of_two().min(WARP) };
+        let mut sizes = std::iter::successors(Some(least), |group| (*group < THREADS).then_some(group * 2));
+        let group = sizes.find(|group| bytes.saturating_mul(THREADS / group) <= room);
+        let home = if group.is_some() { Home::Group } else { Home::Partial };
+        homes.extend(grouped.iter().map(|sink| (sink.id, home)));
+        homes.extend(ordered.iter().filter(|_| is_serial).map(|sink| (sink.id, Home::Partial)));
+
+        let is_grouped = |sink: &SinkId| homes.get(sink).is_some_and(|home| home.is_grouped());
+        let mut stages = Stages::split(body, values, |node| node.outer_sinks().iter().any(is_grouped));
+        if !can_hand_over(&stages, parallel, values) {
+            stages = Stages::split(body, values, |_| true);
+        }
+        let (group, in_order) = (group.unwrap_or(THREADS), !ordered.is_empty() && !is_serial);
+        Self { homes, stages, group, in_order, cached: cached(node, parallel, values) }
+    }
+
+    /// The type of a sum's copies, where that is not the type of its total.
+    pub fn block_type(sink: &Sink, feeds: &Feeds, values: &Values) -> Option<raddle_value::ScalarType> {
+        feeds.block_type(sink, values).filter(|_| feeds.adds(sink.id, values) <= BLOCK_ADDS / THREADS)
+    }
+
+    /// How many copies of a sink a block has.
+    pub fn copies(&self, home: Home) -> usize {
+        match home {
+            Home::Registers | Home::Thread => THREADS,
+            Home::Group => THREADS / self.group,
+            Home::BlockAtomic | Home::GridAtomic | Home::Partial => 1,
+        }
+    }
+
+    /// Whether a group is more than a warp, so that its threads meet only at a block's barrier.
+    pub fn spans_warps(&self) -> bool {
+        self.group > WARP
+    }
+
+    /// Whether the threads of a group can share out an inner loop of the late stage, each taking its own columns.
+    pub fn shares_out(&self, node: &Node, inner: &Loop) -> bool {
+        let is_grouped = |sink| self.homes.get(&sink).is_some_and(|home| home.is_grouped());
+        let feeds = Feeds::of(&inner.body.nodes);
+        let by_column = feeds.all.iter().all(|feed| is_grouped(feed.sink) && feed.indices.last() == Some(&inner.index));
+        inner.sinks.is_empty() && by_column && !node.prints()
+    }
+
+    pub(super) fn describe(&self, parallel: &Loop, values: &Values) -> Vec<String> {
+        let mut phrases = vec![format!("a row for each thread, in blocks of {THREADS}")];
+        let name = |value: Value| values[value].name.as_deref().unwrap_or("an array").to_owned();
+        phrases.extend(self.cached.iter().map(|&array| format!("{} cached in shared memory", name(array))));
+        for sink in &parallel.sinks {
+            let place = match self.homes.get(&sink.id) {
+                None => continue,
+                Some(Home::Registers) => "each thread's registers".to_owned(),
+                Some(Home::Thread) => "shared memory, a copy for each thread".to_owned(),
+                Some(Home::BlockAtomic) => "shared memory, by integer atomics".to_owned(),
+                Some(Home::GridAtomic) => "place, by integer atomics".to_owned(),
+                Some(Home::Group) => {
+                    format!("shared memory, a copy for each {} threads, which share out its columns", self.group)
+                }
+                Some(Home::Partial) => "a copy for each block, whose threads share out its columns".to_owned(),
+            };
+            phrases.push(format!("{} reduced in {place}", name(sink.results[0])));
+        }
+        phrases
+    }
+}
+
+fn is_atomic(sink: &Sink, values: &Values) -> bool {
+    let element = values[sink.results[0]].element;
+    matches!(sink.operator(), Some(Operator::Binary(op)) if *op != BinaryOp::Mul)
+        && !element.is_float()
+        && element.bytes() >= 4
+}
+
+/// The threads of a group read one copy of what a row hands over, so it must be small and never overwritten.
+fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values) -> bool {
+    let handed = stages.handed_over(&parallel.body, values);
+    let bytes = handed.iter().map(|&value| Some(values.cells(&values[value].shape)? * values[value].element.bytes()));
+    let fits = !parallel.body.nodes.iter().any(Node::prints)
+        && bytes.sum::<Option<usize>>().is_some_and(|bytes| bytes * (THREADS + 1) <= HAND_OVER_BYTES);
+    let takes_over = |node: &Node| {
+        let results = node.blocks().into_iter().flat_map(|block| block.results.clone());
+        node.overwrites().into_iter().chain(results).any(|array| values.is_array(array) && handed.contains(&array))
+    };
+    fits && !stages.late(&parallel.body).any(|node| node.any(&mut |node| takes_over(node)))
+}
+
+/// The small arrays from outside that inner loops read.
+fn cached(node: &Node, parallel: &Loop, values: &Values) -> Vec<Value> {
+    let (inside, mut arrays, mut room) = (node.definitions(), Vec::new(), CACHE_BYTES);
+    for inner in parallel.body.nodes.iter().filter(|node| !node.blocks().is_empty()) {
+        inner.walk(&mut |node| match node.op {
+            Op::Read { array, .. } if !inside.contains(&array) && !arrays.contains(&array) => {
+                let bytes = values
+                    .cells(&values[array].shape)
+                    .map(|cells| (cells * values[array].element.bytes()).next_multiple_of(16));
+                if let Some(bytes) =
+                    bytes.filter(|bytes| (1..=room).contains(bytes) && values.constant(parallel.extent).is_none())
+                {
+                    room -= bytes;
+                    arrays.push(array);
+                }
+            }
+            _ => {}
+        });
+    }
+    arrays
+}

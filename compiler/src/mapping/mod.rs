@@ -1,0 +1,127 @@
+//! Decides how each scheduled loop meets the hardware. All knowledge of what is fast lives here; lowering obeys.
+
+mod blocks;
+mod feeds;
+mod lanes;
+mod spread;
+mod stages;
+mod storage;
+mod work;
+
+pub use blocks::{Blocks, Home, THREADS};
+pub use feeds::{BLOCK_ADDS, Feeds};
+pub use lanes::Lanes;
+use rustc_hash::FxHashMap;
+pub use spread::{Spread, Spreads};
+pub use stages::Stages;
+pub use storage::{Bound, capacity};
+pub use work::Work;
+
+use crate::ir::{Block, Loop, Node, Op, Value, Values};
+use crate::target::Cpu;
+
+/// What runs a kernel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Processor {
+    Simd(Cpu),
+    /// Threads with neither lanes nor arrays on the stack, as on the JVM.
+    Plain,
+    Gpu,
+}
+
+pub struct Mapping {
+    pub processor: Processor,
+    pub split: Split,
+    /// The loops that run in SIMD lanes, by their index.
+    pub lanes: FxHashMap<Value, Lanes>,
+    /// How many times faster the lanes are expected to make it.
+    pub speedup: f64,
+    /// Why no loop runs in lanes, on a processor that has them.
+    pub refusal: Option<String>,
+}
+
+/// How the outermost loop is shared out.
+pub enum Split {
+    /// One thread runs it all.
+    Whole,
+    Chunks,
+    Blocks(Blocks),
+}
+
+/// Operations below which a loop of constant size stays on one CPU thread.
+const WHOLE_WORK: f64 = 40_000.0;
+
+pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) -> Mapping {
+    let feeds = Feeds::of(&parallel.body.nodes);
+    let split = match processor {
+        _ if feeds.all.iter().any(|feed| feed.is_running) => Split::Whole,
+        Processor::Gpu => Split::Blocks(Blocks::plan(node, parallel, values)),
+        _ if Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK) => Split::Whole,
+        _ => Split::Chunks,
+    };
+    let mut mapping = Mapping { processor, split, lanes: FxHashMap::default(), speedup: 1.0, refusal: None };
+    if let Processor::Simd(cpu) = processor {
+        lanes::plan(node, values, cpu, &mut mapping);
+    }
+    mapping
+}
+
+impl Mapping {
+    /// The most bytes of one local array that are kept on the stack.
+    pub fn stack_bytes(&self) -> usize {
+        match self.processor {
+            Processor::Simd(_) => 64 << 10,
+            Processor::Plain => 0,
+            Processor::Gpu => 1 << 10,
+        }
+    }
+
+    /// Whether `trips` copies of `body` are few enough to write out.
+    pub fn unrolls(&self, trips: usize, body: &Block, values: &Values) -> bool {
+        let limit = if self.processor == Processor::Gpu { 768 } else { 128 };
+        unrolled_size(body, values).is_some_and(|size| size.saturating_mul(trips) <= limit)
+    }
+
+    /// A phrase for each decision.
+    pub fn describe(&self, parallel: &Loop, values: &Values) -> Vec<String> {
+        let mut phrases = match &self.split {
+            Split::Whole => vec!["one thread".to_owned()],
+            Split::Chunks => vec!["chunks on all threads".to_owned()],
+            Split::Blocks(blocks) => blocks.describe(parallel, values),
+        };
+        self.describe_lanes(parallel, "the outer loop", &mut phrases);
+        phrases.dedup();
+        phrases
+    }
+
+    fn describe_lanes(&self, parallel: &Loop, which: &str, phrases: &mut Vec<String>) {
+        let lanes = self.lanes.get(&parallel.index);
+        phrases.extend(lanes.into_iter().flat_map(|lanes| lanes.describe(which)));
+        let mut pending: Vec<&Node> = match lanes {
+            Some(lanes) if lanes.key.is_some() => Vec::new(),
+            Some(lanes) => lanes.stages.late(&parallel.body).collect(),
+            None => parallel.body.nodes.iter().collect(),
+        };
+        while let Some(node) = pending.pop() {
+            match node.as_loop() {
+                Some(inner) => self.describe_lanes(inner, "an inner loop", phrases),
+                None => pending.extend(node.blocks().into_iter().flat_map(|block| &block.nodes)),
+            }
+        }
+    }
+}
+
+/// How many nodes a block has with all its loops written out, if their lengths are constants.
+fn unrolled_size(block: &Block, values: &Values) -> Option<usize> {
+    block.nodes.iter().try_fold(0_usize, |size, node| {
+        let own = match &node.op {
+            Op::Loop(Loop { extent: trips, body, .. }) | Op::Repeat(crate::ir::Repeat { count: trips, body, .. }) => {
+                values.cells(&[*trips])?.checked_mul(unrolled_size(body, values)?)?
+            }
+            Op::If { then, otherwise, .. } => unrolled_size(then, values)? + unrolled_size(otherwise, values)?,
+            Op::Scalar(expr) => expr.cost(),
+            _ => 1,
+        };
+        size.checked_add(own)
+    })
+}

@@ -1,0 +1,82 @@
+//! Cuts a loop's body in two, so that a tile of iterations can run each half under a mapping of its own.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Block, Node, Op, Value, Values};
+
+/// For each node of the body, whether it runs in the late stage. Each outer sink is fed by one stage only.
+#[derive(Clone, Default)]
+pub struct Stages(Vec<bool>);
+
+impl Stages {
+    /// Makes late the nodes that `must_wait`, and all that have to follow them.
+    pub fn split(body: &Block, values: &Values, must_wait: impl FnMut(&Node) -> bool) -> Self {
+        let mut stages = Self(body.nodes.iter().map(must_wait).collect());
+        let local: FxHashSet<_> = body.nodes.iter().flat_map(Node::outputs).collect();
+        if stages.has_late() {
+            while stages.delay_followers(body, values, &local) {}
+            stages.delay_cheap_operands(body, &local);
+        }
+        stages
+    }
+
+    pub fn has_late(&self) -> bool {
+        self.0.contains(&true)
+    }
+
+    pub fn early<'a>(&self, body: &'a Block) -> impl Iterator<Item = &'a Node> {
+        body.nodes.iter().zip(&self.0).filter(|pair| !pair.1).map(|pair| pair.0)
+    }
+
+    pub fn late<'a>(&self, body: &'a Block) -> impl Iterator<Item = &'a Node> {
+        body.nodes.iter().zip(&self.0).filter(|pair| *pair.1).map(|pair| pair.0)
+    }
+
+    /// What the early stage makes and the late one uses.
+    pub fn handed_over(&self, body: &Block, values: &Values) -> Vec<Value> {
+        let made: FxHashSet<_> = self.early(body).flat_map(Node::outputs).collect();
+        let mut used = Vec::new();
+        self.late(body).for_each(|node| node.uses(&mut |value| used.push(value)));
+        let sizes = used.iter().flat_map(|&value| &values[value].shape);
+        sizes.chain(&used).copied().filter(|&value| made.contains(&values.owner(value))).unique().collect()
+    }
+
+    fn delay_followers(&mut self, body: &Block, values: &Values, local: &FxHashSet<Value>) -> bool {
+        let sinks: FxHashSet<_> = self.late(body).flat_map(Node::outer_sinks).collect();
+        // A local array that the late stage uses must not be overwritten early.
+        let (mut pinned, mut is_guarded, mut changed) = (FxHashSet::default(), false, false);
+        for (node, late) in body.nodes.iter().zip(&mut self.0) {
+            if !*late {
+                *late = is_guarded && !matches!(node.op, Op::Scalar(_));
+                *late |= node.outer_sinks().iter().any(|sink| sinks.contains(sink));
+                node.uses(&mut |value| *late |= pinned.contains(&values.owner(value)));
+                changed |= *late;
+            }
+            if *late {
+                pinned.extend(node.outputs());
+                node.uses(&mut |value| {
+                    pinned.extend((values.is_array(value) && local.contains(&value)).then_some(value))
+                });
+                is_guarded |= node.any(&mut |node| matches!(node.op, Op::Check { .. } | Op::Print { .. }));
+            }
+        }
+        changed
+    }
+
+    /// Handing a value over costs more than one cheap operation.
+    fn delay_cheap_operands(&mut self, body: &Block, local: &FxHashSet<Value>) {
+        let mut used_early = FxHashSet::default();
+        for (node, late) in body.nodes.iter().zip(&mut self.0).rev() {
+            let is_cheap = match &node.op {
+                Op::Scalar(crate::ir::Expr::Cast(..)) => true,
+                Op::Read { array, .. } => !local.contains(array),
+                _ => false,
+            };
+            *late |= is_cheap && !used_early.contains(&node.results[0]);
+            if !*late {
+                node.uses(&mut |value| _ = used_early.insert(value));
+            }
+        }
+    }
+}

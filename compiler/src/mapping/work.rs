@@ -1,0 +1,69 @@
+//! How many simple operations some nodes take, as a polynomial in the sizes that are known before they start.
+
+use crate::ir::{Loop, Node, Op, Repeat, Value, Values};
+
+/// The guess for the length of a loop that depends on the data.
+pub const UNKNOWN_TRIPS: f64 = 32.0;
+
+const EXTERN_CALL: f64 = 100.0;
+
+#[derive(Default)]
+pub struct Work {
+    /// Each is a number times some sizes.
+    pub terms: Vec<(f64, Vec<Value>)>,
+}
+
+impl Work {
+    pub fn of(nodes: &[Node], values: &Values, is_known: &dyn Fn(Value) -> bool) -> Self {
+        let mut work = Self::default();
+        nodes.iter().for_each(|node| work.add(node, 1.0, &[], values, is_known));
+        work
+    }
+
+    /// The work of a node in which every loop has a constant length.
+    pub fn fixed(node: &Node, values: &Values) -> Option<f64> {
+        let work = Self::of(std::slice::from_ref(node), values, &|_| true);
+        let may_run_on = node.any(&mut |node| matches!(&node.op, Op::Repeat(repeat) if is_open_ended(repeat, values)));
+        work.terms.iter().map(|(factor, sizes)| (sizes.is_empty() && !may_run_on).then_some(factor)).sum()
+    }
+
+    fn add(&mut self, node: &Node, times: f64, sizes: &[Value], values: &Values, is_known: &dyn Fn(Value) -> bool) {
+        let own = times * own_cost(node);
+        match self.terms.iter_mut().find(|term| term.1 == sizes) {
+            Some(term) => term.0 += own,
+            None => self.terms.push((own, sizes.to_vec())),
+        }
+        let (mut times, mut sizes) = (times, sizes.to_vec());
+        match &node.op {
+            Op::Repeat(repeat) if is_open_ended(repeat, values) => times *= UNKNOWN_TRIPS,
+            Op::Loop(Loop { extent: trips, .. }) | Op::Repeat(Repeat { count: trips, .. }) => {
+                match values.integer(*trips) {
+                    Some(constant) => times *= constant as f64,
+                    None if is_known(*trips) => sizes.push(*trips),
+                    None => times *= UNKNOWN_TRIPS.min(values[*trips].range.1 as f64),
+                }
+            }
+            _ => {}
+        }
+        for inner in node.blocks().into_iter().flat_map(|block| &block.nodes) {
+            self.add(inner, times, &sizes, values, is_known);
+        }
+    }
+}
+
+/// The operations of a node, without those inside it.
+pub fn own_cost(node: &Node) -> f64 {
+    match &node.op {
+        Op::Scalar(expr) => expr.cost() as f64,
+        Op::Extern { .. } | Op::Print { .. } => EXTERN_CALL,
+        Op::Vector(elements) => elements.len() as f64,
+        Op::Emit { indices, .. } if !indices.is_empty() => 2.0,
+        Op::Free(_) => 0.0,
+        _ => 1.0,
+    }
+}
+
+/// Whether it is a `while` loop.
+pub fn is_open_ended(repeat: &Repeat, values: &Values) -> bool {
+    values.integer(repeat.count) == Some(i64::MAX.into())
+}

@@ -1,0 +1,180 @@
+//! Partitions a program's nodes between the devices, by asking which of them the GPU can generate.
+//!
+//! A node is a parallel loop or an extern call that the host's control flow reaches.
+
+use itertools::Itertools;
+use petgraph::dot::{Config, Dot};
+use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Block, Node, Op, Program, Value};
+use crate::mapping::{self, Mapping, Processor, Work, capacity};
+use crate::pipeline::{Device, Placement};
+use crate::target::Target;
+
+/// Operations below which the CPU ends a loop before a GPU could start it.
+const SMALL_WORK: f64 = 20_000.0;
+
+pub struct Schedule<'a> {
+    /// An edge is an array or a scalar that one node makes and another needs.
+    graph: DiGraph<Task<'a>, ()>,
+    /// How each loop is mapped, by its index.
+    pub mappings: FxHashMap<Value, Mapping>,
+    program: &'a Program,
+    target: Target,
+}
+
+struct Task<'a> {
+    node: &'a Node,
+    /// The index of the innermost sequential loop around it.
+    repeat: Option<Value>,
+    verdict: Verdict,
+}
+
+#[derive(Clone, PartialEq)]
+enum Verdict {
+    Gpu,
+    /// The GPU cannot generate it.
+    Declined(String),
+    /// The GPU could run it, but would be slower.
+    TooSmall(&'static str),
+    NoGpu,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(program: &'a Program, target: Target) -> Self {
+        let mut schedule = Self { graph: DiGraph::new(), mappings: FxHashMap::default(), program, target };
+        schedule.add_block(&program.body, None, &mut FxHashMap::default());
+        schedule.keep_small_work_on_cpu();
+        for task in schedule.graph.node_weights() {
+            let processor = match target {
+                _ if task.verdict == Verdict::Gpu => Processor::Gpu,
+                Target::Cpp(cpu) | Target::Cuda(cpu, _) => Processor::Simd(cpu),
+                Target::Scala => Processor::Plain,
+            };
+            if let Some(parallel) = task.node.as_loop() {
+                schedule.mappings.insert(parallel.index, mapping::map(task.node, parallel, &program.values, processor));
+            }
+        }
+        schedule
+    }
+
+    pub fn placements(&self) -> Vec<Placement> {
+        self.graph.node_weights().map(|task| self.placement(task)).collect()
+    }
+
+    /// The graph for Graphviz.
+    pub fn dot(&self) -> String {
+        let labelled = self.graph.map(
+            |at, task| {
+                let Placement { name, device, reason, .. } = self.placement(task);
+                let device = if device == Device::Gpu { "GPU" } else { "CPU" };
+                [format!("{}: {name}", at.index()), device.to_owned()].into_iter().chain(reason).join("\n")
+            },
+            |_, ()| "",
+        );
+        Dot::with_config(&labelled, &[Config::EdgeNoLabel]).to_string()
+    }
+
+    /// `makers` gives, for each value so far, the nodes that it comes from.
+    fn add_block(&mut self, block: &'a Block, repeat: Option<Value>, makers: &mut FxHashMap<Value, Vec<NodeIndex>>) {
+        let values = &self.program.values;
+        for node in &block.nodes {
+            let is_task = matches!(node.op, Op::Loop(_) | Op::Extern { .. });
+            let mut used = Vec::new();
+            match &node.op {
+                _ if is_task => used = node.free_values(values),
+                Op::Repeat(inner) => {
+                    for (&state, initial) in inner.state.iter().zip(&inner.initial) {
+                        makers.insert(state, makers.get(initial).cloned().unwrap_or_default());
+                    }
+                    self.add_block(&inner.body, Some(inner.index), makers);
+                }
+                _ => node.blocks().into_iter().for_each(|inner| self.add_block(inner, repeat, makers)),
+            }
+            if !is_task {
+                node.operands(&mut |&operand| used.push(operand));
+                used.extend(node.blocks().iter().flat_map(|inner| &inner.results));
+            }
+            let sources = used.iter().filter_map(|&value| makers.get(&values.owner(value))).flatten();
+            let mut sources = sources.copied().unique().collect_vec();
+            if is_task {
+                let task = self.graph.add_node(Task { node, repeat, verdict: self.ask_gpu(node) });
+                sources.iter().for_each(|&source| _ = self.graph.add_edge(source, task, ()));
+                sources = vec![task];
+            }
+            makers.extend(node.outputs().map(|output| (output, sources.clone())));
+        }
+    }
+
+    fn ask_gpu(&self, node: &Node) -> Verdict {
+        if !matches!(self.target, Target::Cuda(..)) {
+            return Verdict::NoGpu;
+        }
+        let (values, inside, mut reason) = (&self.program.values, node.definitions(), None);
+        let has_room = |array: Value| {
+            capacity(&values[array].shape, values, &|size| !inside.contains(&values.owner(size))).is_some()
+        };
+        node.walk(&mut |inner| {
+            if let Op::Extern { function, .. } = inner.op {
+                let symbol = &self.program.interface.externs[function].symbol;
+                reason = Some(format!("it calls the extern function `{symbol}`, which runs only on the CPU"));
+            } else if !std::ptr::eq(inner, node) && !inner.outputs().chain(inner.parameters()).all(has_room) {
+                reason.get_or_insert_with(|| "it has a local array whose size depends on the data".to_owned());
+            }
+        });
+        reason.map_or(Verdict::Gpu, Verdict::Declined)
+    }
+
+    /// A small node follows its neighbours, since moving its data would cost more than running it.
+    fn keep_small_work_on_cpu(&mut self) {
+        let is_small = |task: &Task| Work::fixed(task.node, &self.program.values).is_some_and(|work| work < SMALL_WORK);
+        let on_gpu = self.graph.node_indices().filter(|&at| self.graph[at].verdict == Verdict::Gpu);
+        let (small, large): (Vec<_>, Vec<_>) = on_gpu.partition(|&at| is_small(&self.graph[at]));
+        let busy_loops = large.iter().map(|&at| self.graph[at].repeat).unique().collect_vec();
+        for at in small {
+            let mut neighbours = self.graph.neighbors_undirected(at).map(|other| &self.graph[other].verdict).peekable();
+            let repeat = self.graph[at].repeat;
+            if neighbours.peek().is_some() && neighbours.all(|verdict| matches!(verdict, Verdict::Declined(_))) {
+                self.graph[at].verdict = Verdict::TooSmall("it is small, and all its neighbours run on the CPU");
+            } else if repeat.is_some() && !busy_loops.contains(&repeat) {
+                self.graph[at].verdict =
+                    Verdict::TooSmall("its sequential loop has only small steps, which the CPU runs faster");
+            }
+        }
+    }
+
+    fn placement(&self, task: &Task) -> Placement {
+        let (values, parallel) = (&self.program.values, task.node.as_loop());
+        let mapping = parallel.map(|parallel| (parallel, &self.mappings[&parallel.index]));
+        let mut spans = Vec::new();
+        task.node.walk(&mut |node| spans.extend((!matches!(node.op, Op::Free(_))).then_some(node.span)));
+        let on_gpu = task.verdict == Verdict::Gpu;
+        Placement {
+            name: task.node.title(values),
+            device: if on_gpu { Device::Gpu } else { Device::Cpu },
+            stream: on_gpu.then_some(0),
+            spans,
+            reason: match &task.verdict {
+                Verdict::Declined(reason) => Some(reason.clone()),
+                Verdict::TooSmall(reason) => Some((*reason).to_owned()),
+                Verdict::Gpu | Verdict::NoGpu => mapping.and_then(|(_, mapping)| mapping.refusal.clone()),
+            },
+            declined: matches!(task.verdict, Verdict::Declined(_)),
+            mapping: mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
+        }
+    }
+}
+
+impl Node {
+    /// The user's names for what it makes, or else the kind of work that it does.
+    pub(crate) fn title(&self, values: &crate::ir::Values) -> String {
+        let names = self.outputs().filter_map(|output| values[output].name.clone()).unique().join(", ");
+        let kind = match self.as_loop() {
+            Some(parallel) if parallel.sinks.iter().any(|sink| sink.operator().is_some()) => "reduction",
+            Some(_) => "map",
+            None => "call",
+        };
+        if names.is_empty() { kind.to_owned() } else { names }
+    }
+}

@@ -1,0 +1,59 @@
+// What generated code on the GPU calls.
+#define RD_MATH(name, narrow, wide) \
+  RD_INLINE f32 rd_##name(f32 a) { return narrow(a); } \
+  RD_INLINE f64 rd_##name(f64 a) { return wide(a); }
+#define RD_MATH_2(name) \
+  RD_INLINE f32 rd_##name(f32 a, f32 b) { return name##f(a, b); } \
+  RD_INLINE f64 rd_##name(f64 a, f64 b) { return name(a, b); }
+RD_MATH(floor, floorf, floor) RD_MATH(ceil, ceilf, ceil) RD_MATH(round, rintf, rint) RD_MATH(sqrt, sqrtf, sqrt)
+RD_MATH(rsqrt, rsqrtf, rsqrt) RD_MATH(exp, expf, exp) RD_MATH(expm1, expm1f, expm1) RD_MATH(log, logf, log)
+RD_MATH(log1p, log1pf, log1p) RD_MATH(log2, log2f, log2) RD_MATH(log10, log10f, log10) RD_MATH(sin, sinf, sin)
+RD_MATH(cos, cosf, cos) RD_MATH(tan, tanf, tan) RD_MATH(asin, asinf, asin) RD_MATH(acos, acosf, acos)
+RD_MATH(atan, atanf, atan) RD_MATH(tanh, tanhf, tanh) RD_MATH(erf, erff, erf)
+RD_MATH_2(fmod) RD_MATH_2(pow) RD_MATH_2(atan2)
+
+template <class T> RD_INLINE T rd_popcount(T a) { return T(__popcll(rd_to_word(a))); }
+
+// The runtime's allocations are aligned, and saying so lets a row load in vectors.
+template <class T> RD_INLINE T* rd_aligned(T* pointer) { return static_cast<T*>(__builtin_assume_aligned(pointer, 256)); }
+
+RD_INLINE void rd_prefetch(const void* address) {
+#ifdef __CUDACC__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+// A thread that meets a fault returns, and a barrier does not count it. These say whether all are still there.
+RD_INLINE bool rd_sync_block() { return __syncthreads_count(1) == blockDim.x; }
+RD_INLINE bool rd_sync_warp() {
+  __syncwarp();
+  return __ballot_sync(~0u, 1) == ~0u;
+}
+
+template <class T> RD_INLINE void rd_atomic_add(T* cell, T value) { atomicAdd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
+template <class T> RD_INLINE void rd_atomic_and(T* cell, T value) { atomicAnd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
+template <class T> RD_INLINE void rd_atomic_or(T* cell, T value) { atomicOr((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
+template <class T> RD_INLINE void rd_atomic_xor(T* cell, T value) { atomicXor((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
+template <class T> RD_INLINE void rd_atomic_min(T* cell, T value) { atomicMin(cell, value); }
+template <class T> RD_INLINE void rd_atomic_max(T* cell, T value) { atomicMax(cell, value); }
+
+// Keeps the fault of least order. `faulted` is 2 while a thread writes.
+template <class... Values> static __device__ __noinline__ void rd_fault(rd_device_state* state, i64 order, int site, Values... values) {
+  if (atomicMin(&state->fault_order, order) <= order) return;
+  while (atomicExch(&state->faulted, 2u) == 2u) {}
+  if (*(volatile i64*)&state->fault_order == order) {
+    rd_word* to = state->fault_values;
+    state->fault_site = site;
+    (rd_put_words(to, values), ...);
+  }
+  __threadfence();
+  atomicExch(&state->faulted, 1u);
+}
+
+template <class... Items> static __device__ __noinline__ void rd_print(rd_device_state* state, i64 order, int site, Items... items) {
+  const rd_word count = (rd_word_count(items) + ... + 0), start = atomicAdd(&state->log_used, count + 3);
+  if (start + count + 3 > state->log_capacity) return;
+  rd_word* to = state->log + start;
+  *to++ = order, *to++ = site, *to++ = count;
+  (rd_put_words(to, items), ...);
+}

@@ -1,0 +1,153 @@
+// Moves SIMD lanes to and from memory. An inactive lane touches nothing of its own.
+template <class T, int N> struct rd_unaligned { typedef T type __attribute__((vector_size(N * sizeof(T)), aligned(1), may_alias)); };
+
+template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load(const T* from) {
+  if constexpr (rd_is_split<T, N>) return {rd_load<N / 2>(from), rd_load<N / 2>(from + N / 2)};
+  else {
+    const rd_vector<T, N> loaded = *reinterpret_cast<const typename rd_unaligned<T, N>::type*>(from);
+    // g++ widens by more than one step a lane at a time.
+    if constexpr (sizeof(T) == 1) return {__builtin_convertvector(__builtin_convertvector(loaded, rd_vector<short, N>), rd_vector<i32, N>)};
+    else return {loaded};
+  }
+}
+
+template <class T, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N> x) {
+  if constexpr (rd_is_split<T, N>) rd_store(to, x.low), rd_store(to + N / 2, x.high);
+  else {
+    auto* const whole = reinterpret_cast<typename rd_unaligned<T, N>::type*>(to);
+    if constexpr (sizeof(T) == 1) *whole = __builtin_convertvector(__builtin_convertvector(x.v, rd_vector<short, N>), rd_vector<u8, N>);
+    else *whole = x.v;
+  }
+}
+
+template <int N, class T, class B> RD_INLINE rd_lanes<T, N> rd_load(const T* from, rd_mask<B, N> mask) {
+  if constexpr (rd_is_split<T, N>) {
+    return {rd_load<N / 2>(from, rd_part<0, N / 2>(mask)), rd_load<N / 2>(from + N / 2, rd_part<1, N / 2>(mask))};
+  } else {
+    typedef rd_vector<rd_held<T>, N> V;
+    const auto bits = rd_convert<rd_signed<T>>(mask.bits);
+    const unsigned active = rd_lane_bits(bits);
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4 && N == 16) return {(V)__builtin_ia32_loaddqusi512_mask((const i32*)from, rd_vector<i32, 16>{}, active)};
+    if constexpr (sizeof(T) == 8 && N == 8) return {(V)__builtin_ia32_loaddqudi512_mask((const i64*)from, rd_vector<i64, 8>{}, active)};
+#endif
+#if defined(__AVX2__)
+    if constexpr (sizeof(T) == 4 && N == 8) return {(V)__builtin_ia32_maskloadd256((const rd_vector<i32, 8>*)from, bits.v)};
+    if constexpr (sizeof(T) == 8 && N == 4) return {(V)__builtin_ia32_maskloadq256((const rd_vector<i64, 4>*)from, bits.v)};
+#endif
+    if (active == (1u << N) - 1) return rd_load<N>(from);
+    T some[N] = {};
+    for (unsigned left = active; left; left &= left - 1) some[__builtin_ctz(left)] = from[__builtin_ctz(left)];
+    return rd_load<N>(some);
+  }
+}
+
+template <class T, class B, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N> x, rd_mask<B, N> mask) {
+  if constexpr (rd_is_split<T, N>) {
+    rd_store(to, x.low, rd_part<0, N / 2>(mask)), rd_store(to + N / 2, x.high, rd_part<1, N / 2>(mask));
+  } else {
+    const unsigned active = rd_lane_bits(rd_convert<rd_signed<T>>(mask.bits));
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4 && N == 16) return __builtin_ia32_storedqusi512_mask((i32*)to, (rd_vector<i32, 16>)x.v, active);
+    if constexpr (sizeof(T) == 8 && N == 8) return __builtin_ia32_storedqudi512_mask((i64*)to, (rd_vector<i64, 8>)x.v, active);
+#endif
+    if (active == (1u << N) - 1) return rd_store(to, x);
+    T all[N];
+    rd_store(all, x);
+    for (unsigned left = active; left; left &= left - 1) to[__builtin_ctz(left)] = all[__builtin_ctz(left)];
+  }
+}
+
+// Some lane is active, and the inactive ones read what it reads.
+template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(const T* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
+  I at[N];
+  T found[N];
+  rd_store(at, rd_select(mask, indices, rd_splat<I, N>(rd_lane(indices, rd_first_lane(mask)))));
+#pragma GCC unroll 16
+  for (int lane = 0; lane < N; lane++) found[lane] = from[at[lane] * stride];
+  return rd_load<N>(found);
+}
+
+template <class T, class I, class B, int N> RD_INLINE void rd_scatter(T* to, rd_lanes<I, N> indices, i64 stride, rd_lanes<T, N> x, rd_mask<B, N> mask) {
+  I at[N];
+  T all[N];
+  B active[N];
+  rd_store(at, indices), rd_store(all, x), rd_store(active, mask.bits);
+  if (rd_any(!mask)) {
+    for (int lane = 0; lane < N; lane++)
+      if (active[lane]) to[at[lane] * stride] = all[lane];
+  } else {
+#pragma GCC unroll 16
+    for (int lane = 0; lane < N; lane++) to[at[lane] * stride] = all[lane];
+  }
+}
+
+// A `bool` is a byte in memory and a mask in lanes.
+template <int N, class... Mask> RD_INLINE auto rd_load_flags(const bool* from, Mask... mask) { return rd_load<N>((const u8*)from, mask...) != u8(0); }
+template <class B, int N, class... Mask> RD_INLINE void rd_store(bool* to, rd_mask<B, N> x, Mask... mask) { rd_store((u8*)to, rd_convert<u8>(x), mask...); }
+template <int N, class I, class B> RD_INLINE auto rd_gather_flags(const bool* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
+  return rd_gather<N>((const u8*)from, indices, stride, mask) != u8(0);
+}
+template <class I, class B, class C, int N> RD_INLINE void rd_scatter(bool* to, rd_lanes<I, N> indices, i64 stride, rd_mask<C, N> x, rd_mask<B, N> mask) {
+  rd_scatter((u8*)to, indices, stride, rd_convert<u8>(x), mask);
+}
+
+// Takes from register `Source` of a tile of rows the lanes that it holds of one column, and keeps the others.
+template <int Width, int Column, int Source, int N> struct rd_column_from {
+  static constexpr int from(int row) {
+    const int at = row * Width + Column;
+    return at / N == Source ? N + at % N : Source == 1 ? at % N : row;
+  }
+};
+
+template <int Width, int Column, int Source, class T, int N> RD_INLINE rd_vector<T, N> rd_column(const rd_vector<T, N>* rows) {
+  if constexpr (Source == 0) return rows[0];
+  else return rd_shuffle<rd_column_from<Width, Column, Source, N>, T, N>(rd_column<Width, Column, Source - 1, T, N>(rows), rows[Source], rd_count<N>{});
+}
+
+// Parts even elements from odd ones until `Count` registers hold a column each.
+template <int Count, class T, int N, int... I> RD_INLINE void rd_unzip(rd_vector<T, N>* rows, rd_numbers<I...>) {
+#pragma GCC unroll 4
+  for (int round = 1; round < Count; round *= 2) {
+    const rd_vector<T, N> parted[] = {rd_shuffle<rd_every<2 * I / Count, 2>, T, N>(rows[2 * I % Count], rows[(2 * I + 1) % Count], rd_count<N>{})...};
+    ((rows[I] = parted[I]), ...);
+  }
+}
+
+// One register's worth of rows, of which `I...` numbers the columns to take.
+template <int Pitch, int Width, int N, class T, int... I> RD_INLINE void rd_transpose(T* to, const T* from, rd_numbers<I...> columns) {
+  constexpr int count = sizeof...(I);
+  rd_vector<rd_held<T>, N> rows[] = {rd_load<N>(from + I * (count == Width ? N : Width)).v...};
+  if constexpr (count & (count - 1)) {
+    (rd_store(to + I * Pitch, rd_lanes<T, N>{rd_column<Width, I, Width - 1, rd_held<T>, N>(rows)}), ...);
+  } else {
+    rd_unzip<count, rd_held<T>, N>(rows, columns);
+    ((I < Width ? rd_store(to + I * Pitch, rd_lanes<T, N>{rows[I]}) : void()), ...);
+  }
+}
+
+template <class T> __attribute__((noinline)) static void rd_edge_columns(T* to, const T* matrix, i64 first, i64 rows, int lanes, int width) {
+  for (int lane = 0; lane < lanes; lane++)
+    for (int column = 0; column < width; column++)
+      to[column * lanes + lane] = u64(first + lane) < u64(rows) ? matrix[(first + lane) * width + column] : T(0);
+}
+
+template <int Lanes, int Width, class T> RD_INLINE void rd_columns(T* to, const T* matrix, i64 first, i64 rows) {
+  constexpr int fit = RD_REGISTER_BYTES / sizeof(rd_held<T>), N = Lanes < fit ? Lanes : fit;
+  constexpr bool is_packed = Width <= N && (Width < 8 || (Width & (Width - 1)) == 0);
+  // Narrow rows that are loaded a register each reach into the row after the tile.
+  if (first < 0 || first > rows - Lanes - (!is_packed && Width < N)) return rd_edge_columns(to, matrix, first, rows, Lanes, Width);
+  for (int lane = 0; lane < Lanes; lane += N) {
+    const T* const from = matrix + (first + lane) * Width;
+    constexpr int ahead = 4096 + Lanes * Width * sizeof(T);
+#pragma GCC unroll 16
+    for (unsigned line = 0; line < N * Width * sizeof(T); line += 64) __builtin_prefetch((const char*)from + ahead + line);
+    if constexpr (is_packed) rd_transpose<Lanes, Width, N>(to + lane, from, rd_count<Width>{});
+    else {
+      for (int column = 0; column < Width; column += N) {
+        const int start = Width < N || column + N <= Width ? column : Width - N;
+        rd_transpose<Lanes, Width, N>(to + start * Lanes + lane, from + start, rd_count<N>{});
+      }
+    }
+  }
+}

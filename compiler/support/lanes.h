@@ -1,0 +1,211 @@
+// SIMD lanes. A value wider than a register is a pair of halves, which the compiler keeps in registers of their own.
+// RD_REGISTER_BYTES comes from the generated code.
+
+// A `u8` takes 32 bits in a register.
+template <class T> struct rd_held_as { typedef T type; };
+template <> struct rd_held_as<u8> { typedef i32 type; };
+template <class T> using rd_held = typename rd_held_as<T>::type;
+template <class T> struct rd_exactly { typedef T type; };
+template <class T> using rd_scalar = typename rd_exactly<T>::type;
+template <class T, int N> constexpr bool rd_is_split = N * sizeof(rd_held<T>) > RD_REGISTER_BYTES;
+
+template <class T, int N, bool = rd_is_split<T, N>> struct rd_lanes { rd_vector<rd_held<T>, N> v; };
+template <class T, int N> struct rd_lanes<T, N, true> { rd_lanes<T, N / 2> low, high; };
+
+template <int... I> struct rd_numbers {};
+template <int N, int... I> struct rd_count : rd_count<N - 1, N - 1, I...> {};
+template <int... I> struct rd_count<0, I...> : rd_numbers<I...> {};
+
+// Lane `i` of the result is lane `Pick::from(i)` of `a` followed by `b`.
+template <class Pick, class T, int N, int... I>
+RD_INLINE rd_vector<T, sizeof...(I)> rd_shuffle(rd_vector<T, N> a, rd_vector<T, N> b, rd_numbers<I...>) {
+#if defined(__clang__) || __GNUC__ >= 12
+  return __builtin_shufflevector(a, b, Pick::from(I)...);
+#else
+  if constexpr (sizeof...(I) == N) return __builtin_shuffle(a, b, rd_vector<rd_signed<T>, N>{Pick::from(I)...});
+  else return rd_vector<T, sizeof...(I)>{(Pick::from(I) < N ? a : b)[Pick::from(I) % N]...};
+#endif
+}
+
+template <int First, int Step> struct rd_every { static constexpr int from(int i) { return First + Step * i; } };
+
+template <int Part, int M, class T, int N> RD_INLINE rd_lanes<T, M> rd_part(const rd_lanes<T, N>& x) {
+  if constexpr (M == N) return x;
+  else if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<Part * M, 1>, rd_held<T>, N>(x.v, x.v, rd_count<M>{})};
+  else if constexpr (Part * M < N / 2) return rd_part<Part, M>(x.low);
+  else return rd_part<Part - N / 2 / M, M>(x.high);
+}
+
+template <class T, int N> RD_INLINE rd_lanes<T, 2 * N> rd_join(const rd_lanes<T, N>& low, const rd_lanes<T, N>& high) {
+  if constexpr (rd_is_split<T, 2 * N>) return {low, high};
+  else return {rd_shuffle<rd_every<0, 1>, rd_held<T>, N>(low.v, high.v, rd_count<2 * N>{})};
+}
+
+template <class T, int... I> RD_INLINE rd_vector<T, sizeof...(I)> rd_repeat(T x, rd_numbers<I...>) {
+  return rd_vector<T, sizeof...(I)>{((void)I, x)...};
+}
+
+template <class T, int N> RD_INLINE rd_lanes<T, N> rd_splat(rd_scalar<T> x) {
+  if constexpr (rd_is_split<T, N>) return {rd_splat<T, N / 2>(x), rd_splat<T, N / 2>(x)};
+  else return {rd_repeat(rd_held<T>(x), rd_count<N>{})};
+}
+
+template <class T, int First, int... I> RD_INLINE rd_vector<T, sizeof...(I)> rd_rising(rd_numbers<I...>) {
+  return rd_vector<T, sizeof...(I)>{T(First + I)...};
+}
+
+template <class T, int N, int First = 0> RD_INLINE rd_lanes<T, N> rd_iota() {
+  if constexpr (rd_is_split<T, N>) return {rd_iota<T, N / 2, First>(), rd_iota<T, N / 2, First + N / 2>()};
+  else return {rd_rising<T, First>(rd_count<N>{})};
+}
+
+template <class T, int N> RD_INLINE T rd_lane(const rd_lanes<T, N>& x, i64 lane) {
+  if constexpr (rd_is_split<T, N>) return lane < N / 2 ? rd_lane(x.low, lane) : rd_lane(x.high, lane - N / 2);
+  else {
+    const auto copy = x.v;
+    return copy[lane];
+  }
+}
+
+template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_convert(const rd_lanes<T, N>& x) {
+  if constexpr (rd_is_split<T, N> || rd_is_split<To, N>) {
+    return rd_join(rd_convert<To>(rd_part<0, N / 2>(x)), rd_convert<To>(rd_part<1, N / 2>(x)));
+  } else {
+    const auto converted = __builtin_convertvector(x.v, rd_vector<rd_held<To>, N>);
+    if constexpr (sizeof(To) == 1) return {converted & 255};
+    else return {converted};
+  }
+}
+
+template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_bitcast(rd_lanes<T, N> x) {
+  if constexpr (rd_is_split<T, N>) return {rd_bitcast<To>(x.low), rd_bitcast<To>(x.high)};
+  else return {(rd_vector<rd_held<To>, N>)x.v};
+}
+
+// `result` is an expression of the registers `a` and `b`.
+#define RD_UNARY(name, result) \
+  template <class T, int N> RD_INLINE rd_lanes<T, N> name(rd_lanes<T, N> x) { \
+    if constexpr (rd_is_split<T, N>) return {name(x.low), name(x.high)}; \
+    else { const auto a = x.v; if constexpr (sizeof(T) == 1) return {(result) & 255}; else return {result}; } \
+  }
+#define RD_BINARY(name, result) \
+  template <class T, int N> RD_INLINE rd_lanes<T, N> name(rd_lanes<T, N> x, rd_lanes<T, N> y) { \
+    if constexpr (rd_is_split<T, N>) return {name(x.low, y.low), name(x.high, y.high)}; \
+    else { const auto a = x.v, b = y.v; if constexpr (sizeof(T) == 1) return {(result) & 255}; else return {result}; } \
+  }
+#define RD_WITH_SCALARS(op) \
+  template <class T, int N> RD_INLINE auto operator op(rd_lanes<T, N> x, rd_scalar<T> y) { return x op rd_splat<T, N>(y); } \
+  template <class T, int N> RD_INLINE auto operator op(rd_scalar<T> x, rd_lanes<T, N> y) { return rd_splat<T, N>(x) op y; }
+#define RD_OPERATOR(op) RD_BINARY(operator op, a op b) RD_WITH_SCALARS(op)
+
+template <class T, class V, class F> RD_INLINE V rd_lane_by_lane(V a, V b, F f) {
+  for (unsigned lane = 0; lane < sizeof(V) / sizeof(a[0]); lane++) a[lane] = f(T(a[lane]), T(b[lane]));
+  return a;
+}
+
+// With a constant divisor, these become products and shifts.
+template <class T, class V> RD_INLINE V rd_quotient(V a, V b) {
+  const V zero = {}, safe = b == 0 ? zero + 1 : b;
+  if constexpr (!rd_has_sign<T>) return b == 0 ? zero : a / safe;
+  else {
+    const V divisor = b == -1 ? zero + 1 : safe, whole = a / divisor;
+    return b == 0 ? zero : b == -1 ? -a : whole + V((whole * divisor != a) & ((a ^ b) < 0));
+  }
+}
+
+RD_OPERATOR(+) RD_OPERATOR(-) RD_OPERATOR(*) RD_OPERATOR(/) RD_OPERATOR(&) RD_OPERATOR(|) RD_OPERATOR(^)
+RD_UNARY(operator-, -a)
+RD_UNARY(operator~, ~a)
+RD_UNARY(rd_popcount, rd_lane_by_lane<T>(a, a, [](T x, T) { return rd_popcount(x); }))
+RD_BINARY(rd_min, rd_min(a, b))
+RD_BINARY(rd_max, rd_max(a, b))
+RD_BINARY(rd_shl, a << (b & T(8 * sizeof(T) - 1)))
+RD_BINARY(rd_shr, a >> (b & T(8 * sizeof(T) - 1)))
+RD_BINARY(rd_floordiv, rd_quotient<T>(a, b))
+RD_BINARY(rd_mod, b == 0 ? b : a - rd_quotient<T>(a, b) * b)
+
+// A mask has all bits set in its true lanes. Its lanes are as wide as those that were compared.
+template <class B, int N> struct rd_mask {
+  rd_lanes<B, N> bits;
+  template <class C> __attribute__((always_inline)) operator rd_mask<C, N>() const { return {rd_convert<C>(bits)}; }
+};
+
+#define RD_COMPARISON(op, name) \
+  template <class T, int N> RD_INLINE rd_lanes<rd_signed<T>, N> name(rd_lanes<T, N> x, rd_lanes<T, N> y) { \
+    if constexpr (rd_is_split<T, N>) return {name(x.low, y.low), name(x.high, y.high)}; \
+    else return {(rd_vector<rd_signed<T>, N>)(x.v op y.v)}; \
+  } \
+  template <class T, int N> RD_INLINE rd_mask<rd_signed<T>, N> operator op(rd_lanes<T, N> x, rd_lanes<T, N> y) { return {name(x, y)}; } \
+  RD_WITH_SCALARS(op)
+RD_COMPARISON(==, rd_equal) RD_COMPARISON(!=, rd_unequal) RD_COMPARISON(<, rd_less) RD_COMPARISON(<=, rd_at_most)
+
+#define RD_MASK_OPERATOR(op, result) \
+  template <class B, class C, int N> RD_INLINE rd_mask<C, N> operator op(rd_mask<B, N> x, rd_mask<C, N> y) { \
+    const auto a = rd_convert<C>(x.bits), b = y.bits; \
+    return {result}; \
+  }
+RD_MASK_OPERATOR(&, a & b) RD_MASK_OPERATOR(|, a | b) RD_MASK_OPERATOR(^, a ^ b)
+RD_MASK_OPERATOR(!=, a ^ b) RD_MASK_OPERATOR(==, ~(a ^ b))
+
+template <class B, int N> RD_INLINE rd_mask<B, N> operator!(rd_mask<B, N> x) { return {~x.bits}; }
+template <int N> RD_INLINE rd_mask<i32, N> rd_splat_mask(bool x) { return {rd_splat<i32, N>(-i32(x))}; }
+template <class B, int N> RD_INLINE bool rd_lane(const rd_mask<B, N>& x, i64 lane) { return rd_lane(x.bits, lane); }
+template <int Part, int M, class B, int N> RD_INLINE rd_mask<B, M> rd_part(const rd_mask<B, N>& x) { return {rd_part<Part, M>(x.bits)}; }
+
+template <class T, int N> RD_INLINE rd_lanes<T, N> rd_blend(rd_lanes<rd_signed<T>, N> bits, rd_lanes<T, N> a, rd_lanes<T, N> b) {
+  if constexpr (rd_is_split<T, N>) return {rd_blend(bits.low, a.low, b.low), rd_blend(bits.high, a.high, b.high)};
+  else return {bits.v ? a.v : b.v};
+}
+
+template <class B, class T, int N> RD_INLINE rd_lanes<T, N> rd_select(rd_mask<B, N> mask, rd_lanes<T, N> a, rd_lanes<T, N> b) {
+  return rd_blend(rd_convert<rd_signed<T>>(mask.bits), a, b);
+}
+
+template <class B, class C, class D, int N> RD_INLINE auto rd_select(rd_mask<B, N> mask, rd_mask<C, N> a, rd_mask<D, N> b) {
+  return (mask & a) | (!mask & b);
+}
+
+template <class To, class B, int N> RD_INLINE rd_lanes<To, N> rd_convert(rd_mask<B, N> x) {
+  return rd_select(x, rd_splat<To, N>(1), rd_splat<To, N>(0));
+}
+
+template <class T, int N> RD_INLINE rd_lanes<T, N> rd_abs(rd_lanes<T, N> x) {
+  if constexpr (rd_is_float<T>) return rd_bitcast<T>(rd_bitcast<rd_signed<T>>(x) & rd_greatest<rd_signed<T>>);
+  else return rd_select(x < T(0), -x, x);
+}
+
+template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_truncate(rd_lanes<T, N> x) {
+  const auto low = x <= T(rd_least<To>), high = T(rd_greatest<To>) <= x;
+  const auto whole = rd_convert<To>(rd_select(low | high | (x != x), rd_splat<T, N>(0), x));
+  return rd_select(low, rd_splat<To, N>(rd_least<To>), rd_select(high, rd_splat<To, N>(rd_greatest<To>), whole));
+}
+
+// A bit for each lane of one register.
+template <class B, int N> RD_INLINE unsigned rd_lane_bits(rd_lanes<B, N> x) {
+  constexpr int bytes = sizeof(B) * N;
+#if defined(__AVX512DQ__)
+  if constexpr (bytes == 64 && N == 16) return __builtin_ia32_cvtd2mask512(x.v);
+  if constexpr (bytes == 64 && N == 8) return __builtin_ia32_cvtq2mask512(x.v);
+#endif
+#if defined(__AVX__)
+  if constexpr (bytes == 32 && N == 8) return __builtin_ia32_movmskps256((rd_vector<f32, 8>)x.v);
+  if constexpr (bytes == 32 && N == 4) return __builtin_ia32_movmskpd256((rd_vector<f64, 4>)x.v);
+#endif
+#if defined(__SSE2__)
+  if constexpr (bytes == 16 && N == 4) return __builtin_ia32_movmskps((rd_vector<f32, 4>)x.v);
+  if constexpr (bytes == 16 && N == 2) return __builtin_ia32_movmskpd((rd_vector<f64, 2>)x.v);
+#endif
+  unsigned bits = 0;
+  for (int lane = 0; lane < N; lane++) bits |= unsigned(x.v[lane]) & 1u << lane;
+  return bits;
+}
+
+template <class B, int N> RD_INLINE bool rd_any(rd_mask<B, N> x) {
+  if constexpr (rd_is_split<B, N>) return rd_any(rd_mask<B, N / 2>{x.bits.low | x.bits.high});
+  else return rd_lane_bits(x.bits) != 0;
+}
+
+template <class B, int N> RD_INLINE i64 rd_first_lane(rd_mask<B, N> x) {
+  if constexpr (!rd_is_split<B, N>) return __builtin_ctz(rd_lane_bits(x.bits));
+  else return rd_any(rd_part<0, N / 2>(x)) ? rd_first_lane(rd_part<0, N / 2>(x)) : N / 2 + rd_first_lane(rd_part<1, N / 2>(x));
+}
