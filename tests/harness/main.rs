@@ -13,7 +13,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 use case::{Case, Claim, Explain, Outcome, Run};
 
-const TARGETS: [&str; 1] = ["interp"];
+const TARGETS: [&str; 3] = ["interp", "cpp", "cuda"];
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> io::Result<()> {
