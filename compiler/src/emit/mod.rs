@@ -2,4 +2,5 @@
 
 pub mod c;
 pub mod names;
+pub mod scala;
 pub mod writer;

@@ -42,6 +42,10 @@ impl Writer {
         self.line("}");
     }
 
+    pub fn comment(&mut self, text: &str) {
+        self.line(format_args!("// {}", inert(text)));
+    }
+
     /// Quotes the line on which `span` starts, unless it was the last one quoted. The file's folder is left out, so
     /// that moving a program does not change its generated code.
     pub fn source(&mut self, sources: &Sources, span: Span) {

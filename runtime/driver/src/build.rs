@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use raddle_compiler::emit::scala;
 use raddle_compiler::pipeline::Compiled;
 use raddle_compiler::target;
 use raddle_host::GpuInfo;
@@ -28,11 +29,7 @@ impl Request<'_> {
                 return Err(Error::Usage("build needs --target cpp, cuda or scala".into()));
             }
             Target::Cpp | Target::Cuda => self.build_native(&staged)?,
-            Target::Scala => sources(
-                &self.source.stem,
-                target::Target::Scala,
-                &staged.compile(target::Target::Scala, &mut |_, _| {}),
-            ),
+            Target::Scala => self.build_scala(&staged)?,
         };
         let written = files.into_iter().map(|(name, contents)| {
             let path = folder.join(name);
@@ -41,6 +38,14 @@ impl Request<'_> {
             Ok(path)
         });
         written.collect()
+    }
+
+    fn build_scala(self, staged: &Staged) -> Result<Vec<File>, Error> {
+        let (compiled, stem) = (staged.compile(target::Target::Scala, &mut |_, _| {}), &self.source.stem);
+        let mut files = sources(stem, target::Target::Scala, &compiled);
+        files.extend(scala::SUPPORT.iter().map(|&(name, text)| (format!("raddle-{name}"), text.into())));
+        files.push((format!("{stem}.jar"), self.compile_scala(&compiled)?.1));
+        Ok(files)
     }
 
     fn build_native(self, staged: &Staged) -> Result<Vec<File>, Error> {

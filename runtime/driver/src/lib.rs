@@ -12,6 +12,7 @@ mod explain;
 pub mod externs;
 mod folders;
 mod interpreted;
+mod jvm;
 mod native;
 mod options;
 mod prepare;

@@ -14,12 +14,13 @@ use crate::config::{Config, Language};
 use crate::debug::DebugFolder;
 use crate::externs::Externs;
 use crate::interpreted::Interpreted;
+use crate::jvm::Jvm;
 use crate::native::{Native, compile_both};
 use crate::report::Reporter;
 use crate::staging::{Missing, Staged};
 use crate::strings::Dictionary;
 use crate::targets::{self, Accelerator};
-use crate::toolchain::{Cxx, Java, Scalac};
+use crate::toolchain::Cxx;
 use crate::{Error, Request, Target};
 
 /// A loaded program with its arguments.
@@ -178,9 +179,13 @@ impl Preparation<'_> {
     }
 
     fn on_jvm(&mut self) -> Result<Prepared, Error> {
-        self.generate(target::Target::Scala);
-        let (java, scalac) = (Java::find(&Cache::open())?, Scalac::find(&self.request.config(Language::Scala)?)?);
-        Err(Error::Toolchain(format!("this build of Raddle cannot call {} on {}", scalac.describe(), java.describe())))
+        let compiled = self.generate(target::Target::Scala);
+        let ((scala, jar), started) = (self.request.compile_scala(&compiled)?, Instant::now());
+        let mut runner = Jvm::start(scala.command(&jar)?, self.request.options.threads, self.staged.result_types())?;
+        let (reporter, inputs) = self.bind(&compiled.interface);
+        runner.bind(&inputs, &reporter)?;
+        self.load_time += started.elapsed();
+        Ok(self.finish(Target::Scala, runner, reporter))
     }
 
     fn generate(&mut self, target: target::Target) -> Compiled {

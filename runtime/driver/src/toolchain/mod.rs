@@ -6,6 +6,7 @@ mod flags;
 mod install;
 mod jvm;
 mod nvrtc;
+mod scala;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +19,7 @@ pub(crate) use install::{install_jdk, install_nvrtc, install_scala};
 use itertools::Itertools;
 pub use jvm::{Java, Scalac};
 pub use nvrtc::Nvrtc;
+pub use scala::Scala;
 
 use crate::{Error, folders};
 
@@ -40,7 +42,7 @@ pub(crate) fn output_of(command: &mut Command) -> Result<Vec<u8>, Error> {
 }
 
 /// The start of a tool's complaint, indented to follow a message.
-fn first_lines(log: &str) -> String {
+pub(crate) fn first_lines(log: &str) -> String {
     log.lines().take(20).map(|line| format!("\n  {line}")).join("")
 }
 
