@@ -3,6 +3,7 @@
 
 mod case;
 mod json;
+mod manual;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -14,16 +15,21 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use case::{Case, Claim, Explain, Outcome, Run};
 
 const TARGETS: [&str; 3] = ["interp", "cpp", "cuda"];
+/// The manual's examples run on only this many of the targets, the first and quickest.
+const EXAMPLE_TARGETS: usize = 2;
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> io::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/cases").canonicalize()?;
     let mut trials = Vec::new();
-    for path in programs(&root)? {
-        let name = path.strip_prefix(&root).unwrap_or(&path).with_extension("").display().to_string();
-        match Case::parse(&fs::read_to_string(&path)?) {
-            Ok(case) => trials.extend(trials_of(&name, &path, case)),
-            Err(why) => trials.push(Trial::test(format!("header::{name}"), || Err(why.into()))),
+    let examples = manual::extract_examples(&root.join("../../docs"), Path::new(env!("CARGO_TARGET_TMPDIR")))?;
+    for (folder, targets) in [(&root, &TARGETS[..]), (&examples, &TARGETS[..TARGETS.len().min(EXAMPLE_TARGETS)])] {
+        for path in programs(folder)? {
+            let name = path.strip_prefix(folder).unwrap_or(&path).with_extension("").display().to_string();
+            match Case::parse(&fs::read_to_string(&path)?) {
+                Ok(case) => trials.extend(trials_of(&name, &path, case, targets)),
+                Err(why) => trials.push(Trial::test(format!("header::{name}"), || Err(why.into()))),
+            }
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
@@ -44,9 +50,9 @@ fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-fn trials_of(name: &str, path: &Path, case: Case) -> Vec<Trial> {
+fn trials_of(name: &str, path: &Path, case: Case, targets: &[&'static str]) -> Vec<Trial> {
     let mut trials = Vec::new();
-    for target in TARGETS.into_iter().filter(|target| case.runs_on(target)) {
+    for &target in targets.iter().filter(|target| case.runs_on(target)) {
         let (path, runs) = (path.to_owned(), case.runs.clone());
         trials.push(Trial::test(format!("{target}::{name}"), move || {
             install_toolchain(target)?;
