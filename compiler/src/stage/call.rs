@@ -88,7 +88,7 @@ impl<'m> Stager<'m> {
             let mut value = match (argument, &parameter.default) {
                 (Some(value), _) => value,
                 (None, Some((default, _))) => self.eval(default)?,
-                (None, None) => return self.fail(StageError::MissingArgument(name.text.clone(), name.span)),
+                (None, None) => return self.missing(name, function.parameters.iter().map(|parameter| &parameter.name)),
             };
             if let Some(ty) = &parameter.ty {
                 value = self.conform_elements(&value, ty, &mut sizes)?;
@@ -159,7 +159,7 @@ impl<'m> Stager<'m> {
                     parameters.iter().filter(|parameter| !parameter.1).map(|parameter| parameter.0.text.as_str());
                 let hint = habits::parameter(&name.text)
                     .or_else(|| nearest_spelling(&name.text, names.clone()).map(habits::did_you_mean))
-                    .unwrap_or_else(|| format!("the parameters are: {}", names.format(", ")));
+                    .unwrap_or_else(|| list_parameters(names));
                 return self.fail_at(name.span, StageError::UnknownParameter(name.text.clone(), Some(hint)));
             };
             if arguments[position].replace(value).is_some() {
@@ -167,6 +167,11 @@ impl<'m> Stager<'m> {
             }
         }
         Ok(arguments)
+    }
+
+    fn missing<T>(&self, name: &Name, parameters: impl Iterator<Item = &'m Name>) -> Result<T> {
+        let hint = list_parameters(parameters.map(|parameter| parameter.text.as_str()));
+        self.fail(StageError::MissingArgument(name.text.clone(), name.span, hint))
     }
 
     fn inline(&mut self, name: &'m str, body: impl FnOnce(&mut Self) -> Result<Value<'m>>) -> Result<Value<'m>> {
@@ -245,7 +250,7 @@ impl<'m> Stager<'m> {
         let mut operands = Vec::new();
         for ((argument, (name, _)), &ty) in arguments.iter().zip(&function.parameters).zip(&parameters) {
             let Some(argument) = argument else {
-                return self.fail(StageError::MissingArgument(name.text.clone(), name.span));
+                return self.missing(name, function.parameters.iter().map(|parameter| &parameter.0));
             };
             operands.push(self.widen(self.as_leaf(argument)?, ty)?);
         }
@@ -268,4 +273,8 @@ impl<'m> Stager<'m> {
         });
         result.map(Value::Leaf)
     }
+}
+
+fn list_parameters<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    format!("the parameters are: {}", names.format(", "))
 }

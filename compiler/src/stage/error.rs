@@ -24,7 +24,7 @@ pub enum StageError {
     #[error("{callee} takes {takes} argument{}, but is given {given}", if *.takes == 1 { "" } else { "s" })]
     Arity { callee: String, takes: usize, given: usize },
     #[error("this call gives nothing for `{0}`")]
-    MissingArgument(String, Span),
+    MissingArgument(String, Span, String),
     #[error("there is no parameter named `{0}`")]
     UnknownParameter(String, Option<String>),
     #[error("`{0}` is given twice")]
@@ -140,7 +140,7 @@ impl StageError {
         Some(match self {
             Self::Narrowing { from, origin, .. } => (*origin, format!("the `{from}` comes from here")),
             Self::HiddenFunction(_, span) => (*span, "this hides the function".to_owned()),
-            Self::MissingArgument(_, declared)
+            Self::MissingArgument(_, declared, _)
             | Self::NotStatic(_, declared)
             | Self::Immutable(_, declared)
             | Self::NotAsDeclared { declared, .. }
@@ -153,7 +153,9 @@ impl StageError {
         use ScalarType::{Bool, Str};
         let hint = match self {
             Self::UnknownName(_, hint) | Self::NoField { hint, .. } | Self::UnknownParameter(_, hint) => return hint,
-            Self::Refused(_, hint) => return Some(hint).filter(|hint| !hint.is_empty()),
+            Self::Refused(_, hint) | Self::MissingArgument(_, _, hint) => {
+                return Some(hint).filter(|hint| !hint.is_empty());
+            }
             Self::Unused(hint) => hint,
             Self::NotCallable(_) => "an element of an array is `x[i]`",
             Self::HiddenFunction(..) => "give the value another name",
@@ -187,11 +189,16 @@ impl StageError {
             Self::Operands(_, a, b) if a.starts_with("`(") || b.starts_with("`(") => {
                 "arithmetic applies to the fields of a tuple or record, not to the whole"
             }
+            Self::Operands(_, a, _) if a == "`str`" => {
+                "strings compare and match, but none can be made; `print` takes several values"
+            }
             Self::NotCondition(..) => "compare it, as in `x != 0`",
             Self::ArrayCondition("and" | "or" | "not", _) => "on arrays, use `&`, `|` and `~`: `(a > 0) & (b > 0)`",
             Self::ArrayCondition(..) => "use `any(c)` or `all(c)`, or `where(c, a, b)` to choose for each element",
             Self::FloatIndex(_) => "`/` always gives a float; divide with `//`, or convert with `i64(x)`",
-            Self::NegativeIndex(back) => &format!("to count from the end, write `x[len(x) - {back}]`"),
+            Self::NegativeIndex(back) => {
+                &format!("to count from the end, write `x[len(x) - {back}]` or `x[:len(x) - {back}]`")
+            }
             Self::TupleIndex(_) => "a tuple's fields are `t.0`, `t.1` and so on; an array is `[a, b]`",
             Self::NotIterable(_) => "a loop runs over an array, a range such as `0..n`, or `zip(a, b)`",
             Self::NotAssignable => "a target is a variable, its elements or fields, or with `=` a tuple of those",

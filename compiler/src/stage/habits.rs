@@ -33,6 +33,18 @@ pub fn name(name: &str) -> Option<String> {
         "identity" => "write `eye(f32, n)`",
         "empty" | "zeros_like" | "ones_like" => "write `zeros(f32, n, d)` or `ones(f32, n, d)`",
         "arcsin" | "arccos" | "arctan" | "arctan2" => return Some(did_you_mean(&name.replace("arc", "a"))),
+        "rand" | "randn" | "randint" | "shuffle" | "seed" | "default_rng" => {
+            "there is no state: write `random_uniform(seed, 0..n)`, `random_normal`, `random_int` or `permutation`"
+        }
+        "argwhere" | "flatnonzero" => "write `nonzero(x)`",
+        "logical_and" | "logical_or" | "logical_not" => "on arrays, use `&`, `|` and `~`",
+        "cumprod" => "write `scan(x, 1, |a, b| a * b)`",
+        "diff" => "write `x[1:] - x[:len(x) - 1]`",
+        "trace" => "write `sum(diag(a))`",
+        "tile" | "repeat" | "broadcast_to" => "`full(row, n)` repeats a value or a row",
+        "expand_dims" | "unsqueeze" => "write `x[:, None]`",
+        "lstsq" => "write `solve(transpose(a) @ a, transpose(a) @ b)`, or use `svd`",
+        "lexsort" => "tuples sort field by field: `argsort(zip(a, b))`",
         "ln" => "write `log(x)`",
         "pass" => "an empty block is `{}`",
         _ => return foreign_type(name).map(did_you_mean),
@@ -61,6 +73,9 @@ pub fn parameter(name: &str) -> Option<String> {
     let hint = match name {
         "keepdims" => "add the axis back with `None`: `sum(x, axis = 1)[:, None]`",
         "dtype" => "a type comes first, as in `zeros(f32, n)`, or converts, as in `f32(x)`",
+        "key" => "write `sort_by(xs, |x| ...)`",
+        "reverse" | "descending" => "write `reverse(sort(xs))` or `top_k(xs, k)`",
+        "return_counts" => "`group_count(xs)` gives the distinct values and their counts",
         "dim" => "write `axis`",
         _ => return None,
     };

@@ -122,6 +122,11 @@ fn habit(previous: Token, found: Token, next: Token, expected: &str) -> Option<&
         _ if at_top => "statements go inside a function, such as `pub fn main() { ... }`",
         (_, Name("elif"), _) | (Name("elif"), _, _) => "write `else if`",
         (Name("lambda"), _, _) => "a closure is `|x| x + 1`",
+        (_, Name("is"), _) => "to compare, write `==` or `!=`",
+        (Name("print" | "assert"), Name(_) | Text(_), _) => {
+            "a call needs brackets: `print(x)`, `assert(x > 0, \"why\")`"
+        }
+        (Text(_), Colon, _) => "there are no dictionaries; a record is `(a = 1, b = 2)`",
         (Name("mut"), _, _) => "a variable is `var x = ...`",
         (_, Fn, _) => "inside a function, use a closure: `let f = |x| x + 1`",
         (_, Name("as"), _) => "a type's name converts: `f32(x)`",
@@ -139,7 +144,9 @@ fn habit(previous: Token, found: Token, next: Token, expected: &str) -> Option<&
         }
         (Ampersand, Ampersand, _) => "write `and`, or `&` on arrays",
         (Bar, Bar, _) => "write `or`, or `|` on arrays",
-        (_, Compare(_), _) if expected.contains("operator") => "comparisons do not chain; write `a < b and b < c`",
+        (_, Compare(_), _) if expected.contains("operator") => {
+            "comparisons do not chain; write `a < b and b < c`, or on arrays `(a < b) & (b < c)`"
+        }
         (DotDot, Assign, _) => "a range leaves out its end; write `a..b + 1`",
         (_, Assign, _) if expected.contains("`{`") => "to compare, write `==`",
         (Plus, Plus, _) => "write `x += 1`",

@@ -80,6 +80,14 @@ fn python_habits() {
         "a, b = 1, 2",
         "y = 2",
         "'text'",
+        "x > 0 & x < 1",
+        "k is None",
+        "assert k > 0",
+        "{\"a\": 1}",
+        "\"a\" + \"b\"",
+        "randn(n)",
+        "where(x > 0)",
+        "sort(x, key = abs)",
     ]));
 }
 
@@ -112,6 +120,20 @@ fn types() {
         "sum(m, axis = k)",
         "sqrt(\"four\")",
         "for i in k { print(i) }",
+    ]));
+}
+
+#[test]
+fn library() {
+    insta::assert_snapshot!(in_main(&[
+        "sort([(at = row, id = 1) for row in m])",
+        "sort_by(x, |v| { print(v); v })",
+        "group_sum(m, x)",
+        "join(x, [\"a\"])",
+        "solve(x, x)",
+        "random_uniform(0.5, k)",
+        "day(\"1998-9-2\")",
+        "year(\"1998-09-02\")",
     ]));
 }
 
