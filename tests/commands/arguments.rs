@@ -1,5 +1,8 @@
 //! What is refused, or answered, before a program is compiled.
 
+use std::fs;
+use std::path::Path;
+
 use crate::{Folder, Outcome};
 
 #[test]
@@ -65,4 +68,30 @@ fn bad_source_is_shown_with_its_place() {
         .with("bad.rad", "pub fn main() =\n    1 + * 2\n")
         .raddle("check bad.rad")
         .fails(1, &["bad.rad:2", "^"]);
+}
+
+#[test]
+fn a_static_parameter_is_checked_with_its_value() {
+    let folder = Folder::new().with("axis.rad", "pub fn main(x: f32[n], static axis: i64) = sum(x, axis = axis)");
+    folder.raddle("check axis.rad").fails(0, &["only parsed", "axis=VALUE"]);
+    assert_eq!(folder.raddle("check axis.rad axis=0").fails(0, &[]), "");
+    folder.raddle("check axis.rad axis=1").fails(1, &["axis.rad:1", "no such axis"]);
+}
+
+#[test]
+fn a_format_that_cannot_hold_the_result_is_refused_before_the_run() {
+    let folder = Folder::new().with("pair.rad", "pub fn main() { print(0); (1, zeros(f32, 1, 1, 1)) }");
+    folder.raddle("run pair.rad --target interp --out y.npy").fails(1, &["y.npy", "one array"]);
+    folder.raddle("run pair.rad --target interp --out y.csv").fails(1, &["y.csv", "two axes"]);
+}
+
+#[test]
+fn the_command_at_the_top_of_each_app_fits_it() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let apps = fs::read_dir(root.join("apps")).expect("the apps' folder").flatten().filter(|app| app.path().is_file());
+    let sources = apps.map(|app| fs::read_to_string(app.path()).expect("an app is text"));
+    for source in sources.filter(|source| source.contains("pub fn")) {
+        let words = source.lines().next().and_then(|line| line.strip_prefix("# raddle run ")).expect(&source);
+        Folder::new().raddle(&format!("check {words}")).current_dir(&root).succeeds();
+    }
 }

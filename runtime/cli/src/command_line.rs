@@ -44,11 +44,8 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value = "5")]
         runs: NonZeroUsize,
     },
-    /// Find a program's errors without running it
-    Check {
-        /// The program, a .rad file
-        file: PathBuf,
-    },
+    /// Find a program's errors without running it. `k=3` gives a static parameter its value
+    Check(Call),
     /// Show what is fused, where each node runs, and why. Inputs are optional; `d=3` fixes a size
     Explain {
         #[command(flatten)]

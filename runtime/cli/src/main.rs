@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use raddle_driver::{Error, Options, Request, Source};
 
-use command_line::{Command, Invocation};
+use command_line::{Call, Command, Invocation};
 use console::{note, show};
 use program::{Inputs, Program};
 
@@ -38,7 +38,8 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
     match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench { run, runs } => run::bench(&run, runs),
-        Command::Check { file } => check(&Source::open(&file)?),
+        Command::Check(Call { file, bindings, entry: None }) if bindings.is_empty() => check(&Source::open(&file)?),
+        Command::Check(call) => Program::load(&call, Inputs::Optional, Options::default())?.request().check(),
         Command::Explain { call, target, json } => {
             let options = Options { target: target.choice(), ..Options::default() };
             let explanation = Program::load(&call, Inputs::Optional, options)?.request().explain()?;

@@ -56,6 +56,7 @@ fn call_once(arguments: &Run) -> Result<(Prepared, Option<Output>), Error> {
     let output = output.map_err(|refusal| Error::Usage(refusal.to_string()))?;
     let program = Program::load(&arguments.call, Inputs::Required, arguments.options())?;
     let mut prepared = program.request().prepare()?;
+    output.iter().try_for_each(|output| output.can_hold(&prepared.result_ranks)).map_err(data_fault)?;
     prepared.load_time += program.reading_time;
     let outcome = prepared.call(&mut Printer { outlives_reader: output.is_some() });
     prepared.take_warnings().iter().for_each(|warning| warn(warning));

@@ -40,7 +40,18 @@ impl Output {
         Ok(output)
     }
 
+    /// Whether the format suits a result whose leaves have these ranks.
+    pub fn can_hold(&self, ranks: &[usize]) -> Result<(), Error> {
+        let why = match self.format {
+            Format::Npy if ranks.len() != 1 => "a .npy file holds one array, and the result is not one",
+            Format::Csv if ranks.iter().any(|&rank| rank > 2) => "CSV holds at most two axes",
+            _ => return Ok(()),
+        };
+        Err(Fault::from(format!("{why}; write .npz or .json")).in_file(self.path.display()))
+    }
+
     pub fn write(&self, value: &Value) -> Result<(), Error> {
+        self.can_hold(&value.leaves().iter().map(|array| array.shape().len()).collect::<Vec<_>>())?;
         self.replace_file(value).map_err(|fault| fault.in_file(self.path.display()))
     }
 
@@ -49,10 +60,7 @@ impl Output {
         let mut out = BufWriter::with_capacity(1 << 16, draft.as_file());
         match self.format {
             Format::Npz => npz::write(&mut out, value)?,
-            Format::Npy => match *value.leaves() {
-                [array] => npy::write(&mut out, array)?,
-                _ => return Err("a .npy file holds one array, and the result is not one; write .npz or .json".into()),
-            },
+            Format::Npy => value.leaves().into_iter().try_for_each(|array| npy::write(&mut out, array))?,
             Format::Csv => text::write(&mut out, value)?,
             Format::Json => writeln!(out, "{}", json_form(value))?,
         }

@@ -31,6 +31,8 @@ pub struct Prepared {
     pub compile_time: Duration,
     /// Starting the device, and loading the compiled code.
     pub load_time: Duration,
+    /// The rank of each leaf of the result.
+    pub result_ranks: Vec<usize>,
     runner: Box<dyn Runner>,
     reporter: Reporter,
     result: Tree<()>,
@@ -208,6 +210,15 @@ impl Preparation<'_> {
 
     fn finish(&self, target: Target, runner: impl Runner + 'static, reporter: Reporter) -> Prepared {
         let (runner, result) = (Box::new(runner), self.staged.program.result.clone());
-        Prepared { target, compile_time: Duration::ZERO, load_time: self.load_time, runner, reporter, result }
+        let result_ranks = self.staged.result_types().into_iter().map(|(_, rank)| rank).collect();
+        Prepared {
+            target,
+            compile_time: Duration::ZERO,
+            load_time: self.load_time,
+            result_ranks,
+            runner,
+            reporter,
+            result,
+        }
     }
 }

@@ -42,7 +42,8 @@ impl<'a> Request<'a> {
         let mut bound = self.entry.parameters.iter().zip(self.arguments);
         if let Some((open, _)) = bound.find(|(open, given)| open.is_static && open.default.is_none() && given.is_none())
         {
-            (self.notes)(&format!("`{}` is checked only when its static `{}` has a value", self.entry.name, open.name));
+            let (entry, name) = (&self.entry.name, &open.name);
+            (self.notes)(&format!("`{entry}` is only parsed, as `{name}` is static: add --entry {entry} {name}=VALUE"));
             return Ok(());
         }
         self.stage(Missing::Open)?;

@@ -7,12 +7,9 @@ use raddle_value::{Array, ScalarType, Tree, Value};
 
 use crate::{Fault, cell, counted};
 
-/// Writes the leaves side by side. All but a lone array have a header.
+/// Writes the leaves, of at most two axes, side by side. All but a lone array have a header.
 pub fn write(out: impl Write, value: &Value) -> Result<(), Fault> {
     let leaves = value.named_leaves();
-    if leaves.iter().any(|(_, array)| array.shape().len() > 2) {
-        return Err("CSV holds at most two axes; write .npz or .json".into());
-    }
     let extent = |array: &Array, axis: usize| array.shape().get(axis).copied().unwrap_or(1);
     let Some((first_name, height)) = leaves.first().map(|(name, array)| (name, extent(array, 0))) else {
         return Ok(());
