@@ -127,7 +127,8 @@ private final class Wire {
       receive(width(elements))
       val count = Math.min(length - at, received.remaining / width(elements))
       elements match {
-        case array: Array[Boolean] => for (i <- 0 until count) array(at + i) = received.get(received.position() + i) != 0
+        case array: Array[Boolean] =>
+          for (i <- 0 until count) array(at + i) = received.get(received.position() + i) != 0
         case array: Array[Byte]    => received.slice().get(array, at, count)
         case array: Array[Int]     => received.asIntBuffer.get(array, at, count)
         case array: Array[Long]    => received.asLongBuffer.get(array, at, count)
@@ -145,7 +146,8 @@ private final class Wire {
       if (unsent.remaining < 8) flush()
       val count = Math.min(length - at, unsent.remaining / width(elements))
       elements match {
-        case array: Array[Boolean] => for (i <- 0 until count) unsent.put(unsent.position() + i, Rd.word(array(at + i)).toByte)
+        case array: Array[Boolean] =>
+          for (i <- 0 until count) unsent.put(unsent.position() + i, Rd.word(array(at + i)).toByte)
         case array: Array[Byte]    => unsent.slice().put(array, at, count)
         case array: Array[Int]     => unsent.asIntBuffer.put(array, at, count)
         case array: Array[Long]    => unsent.asLongBuffer.put(array, at, count)

@@ -63,7 +63,7 @@ impl Expressions {
         if expr.ty.element() == U8 { self.value(expr).member("toByte") } else { self.value(expr) }
     }
 
-    /// The low 32 bits of an integer, which are all of an index. They depend only on those of a sum's or product's operands.
+    /// The low 32 bits of an integer, which are all of an index. Sums and products need only their operands' low bits.
     pub fn int(&self, expr: &Expr) -> Code {
         match &expr.kind {
             _ if expr.ty.element().bytes() < 8 => self.value(expr),

@@ -26,7 +26,8 @@ pub const SUPPORT: &[(&str, &str)] = support!["Program.scala", "Scalars.scala", 
 pub const PROGRAM_CLASS: &str = "raddle.generated.Main";
 
 /// The members of every Scala object.
-const INHERITED: &str = "asInstanceOf clone eq equals finalize getClass hashCode isInstanceOf ne notify notifyAll synchronized toString wait";
+const INHERITED: &str = "asInstanceOf clone eq equals finalize getClass hashCode isInstanceOf ne notify notifyAll \
+    synchronized toString wait";
 
 /// A constructor has 255 slots, and a `Long` takes two. A kernel with more parameters takes them in an array.
 const MAX_PARAMETERS: usize = 120;
