@@ -40,6 +40,7 @@ impl Builder {
         match (self.values.integer(a), self.values.integer(b)) {
             _ if a == b => Some(a),
             (Some(1), _) if is_bool => Some(self.binary(BinaryOp::Or, condition, b)),
+            (Some(0), Some(1)) if is_bool => Some(self.unary(UnaryOp::Not, condition)),
             (_, Some(0)) if is_bool => Some(self.binary(BinaryOp::And, condition, a)),
             _ => None,
         }

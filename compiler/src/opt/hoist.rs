@@ -5,15 +5,27 @@ use raddle_value::Scalar;
 use rustc_hash::FxHashSet;
 
 use super::apply;
-use crate::ir::{BinaryOp, Block, Builder, Node, Op, Pass, Plain, Program, Rewriter, Value};
+use crate::ir::{BinaryOp, Block, Builder, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
 
-pub fn hoist_invariants(program: &mut Program) -> bool {
-    let mut pass = Hoister { changed: false };
+const DIVISION_COST: usize = 8;
+const FUNCTION_COST: usize = 24;
+
+/// Which loops to move. What they need goes with them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Worth {
+    /// Reductions and costly maps, which fusion must not tie to work that varies.
+    Costly,
+    Any,
+}
+
+pub fn hoist_invariants(program: &mut Program, worth: Worth) -> bool {
+    let mut pass = Hoister { worth, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
 struct Hoister {
+    worth: Worth,
     changed: bool,
 }
 
@@ -25,6 +37,7 @@ impl Pass for Hoister {
             _ => return rewriter.copy(self, node),
         };
         let positions = invariants(node, body, &rewriter.build);
+        let positions = self.worthwhile(node, body, positions, &rewriter.build.values);
         if positions.is_empty() {
             return rewriter.copy(self, node);
         }
@@ -43,9 +56,52 @@ impl Pass for Hoister {
     }
 }
 
-/// The positions of the invariant nodes, up to the last that holds a loop.
+impl Hoister {
+    /// Those of the invariant nodes that are worth moving, or that come before one and are needed or plain.
+    fn worthwhile(&self, parent: &Node, body: &Block, mut positions: Vec<usize>, values: &Values) -> Vec<usize> {
+        let is_loop = |node: &Node| matches!(node.op, Op::Loop(_) | Op::Repeat(_));
+        let (mut needed, mut found) = (FxHashSet::default(), false);
+        positions.reverse();
+        positions.retain(|&at| {
+            let node = &body.nodes[at];
+            let is_kept = if node.any(&mut { is_loop }) {
+                self.worth == Worth::Any
+                    || is_costly(node, parent.as_loop().is_none(), values)
+                    || node.outputs().any(|own| needed.contains(&own))
+            } else {
+                found
+            };
+            if is_kept {
+                found = true;
+                node.uses(&mut |value| _ = needed.insert(values.owner(value)));
+            }
+            is_kept
+        });
+        positions.reverse();
+        positions
+    }
+}
+
+/// Out of a sequential loop, a map is as large as the data, so it must save more than a division or a short sum.
+fn is_costly(node: &Node, in_sequence: bool, values: &Values) -> bool {
+    let is_short = |inner: &Node| {
+        inner.as_loop().is_some_and(|row| {
+            values.constant(row.extent).is_some() && !row.body.any(&mut |node| node.as_loop().is_some())
+        })
+    };
+    let rows =
+        node.as_loop().into_iter().flat_map(|map| &map.body.nodes).filter(|inner| in_sequence && is_short(inner));
+    let rows = rows.collect_vec();
+    node.any(&mut |node| match &node.op {
+        Op::Scalar(expr) => expr.cost() >= if in_sequence { FUNCTION_COST } else { DIVISION_COST },
+        Op::Loop(_) if rows.iter().any(|&row| std::ptr::eq(row, node)) => false,
+        Op::Loop(parallel) => parallel.sinks.iter().any(|sink| sink.operator().is_some()),
+        op => matches!(op, Op::Repeat(_) | Op::Extern { .. }),
+    })
+}
+
+/// The positions of the invariant nodes.
 fn invariants(node: &Node, body: &Block, build: &Builder) -> Vec<usize> {
-    let has_loop = |node: &Node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
     let mut varying: FxHashSet<_> = node.parameters().into_iter().collect();
     // Hoisting an array that each round overwrites would only trade making it for copying it.
     let mut overwritten: FxHashSet<_> =
@@ -61,8 +117,6 @@ fn invariants(node: &Node, body: &Block, build: &Builder) -> Vec<usize> {
             positions.push(at);
         }
     }
-    let end = positions.iter().rposition(|&at| has_loop(&body.nodes[at])).map_or(0, |last| last + 1);
-    positions.truncate(end);
     positions
 }
 

@@ -5,11 +5,14 @@
 
 use std::rc::Rc;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::apply;
 use super::dead::remove_dead;
-use crate::ir::{BinaryOp, Block, Builder, Def, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+use crate::ir::{
+    BinaryOp, Block, Builder, Def, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, SinkKind, Value, Values,
+};
 
 /// The most index arithmetic, reads and checks in a view.
 const VIEW_COST: usize = 20;
@@ -17,6 +20,9 @@ const VIEW_READS: usize = 3;
 
 /// The most nodes moved to a sole read. Bounds the copying in a long chain, which merging then finishes.
 const MOVED_NODES: usize = 96;
+
+/// The most nodes, times sinks, in a loop whose sinks are each considered on their own.
+const SEPARATED_NODES: usize = 4096;
 
 pub fn inline_views(program: &mut Program) -> bool {
     inline(program, FxHashMap::default(), &|_| false)
@@ -41,24 +47,31 @@ struct Inliner<'a> {
     sources: FxHashMap<Value, Rc<Source>>,
     /// Reading one of these any later would cost a copy of it.
     overwritten: FxHashSet<Value>,
-    /// The old index of each enclosing parallel loop, and `None` for a sequential one.
-    around: Vec<Option<Value>>,
+    /// The old index of each enclosing loop, and whether that loop is parallel.
+    around: Vec<(Value, bool)>,
     changed: bool,
 }
 
 /// How an array's elements can be had without the array. All its values are new ones.
-enum Source {
-    Map {
-        nest: Loop,
-        arrays: Vec<Value>,
-        is_view: bool,
-        depth: usize,
-    },
-    /// One of two arrays that both outlive the `if`.
-    Either {
-        condition: Value,
-        arrays: Vec<Value>,
-    },
+struct Source {
+    form: Form,
+    /// The arrays that it reads.
+    arrays: Vec<Value>,
+    is_view: bool,
+    /// How many loops enclose it.
+    depth: usize,
+}
+
+enum Form {
+    Map(Loop),
+    Either { condition: Value, sides: [Side; 2] },
+}
+
+enum Side {
+    /// An array that outlives the `if`.
+    Outer(Value),
+    /// A map made in the branch, after these scalars.
+    Made(Vec<Node>, Loop),
 }
 
 impl Pass for Inliner<'_> {
@@ -70,31 +83,42 @@ impl Pass for Inliner<'_> {
         self.overwritten.extend(rewriter.get_all(&node.overwrites()));
         let depth = self.around.len();
         match &node.op {
-            Op::Loop(parallel) => self.around.push(Some(parallel.index)),
-            Op::Repeat(_) => self.around.push(None),
+            Op::Loop(parallel) => self.around.push((parallel.index, true)),
+            Op::Repeat(repeat) => self.around.push((repeat.index, false)),
             _ => {}
         }
         let built = rewriter.build.nodes().len();
         rewriter.copy(self, node);
         self.around.truncate(depth);
         let Some(new) = rewriter.build.nodes()[built..].last() else { return };
+        let is_sole_use = |new: Value| {
+            let mut old = node.outputs().filter(|&old| rewriter.get(old) == new);
+            old.all(|old| self.uses.get(&old) == Some(&1))
+        };
         match (&node.op, &new.op) {
-            (Op::Loop(old), Op::Loop(_)) if old.sinks.len() == 1 => {
-                let is_sole_use = self.uses.get(&old.sinks[0].results[0]) == Some(&1);
-                let source = self.as_map(new, is_sole_use, &rewriter.build);
-                self.sources.extend(new.outputs().zip(source.map(Rc::new)));
+            (Op::Loop(_), Op::Loop(Loop { sinks, .. }))
+                if sinks.len() == 1 || sinks.len() * new.size() <= SEPARATED_NODES =>
+            {
+                // Sinks of one loop may share work, which only a view is cheap enough to repeat.
+                let maps = sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Write { base: None }));
+                let sources = maps.map(|sink| sink.results[0]).filter_map(|array| {
+                    Some((
+                        array,
+                        Rc::new(self.as_map(new, array, sinks.len() == 1 && is_sole_use(array), &rewriter.build)?),
+                    ))
+                });
+                let sources = sources.collect_vec();
+                self.sources.extend(sources);
             }
-            (Op::If { .. }, Op::If { condition, then, otherwise }) => {
-                let inside: FxHashSet<_> = then.nodes.iter().chain(&otherwise.nodes).flat_map(Node::outputs).collect();
-                for (at, &result) in new.results.iter().enumerate() {
-                    let arrays = vec![then.results[at], otherwise.results[at]];
-                    // A chain of choices would double at each link.
-                    let is_choice =
-                        |array| matches!(self.sources.get(array).map(|source| &**source), Some(Source::Either { .. }));
-                    if arrays.iter().any(|array| inside.contains(array) || is_choice(array)) {
-                        self.overwritten.extend(arrays);
-                    } else {
-                        self.sources.insert(result, Rc::new(Source::Either { condition: *condition, arrays }));
+            (Op::If { .. }, Op::If { then, otherwise, .. }) => {
+                let arrays =
+                    new.results.iter().enumerate().filter(|(_, result)| rewriter.build.values.is_array(**result));
+                for (at, result, is_sole_use) in
+                    arrays.map(|(at, &result)| (at, result, is_sole_use(result))).collect_vec()
+                {
+                    match self.as_choice(new, at, is_sole_use) {
+                        Some(source) => _ = self.sources.insert(result, Rc::new(source)),
+                        None => self.overwritten.extend([then.results[at], otherwise.results[at]]),
                     }
                 }
             }
@@ -105,48 +129,82 @@ impl Pass for Inliner<'_> {
 
 impl Inliner<'_> {
     fn read(&mut self, rewriter: &mut Rewriter, array: Value, indices: &[Value]) -> Value {
-        let intact = |arrays: &[Value]| arrays.iter().all(|array| !self.overwritten.contains(array));
-        match self.sources.get(&array).cloned().as_deref() {
-            Some(Source::Map { nest, arrays, is_view, depth })
-                if intact(arrays) && (*is_view || self.reads_once(rewriter, indices, *depth)) =>
-            {
-                self.changed = true;
-                element(rewriter, nest, indices)
-            }
-            Some(Source::Either { condition, arrays }) if intact(arrays) && !self.overwritten.contains(&array) => {
-                self.changed = true;
-                let side = |rewriter: &mut Rewriter, taken: bool| {
-                    vec![rewriter.build.read(arrays[usize::from(!taken)], indices)]
-                };
-                rewriter.branch(*condition, side)[0]
-            }
-            _ => rewriter.build.read(array, indices),
+        let Some(source) = self.sources.get(&array).cloned() else { return rewriter.build.read(array, indices) };
+        let is_intact = source.arrays.iter().all(|array| !self.overwritten.contains(array));
+        if !is_intact || !(source.is_view || self.reads_once(rewriter, indices, source.depth)) {
+            return rewriter.build.read(array, indices);
         }
+        self.changed = true;
+        let (condition, sides) = match &source.form {
+            Form::Map(nest) => return element(rewriter, nest, indices),
+            Form::Either { condition, sides } => (*condition, sides),
+        };
+        let side = |rewriter: &mut Rewriter, taken: bool| match &sides[usize::from(!taken)] {
+            Side::Outer(array) => vec![rewriter.build.read(*array, indices)],
+            Side::Made(scalars, nest) => {
+                rewriter.splice_nodes(&mut Plain, scalars);
+                vec![element(rewriter, nest, indices)]
+            }
+        };
+        rewriter.branch(condition, side)[0]
     }
 
-    /// Whether each loop entered since `depth` moves one of the indices.
+    /// Whether each loop entered since `depth` moves one of the indices, and no parallel work would run in sequence.
     fn reads_once(&self, rewriter: &Rewriter, indices: &[Value], depth: usize) -> bool {
         let values = &rewriter.build.values;
         let moves = |index: Value, by: Value| match values[index].def {
+            _ if index == by => true,
             Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => a == by && values.constant(b).is_some(),
-            _ => index == by,
+            _ => false,
         };
-        let is_moved = |by: Value| indices.iter().any(|&index| moves(index, rewriter.get(by)));
-        self.around[depth..].iter().all(|&index| index.is_some_and(is_moved))
+        let in_kernel = self.around[..depth].iter().any(|level| level.1);
+        self.around[depth..].iter().all(|&(by, is_parallel)| {
+            (is_parallel || in_kernel) && indices.iter().any(|&index| moves(index, rewriter.get(by)))
+        })
     }
 
-    fn as_map(&self, node: &Node, is_sole_use: bool, build: &Builder) -> Option<Source> {
-        let (values, sink) = (&build.values, node.as_loop()?.sinks.first()?);
-        if sink.operator().is_some() || sink.base().is_some() || node.is_observable(&build.interface) {
+    fn as_choice(&self, node: &Node, at: usize, is_sole_use: bool) -> Option<Source> {
+        let Op::If { condition, then, otherwise } = &node.op else { return None };
+        let (mut arrays, mut is_view) = (vec![node.results[at]], true);
+        let mut side = |block: &Block| {
+            let (array, source) = (block.results[at], self.sources.get(&block.results[at]));
+            let (maker, scalars): (Vec<_>, Vec<_>) =
+                block.nodes.iter().partition(|node| node.outputs().contains(&array));
+            match (maker.is_empty(), source.map(|source| &source.form)) {
+                // A chain of choices would double at each link.
+                (_, Some(Form::Either { .. })) | (false, None) => None,
+                (true, _) => {
+                    arrays.push(array);
+                    Some(Side::Outer(array))
+                }
+                (false, Some(Form::Map(nest))) => {
+                    for node in &scalars {
+                        match node.op {
+                            Op::Read { array, .. } if !maker[0].outputs().contains(&array) => arrays.push(array),
+                            Op::Scalar(_) | Op::Check { .. } => {}
+                            _ => return None,
+                        }
+                    }
+                    arrays.extend(&source?.arrays);
+                    is_view &= source?.is_view;
+                    let is_small = scalars.len() <= VIEW_COST && maker[0].outputs().count() == 1;
+                    is_small.then(|| Side::Made(scalars.into_iter().cloned().collect(), nest.clone()))
+                }
+            }
+        };
+        let form = Form::Either { condition: *condition, sides: [side(then)?, side(otherwise)?] };
+        (is_view || is_sole_use).then_some(Source { form, arrays, is_view, depth: self.around.len() })
+    }
+
+    fn as_map(&self, node: &Node, array: Value, is_sole_use: bool, build: &Builder) -> Option<Source> {
+        let values = &build.values;
+        if node.is_observable(&build.interface) || !node.outer_sinks().is_empty() {
             return None;
         }
-        if !node.outer_sinks().is_empty() {
-            return None;
-        }
-        let mut block = Block { nodes: vec![node.clone()], results: sink.results.clone() };
+        let mut block = Block { nodes: vec![node.clone()], results: vec![array] };
         remove_dead(&mut block, values, &build.interface);
         let node = block.nodes.pop()?;
-        let mut levels = vec![node.as_loop()?];
+        let mut levels = vec![node.as_loop().filter(|nest| nest.sinks.len() == 1)?];
         let mut work = Vec::new();
         loop {
             let (last, rest) = levels[levels.len() - 1].body.nodes.split_last()?;
@@ -167,12 +225,8 @@ impl Inliner<'_> {
             && self::is_view(outer.iter().copied().flatten(), values)
             && !(self.apart)(&node);
         let arrays = node.free_values(values).into_iter().filter(|&value| values.is_array(value)).collect();
-        (is_view || can_move).then(|| Source::Map {
-            nest: levels[0].clone(),
-            arrays,
-            is_view,
-            depth: self.around.len(),
-        })
+        let depth = self.around.len();
+        (is_view || can_move).then(|| Source { form: Form::Map(levels[0].clone()), arrays, is_view, depth })
     }
 }
 

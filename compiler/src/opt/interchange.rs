@@ -1,13 +1,14 @@
-//! Turns a map of long reductions into one reduction of arrays, so that the long axis is walked once and can fuse.
+//! Swaps a map and a reduction.
 //!
-//! Where the reduction keeps only `key == j`, the map over `j` then shrinks to that one `j`, which leaves a bucket.
+//! A map of long reductions becomes one reduction of arrays, so that the long axis is walked once and can fuse. A short
+//! reduction of long rows becomes a map of reductions, for the same reason.
 
 use itertools::Itertools;
-use raddle_value::ScalarType;
 use rustc_hash::FxHashSet;
 
 use super::apply;
-use crate::ir::{BinaryOp, Block, Def, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+use super::bucket::Keys;
+use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 
 /// A map this small cannot keep a machine busy, so any long reduction inside it goes outside.
 const FEW_CELLS: usize = 64;
@@ -16,12 +17,14 @@ const FEW_CELLS: usize = 64;
 const SHORT: i128 = 4096;
 
 pub fn interchange(program: &mut Program) -> bool {
-    let mut pass = Interchange { in_kernel: false, changed: false };
+    let keys = Keys::of(program);
+    let mut pass = Interchange { keys: &keys, in_kernel: false, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
-struct Interchange {
+struct Interchange<'a> {
+    keys: &'a Keys,
     in_kernel: bool,
     changed: bool,
 }
@@ -32,83 +35,95 @@ struct Nest<'a> {
     reduction: &'a Loop,
 }
 
-impl Pass for Interchange {
+impl Pass for Interchange<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
-        if self.in_kernel {
-            return match sole_iteration(parallel, &rewriter.build.values) {
-                Some(key) => self.run_one(rewriter, parallel, key),
-                None => rewriter.copy(self, node),
-            };
+        let (in_kernel, keys) = (std::mem::replace(&mut self.in_kernel, true), self.keys);
+        if let Some(row) = reduced_row(node, in_kernel, &rewriter.build) {
+            self.changed = true;
+            reduce_each_cell(rewriter, parallel, row);
+        } else if !in_kernel
+            && let Some(nest) = find(&mut vec![parallel], &node.definitions(), keys, &rewriter.build.values)
+            && !node.prints()
+        {
+            self.changed = true;
+            let totals = nest.reduce_all(rewriter);
+            rewriter.copy(&mut LookUp { nest: &nest, totals }, node);
+        } else if in_kernel && keys.shrink(self, rewriter, node, parallel) {
+            self.changed = true;
+        } else {
+            rewriter.copy(self, node);
         }
-        self.in_kernel = true;
-        let values = &rewriter.build.values;
-        match find(&mut vec![parallel], &node.definitions(), values).filter(|_| !node.prints()) {
-            Some(nest) => {
-                self.changed = true;
-                let totals = nest.reduce_all(rewriter);
-                rewriter.copy(&mut LookUp { nest: &nest, totals }, node);
-            }
-            None => rewriter.copy(self, node),
-        }
-        self.in_kernel = false;
+        self.in_kernel = in_kernel;
     }
 }
 
-impl Interchange {
-    /// Builds only the iteration whose index is `key`.
-    fn run_one(&mut self, rewriter: &mut Rewriter, parallel: &Loop, key: Value) {
-        self.changed = true;
-        let (extent, zero) = (rewriter.get(parallel.extent), rewriter.build.integer(0));
-        let has_any = rewriter.build.binary(BinaryOp::Lt, zero, extent);
-        let (varying, fixed) = partition_by_index(parallel);
-        rewriter.branch(has_any, |rewriter, taken| {
-            if taken {
-                rewriter.splice_nodes(self, fixed.iter().copied());
-                let key = rewriter.build.cast(ScalarType::I64, rewriter.get(key));
-                let in_bounds = rewriter.build.in_bounds(key, extent);
-                rewriter.bind(parallel.index, key);
-                rewriter.branch(in_bounds, |rewriter, taken| {
-                    rewriter.splice_nodes(self, varying.iter().copied().filter(|_| taken));
-                    Vec::new()
-                });
+/// The loop over a row's cells, if `node` reduces rows and would be better inside that loop.
+fn reduced_row<'a>(node: &'a Node, in_kernel: bool, build: &Builder) -> Option<&'a Loop> {
+    let (reduction, values) = (node.as_loop()?, &build.values);
+    let ([sink], (last, before)) = (&reduction.sinks[..], reduction.body.nodes.split_last()?) else { return None };
+    let row = last.as_loop().filter(|row| row.sinks.is_empty() && sink.shape == [row.extent])?;
+    let (emit, work) = row.body.nodes.split_last()?;
+    let is_short = |level: &Loop| values[level.extent].range.1 <= SHORT;
+    let pays = if in_kernel { strides(reduction, row) == (false, true) } else { is_short(reduction) && !is_short(row) };
+    let is_swappable = sink.operator().is_some()
+        && matches!(&emit.op, Op::Emit { indices, .. } if emit.emits_to(sink.id) && indices == &[row.index])
+        && before.iter().all(|node| is_cheap(node) && !matches!(node.op, Op::Check { .. }))
+        && work.iter().all(|node| node.outer_sinks().is_empty());
+    (pays && is_swappable && !node.is_observable(&build.interface)).then_some(row)
+}
+
+fn reduce_each_cell(rewriter: &mut Rewriter, reduction: &Loop, row: &Loop) {
+    let (sink, outer) = (&reduction.sinks[0], rewriter.begin_bare_loop(row));
+    let inner = rewriter.begin_bare_loop(reduction);
+    let Sink { results: totals, .. } = rewriter.copy_sink(&mut Plain, &inner, sink, &[]);
+    rewriter.splice_nodes(&mut Plain, &reduction.body.nodes[..reduction.body.nodes.len() - 1]);
+    rewriter.splice(&mut Narrow(sink.id), &row.body);
+    rewriter.build.end_loop(inner);
+    for (&old, total) in sink.results.iter().zip(totals) {
+        let cells = rewriter.build.write_sink(&outer, rewriter.build.element(total), &[outer.extent]);
+        rewriter.build.emit(cells.id, &[outer.index], &[total]);
+        rewriter.bind(old, cells.results[0]);
+    }
+    rewriter.build.end_loop(outer);
+}
+
+/// Drops the indices of the emits to one sink.
+struct Narrow(SinkId);
+
+impl Pass for Narrow {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Emit { sink, values, .. } if *sink == self.0 => {
+                rewriter.build.emit(rewriter.sink(*sink), &[], &rewriter.get_all(values));
             }
-            Vec::new()
-        });
+            _ => rewriter.copy(self, node),
+        }
     }
 }
 
-/// A loop's nodes that depend on its index or emit, and the others.
-fn partition_by_index(parallel: &Loop) -> (Vec<&Node>, Vec<&Node>) {
-    let mut varying = FxHashSet::from_iter([parallel.index]);
-    parallel.body.nodes.iter().partition(|node| {
-        let mut varies = !node.outer_sinks().is_empty();
-        node.uses(&mut |value| varies |= varying.contains(&value));
-        varying.extend(node.outputs().filter(|_| varies));
-        varies
-    })
+/// Whether `reduction` runs down a column that `map` picks, and whether it runs along a row that `map` picks.
+fn strides(reduction: &Loop, map: &Loop) -> (bool, bool) {
+    let (mut by_column, mut by_row) = (false, false);
+    reduction.body.walk(&mut |node| {
+        if let Op::Read { indices, .. } = &node.op {
+            let axis_of = |index| indices.iter().position(|&other| other == index);
+            if let Some((reduced, picked)) = axis_of(reduction.index).zip(axis_of(map.index)) {
+                by_column |= reduced < picked;
+                by_row |= reduced > picked;
+            }
+        }
+    });
+    (by_column, by_row)
 }
 
-/// The key, if the loop does nothing but in the iteration whose index equals it.
-fn sole_iteration(parallel: &Loop, values: &Values) -> Option<Value> {
-    let (last, rest) = parallel.body.nodes.split_last()?;
-    let is_pure = |node: &Node| matches!(node.op, Op::Scalar(_) | Op::Read { .. });
-    let key =
-        guarded_key(last, parallel.index, values).filter(|_| parallel.sinks.is_empty() && rest.iter().all(is_pure))?;
-    partition_by_index(parallel).0.iter().all(|node| node.outputs().all(|output| output != key)).then_some(key)
-}
-
-/// The key, if `node` is `if key == index { ... }`.
-fn guarded_key(node: &Node, index: Value, values: &Values) -> Option<Value> {
-    let Op::If { condition, otherwise: Block { nodes, results }, .. } = &node.op else { return None };
-    let Def::Scalar(Expr::Binary(BinaryOp::Eq, a, b)) = values[*condition].def else { return None };
-    let is_index = |side: Value| values.unwidened(side) == index;
-    let key = if is_index(a) { b } else { Some(a).filter(|_| is_index(b))? };
-    (nodes.is_empty() && results.is_empty()).then_some(key)
+/// Whether it may be repeated freely.
+fn is_cheap(node: &Node) -> bool {
+    matches!(node.op, Op::Read { .. } | Op::Check { .. }) || matches!(node.op, Op::Scalar(expr) if expr.cost() == 1)
 }
 
 /// Looks for a reduction to move outside `path`, whose outermost loop defines `inside`.
-fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, values: &Values) -> Option<Nest<'a>> {
+fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, keys: &Keys, values: &Values) -> Option<Nest<'a>> {
     let is_outside = |value: &Value| !inside.contains(&values.owner(*value));
     for node in &path[path.len() - 1].body.nodes {
         let Some(inner) = node.as_loop().filter(|inner| is_outside(&inner.extent)) else { continue };
@@ -129,13 +144,13 @@ fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, values: &Values
             && node.outer_sinks().is_empty()
             && !node.any(&mut Node::is_running);
         if is_movable
-            && pays(path, inner, values)
+            && pays(path, inner, keys, values)
             && let Some(levels) = prerequisites(path, node, values)
         {
             return Some(Nest { levels, reduction: inner });
         }
         path.push(inner);
-        if let Some(nest) = find(path, inside, values) {
+        if let Some(nest) = find(path, inside, keys, values) {
             return Some(nest);
         }
         path.pop();
@@ -143,10 +158,18 @@ fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, values: &Values
     None
 }
 
-fn pays(path: &[&Loop], reduction: &Loop, values: &Values) -> bool {
-    let innermost = path[path.len() - 1].index;
-    if reduction.body.nodes.last().is_some_and(|last| guarded_key(last, innermost, values).is_some()) {
-        return true;
+fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool {
+    let innermost = path[path.len() - 1];
+    if let Some(key) = keys.guarding(&reduction.body, innermost.index, values) {
+        let mut varying = FxHashSet::from_iter([innermost.index]);
+        innermost.body.walk(&mut |node| {
+            let mut varies = !node.blocks().is_empty();
+            node.operands(&mut |operand| varies |= varying.contains(operand));
+            varying.extend(node.outputs().filter(|_| varies));
+        });
+        if !varying.contains(&key) {
+            return true;
+        }
     }
     if values[reduction.extent].range.1 <= SHORT {
         return false;
@@ -157,19 +180,7 @@ fn pays(path: &[&Loop], reduction: &Loop, values: &Values) -> bool {
         return true;
     }
     // Otherwise only where the reduction strides down columns that every level of the map picks.
-    path.iter().all(|level| {
-        let (mut by_column, mut by_row) = (false, false);
-        reduction.body.walk(&mut |node| {
-            if let Op::Read { indices, .. } = &node.op {
-                let axis_of = |index| indices.iter().position(|&other| other == index);
-                if let Some(own) = axis_of(level.index) {
-                    by_column |= axis_of(reduction.index).is_some_and(|long| long < own);
-                    by_row |= axis_of(reduction.index).is_some_and(|long| long > own);
-                }
-            }
-        });
-        by_column && !by_row
-    })
+    path.iter().all(|level| strides(reduction, level) == (true, false))
 }
 
 /// For each level, the nodes that must be repeated for `target`, provided that they are cheap.
@@ -183,10 +194,8 @@ fn prerequisites<'a>(path: &[&'a Loop], target: &Node, values: &Values) -> Optio
         let mut nodes = Vec::new();
         for node in earlier.collect_vec().into_iter().rev() {
             if matches!(node.op, Op::Check { .. }) || node.outputs().any(|output| needed.contains(&output)) {
-                match node.op {
-                    Op::Scalar(expr) if expr.cost() == 1 => {}
-                    Op::Read { .. } | Op::Check { .. } => {}
-                    _ => return None,
+                if !is_cheap(node) {
+                    return None;
                 }
                 node.operands(&mut |&operand| _ = needed.insert(values.owner(operand)));
                 nodes.insert(0, node);

@@ -1,5 +1,7 @@
 //! Joins loops of one block: siblings over one extent, a consumer with its producer, and a consumer with its filter.
 //!
+//! Branches on one condition are joined too, so that the loops in them can meet.
+//!
 //! The later loop's body goes where the earlier one makes each row, and reads that row in place of the array. So a
 //! producer with several consumers runs once, and its array goes away with its last reader.
 
@@ -13,6 +15,10 @@ use crate::ir::{Block, Expr, Loop, Node, Op, Program, Sink, SinkId, SinkKind, Va
 
 /// How many nodes back a partner may be, which keeps the pass linear.
 const REACH: usize = 256;
+
+/// Joining stops at this many nodes, or sinks, for the same reason.
+const MOST_NODES: usize = 4096;
+const MOST_SINKS: usize = 96;
 
 pub fn merge_loops(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool {
     let mut merger = Merger { values: &mut program.values, apart, reductions: FxHashSet::default(), changed: false };
@@ -35,7 +41,10 @@ struct Entry {
     node: Node,
     /// The owners of its free values.
     uses: FxHashSet<Value>,
+    outer_sinks: Vec<SinkId>,
+    overwrites: Vec<Value>,
     prints: bool,
+    is_full: bool,
 }
 
 impl Merger<'_> {
@@ -45,7 +54,7 @@ impl Merger<'_> {
             self.reductions.extend(sinks.filter(|sink| sink.operator().is_some()).map(|sink| sink.id));
             node.blocks_mut().into_iter().for_each(|inner| self.block(inner));
         }
-        if block.nodes.iter().all(|node| node.as_loop().is_none()) {
+        if block.nodes.iter().all(|node| node.blocks().is_empty()) {
             return;
         }
         let nodes = self.lift_filter_consumers(std::mem::take(&mut block.nodes));
@@ -70,7 +79,11 @@ impl Merger<'_> {
 
     fn entry(&self, node: Node) -> Entry {
         let uses = node.free_values(self.values).into_iter().map(|value| self.values.owner(value)).collect();
-        Entry { uses, prints: node.prints(), node }
+        let mut overwrites = Vec::new();
+        node.walk(&mut |node| overwrites.extend(node.overwrites()));
+        let is_full =
+            node.size() > MOST_NODES || node.as_loop().is_some_and(|parallel| parallel.sinks.len() > MOST_SINKS);
+        Entry { uses, outer_sinks: node.outer_sinks(), overwrites, prints: node.prints(), is_full, node }
     }
 
     /// Moves a filter's consumers out of `if len(kept) > 0`: over no rows they do nothing, and outside they can fuse.
@@ -122,15 +135,30 @@ impl Merger<'_> {
 
     /// The nearest loop that `second` can join, and which of the nodes between must stay after that loop.
     fn partner(&mut self, done: &[Entry], second: &Entry) -> Option<(usize, Vec<bool>)> {
-        let extent = second.node.as_loop().filter(|_| !second.prints)?.extent;
+        if second.prints || !matches!(second.node.op, Op::Loop(_) | Op::If { .. }) {
+            return None;
+        }
         let candidates = done.iter().enumerate().rev().take(REACH).take_while(|(_, entry)| !entry.prints);
+        // What `second` needs by way of the nodes passed so far. It cannot join what makes any of that.
+        let mut upstream = FxHashSet::<Value>::default();
         for (at, first) in candidates {
-            let Some(producer) = first.node.as_loop() else { continue };
-            if producer.extent != extent && first.node.outputs().all(|output| output != extent) {
-                continue;
+            let is_upstream = first.node.outputs().any(|output| upstream.contains(&output));
+            if is_upstream || first.node.outputs().any(|output| second.uses.contains(&output)) {
+                upstream.extend(&first.uses);
             }
-            if let Some(follows) = self.reorder(first, &done[at + 1..], second)
-                && self.pays(first, second)
+            let may_join = match (&first.node.op, &second.node.op) {
+                _ if is_upstream || first.is_full => false,
+                (Op::Loop(a), Op::Loop(b)) => {
+                    (a.extent == b.extent || first.node.outputs().any(|output| output == b.extent))
+                        && self.pays(first, second)
+                }
+                (Op::If { condition: a, .. }, Op::If { condition: b, .. }) => {
+                    a == b && first.node.outputs().all(|output| self.values.own_sizes(output).next().is_none())
+                }
+                _ => false,
+            };
+            if may_join
+                && let Some(follows) = self.reorder(first, &done[at + 1..], second)
                 && self.is_legal(&first.node, &second.node)
             {
                 return Some((at, follows));
@@ -143,11 +171,10 @@ impl Merger<'_> {
         let mut made: FxHashSet<_> = first.node.outputs().collect();
         let mut made_between = FxHashSet::default();
         let mut read = first.uses.clone();
-        let mut sinks = first.node.outer_sinks();
+        let mut sinks = first.outer_sinks.clone();
         let conflicts = |entry: &Entry, read: &FxHashSet<Value>, sinks: &[SinkId]| {
-            let mut overwrites = false;
-            entry.node.walk(&mut |node| overwrites |= node.overwrites().iter().any(|array| read.contains(array)));
-            overwrites || (!sinks.is_empty() && entry.node.outer_sinks().iter().any(|sink| sinks.contains(sink)))
+            entry.overwrites.iter().any(|array| read.contains(array))
+                || entry.outer_sinks.iter().any(|sink| sinks.contains(sink))
         };
         let mut follows = Vec::new();
         for entry in between {
@@ -160,7 +187,7 @@ impl Merger<'_> {
                 made.extend(entry.node.outputs());
                 made_between.extend(entry.node.outputs());
                 read.extend(&entry.uses);
-                sinks.extend(entry.node.outer_sinks());
+                sinks.extend(&entry.outer_sinks);
             }
             follows.push(must_follow);
         }
@@ -172,20 +199,33 @@ impl Merger<'_> {
         let is_related =
             first.node.outputs().any(|output| second.uses.contains(&output)) || second.uses.iter().any(shares);
         // Accumulating into an outer loop's cells may need a mapping of its own, which would hold the rest back.
-        let accumulates = |node: &Node| node.outer_sinks().iter().any(|sink| self.reductions.contains(sink));
+        let accumulates = |entry: &Entry| entry.outer_sinks.iter().any(|sink| self.reductions.contains(sink));
         // A GPU cannot keep an order while its threads share cells.
         let sinks =
             || [first, second].into_iter().filter_map(|entry| entry.node.as_loop()).flat_map(|each| &each.sinks);
-        let clashes = sinks().any(|sink| !sink.is_commutative())
-            && sinks().any(|sink| sink.operator().is_some() && !sink.shape.is_empty());
+        let clashes = || {
+            sinks().any(|sink| !sink.is_commutative())
+                && sinks().any(|sink| sink.operator().is_some() && !sink.shape.is_empty())
+        };
         is_related
-            && !clashes
-            && accumulates(&first.node) == accumulates(&second.node)
+            && !clashes()
+            && accumulates(first) == accumulates(second)
             && (self.apart)(&first.node) == (self.apart)(&second.node)
     }
 
     fn is_legal(&mut self, first: &Node, second: &Node) -> bool {
         let has_running = |node: &Node| node.as_loop().is_some_and(|parallel| !Running::of(parallel).sinks.is_empty());
+        // Splitting a scan takes every result of a node that feeds it to depend on its totals.
+        let feeds_scan = |node: &Node| {
+            let outer = node.outer_sinks();
+            node.any(&mut |node| node.is_running() && outer.iter().any(|&sink| node.emits_to(sink)))
+        };
+        if first.outputs().chain(second.outputs()).next().is_some() && (feeds_scan(first) || feeds_scan(second)) {
+            return false;
+        }
+        if first.as_loop().is_none() {
+            return true;
+        }
         if !reads_only_rows(first, second) {
             return false;
         }
@@ -195,8 +235,11 @@ impl Merger<'_> {
     }
 
     fn join(&mut self, mut first: Node, second: Node) -> Node {
+        if first.as_loop().is_none() {
+            return join_branches(first, second);
+        }
         let (Op::Loop(producer), Op::Loop(mut consumer)) = (&mut first.op, second.op) else {
-            unreachable!("only loops are joined")
+            unreachable!("a loop is joined with a loop")
         };
         let (counter, position) = meeting_point(producer, &consumer).expect("the loops meet");
         let outputs: FxHashMap<_, _> = producer.sinks.iter().map(|sink| (sink.results[0], sink.clone())).collect();
@@ -216,6 +259,18 @@ impl Merger<'_> {
         producer.sinks.append(&mut consumer.sinks);
         first
     }
+}
+
+fn join_branches(mut first: Node, mut second: Node) -> Node {
+    let results = first.results.clone();
+    for (side, later) in first.blocks_mut().into_iter().zip(second.blocks_mut()) {
+        let own: FxHashMap<_, _> = results.iter().copied().zip(side.results.iter().copied()).collect();
+        later.substitute(&mut |value| *value = own.get(value).copied().unwrap_or(*value));
+        side.nodes.append(&mut later.nodes);
+        side.results.append(&mut later.results);
+    }
+    first.results.append(&mut second.results);
+    first
 }
 
 /// The counter, if `consumer` runs over what `producer` keeps, and the position of a row where it is made.

@@ -1,6 +1,9 @@
 //! IR to IR passes. Each exports one function; `pipeline.rs` gives their order.
 
+mod accumulate;
+mod alternate;
 mod best;
+mod bucket;
 mod dead;
 mod hoist;
 mod inline;
@@ -9,8 +12,10 @@ mod localize;
 mod memory;
 mod merge;
 mod running;
+mod share;
 mod specialize;
 mod split;
+mod store;
 
 pub use best::tune_best;
 pub use localize::localize;
@@ -18,21 +23,24 @@ pub use memory::plan_memory;
 pub use specialize::specialize;
 pub use split::split_scans;
 
+use self::hoist::Worth;
 use crate::ir::{Node, Pass, Plain, Program};
 
-/// Each round fuses one more level of nesting, and real programs settle in a handful.
-const MAX_ROUNDS: usize = 24;
+/// Each round fuses one more level of nesting, and real programs settle in a dozen.
+const MAX_ROUNDS: usize = 64;
 
 /// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like.
 pub fn fuse(program: &mut Program, apart: &dyn Fn(&Node) -> bool) {
+    accumulate::find_reductions(program);
+    // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
+    // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.
     for _ in 0..MAX_ROUNDS {
-        // Views go first: they hide the access patterns that the other steps look for.
-        let mut changed = inline::inline_views(program);
-        changed |= interchange::interchange(program);
-        changed |= inline::inline_single_uses(program, apart);
-        changed |= merge::merge_loops(program, apart);
-        // Hoisting comes last, since a loop that has left its consumer's block can no longer fuse with it.
-        if !changed && !hoist::hoist_invariants(program) {
+        let changed = (inline::inline_views(program) | hoist::hoist_invariants(program, Worth::Costly))
+            || inline::inline_single_uses(program, apart)
+            || interchange::interchange(program)
+            || (merge::merge_loops(program, apart) | share::share_sinks(program))
+            || (hoist::hoist_invariants(program, Worth::Any) | alternate::alternate_buffers(program));
+        if !changed {
             break;
         }
     }

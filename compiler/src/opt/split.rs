@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::apply;
 use super::running::Running;
+use super::store::store_costly_terms;
 use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value};
 
 /// A loop of at most this many iterations is not worth splitting.
@@ -14,6 +15,7 @@ const SHORT: i128 = 256;
 
 /// For each level, the most iterations in a chunk and the number of chunks to have before chunks grow.
 pub fn split_scans(program: &mut Program, levels: &[(i64, i64)]) {
+    store_costly_terms(program);
     for &level in levels {
         apply(program, &mut Splitter { level, done: false, in_kernel: false });
     }

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use raddle_compiler::Argument;
 use raddle_compiler::ir::Program;
-use raddle_compiler::target::Target;
 use raddle_value::Array;
 
-use crate::passes::Comparison;
+use crate::passes::{Comparison, Knowledge};
 use crate::{Loaded, TARGETS, in_repository, read};
 
 /// A case's `n` is cut down to this, since each is interpreted many times.
@@ -93,5 +92,6 @@ fn staged(path: &Path, words: &str) -> Result<(Program, Vec<Array>), String> {
 
 fn check(program: &Program, leaves: &[Array]) -> Result<(), String> {
     let mut comparison = Comparison::new(program, leaves, 1e-5)?;
-    TARGETS.into_iter().try_for_each(|target| comparison.after_each_pass(target, target == Target::Scala))
+    let mut options = TARGETS.into_iter().zip([Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything]);
+    options.try_for_each(|(target, knowledge)| comparison.after_each_pass(target, knowledge))
 }

@@ -1,7 +1,11 @@
 //! The optimiser: each pass keeps a program's meaning, and together they fuse what they promise to.
 
 mod cases;
+mod fusion;
+#[path = "../../../tests/differential/generate/mod.rs"]
+mod generate;
 mod passes;
+mod random;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -20,6 +20,14 @@ pub struct Comparison<'a> {
     seen: HashSet<String>,
 }
 
+/// What the optimiser is told about the inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Knowledge {
+    Nothing,
+    Sizes,
+    Everything,
+}
+
 struct Outcome {
     result: Result<Vec<Array>, Stop>,
     lines: Vec<String>,
@@ -35,22 +43,39 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub fn after_each_pass(&mut self, target: Target, fix_all: bool) -> Result<(), String> {
+    /// Why the staged program gives no result.
+    pub fn stop(&self) -> Option<&Stop> {
+        self.expected.result.as_ref().err()
+    }
+
+    /// Interprets the passes before the last only to find the one at fault.
+    pub fn at_the_end(&mut self, target: Target, knowledge: Knowledge) -> Result<(), String> {
+        self.after(|pass| pass == "memory", target, knowledge)
+            .map_err(|why| self.after_each_pass(target, knowledge).err().unwrap_or(why))
+    }
+
+    pub fn after_each_pass(&mut self, target: Target, knowledge: Knowledge) -> Result<(), String> {
+        self.after(|_| true, target, knowledge)
+    }
+
+    fn after(&mut self, is_chosen: fn(&str) -> bool, target: Target, knowledge: Knowledge) -> Result<(), String> {
         let known = |input: &Array| match input.shape() {
+            _ if knowledge == Knowledge::Nothing => Known::Nothing,
             [] => Known::Scalar(input.get(0)),
             shape => Known::Shape(shape.iter().copied().map(Some).collect()),
         };
+        let fix_all = knowledge == Knowledge::Everything;
         let options = Options { target, known: self.inputs.iter().map(known).collect(), fix_all };
         let (mut verdict, mut copy) = (Ok(()), self.staged.clone());
         let mut trace = |pass: &str, program: &Program| {
-            if verdict.is_ok() && self.seen.insert(program.to_string()) {
+            if verdict.is_ok() && is_chosen(pass) && self.seen.insert(program.to_string()) {
                 let agreement = program.verify().and_then(|()| self.compare(&run(program, &self.inputs)));
                 verdict = agreement.map_err(|why| format!("after `{pass}`: {why}"));
             }
         };
         let optimise = AssertUnwindSafe(|| pipeline::optimise(&mut copy, &options, &mut trace));
         let finished = panic::catch_unwind(optimise).map_err(|why| format!("{:?}", why.downcast_ref::<String>()));
-        verdict.and(finished).map_err(|why| format!("{why}, for {target:?} with fix_all = {fix_all}"))
+        verdict.and(finished).map_err(|why| format!("{why}, for {target:?} knowing {knowledge:?}"))
     }
 
     fn compare(&self, found: &Outcome) -> Result<(), String> {

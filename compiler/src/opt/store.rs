@@ -1,0 +1,98 @@
+//! A split scan computes what it adds up twice. Where that is costly, a loop of its own computes and stores it first.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use super::apply;
+use super::running::Running;
+use crate::ir::{Block, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+
+/// Less work than this for each element is faster done twice than written and read back.
+const REPEATABLE_COST: usize = 64;
+
+pub fn store_costly_terms(program: &mut Program) {
+    apply(program, &mut Storer);
+}
+
+struct Storer;
+
+impl Pass for Storer {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
+        let Some(work) = repeated_work(parallel, &rewriter.build.values) else {
+            return rewriter.copy(&mut Plain, node);
+        };
+        let open = rewriter.begin_bare_loop(parallel);
+        let (mut costly, mut stored) = (FxHashSet::default(), Vec::new());
+        for &at in &work {
+            let node = &parallel.body.nodes[at];
+            rewriter.splice_nodes(&mut Plain, [node]);
+            let mut is_costly = cost(node, &rewriter.build.values) > 1;
+            node.uses(&mut |value| is_costly |= costly.contains(&value));
+            costly.extend(node.outputs().filter(|_| is_costly));
+            if is_costly && node.outputs().all(|output| !rewriter.build.values.is_array(output)) {
+                // Those that nothing reads go with the dead code.
+                let arrays = node.outputs().map(|output| {
+                    let sink = rewriter.build.write_sink(&open, rewriter.build.element(output), &[open.extent]);
+                    rewriter.build.emit(sink.id, &[open.index], &[rewriter.get(output)]);
+                    sink.results[0]
+                });
+                stored.push((at, arrays.collect_vec()));
+            }
+        }
+        rewriter.build.end_loop(open);
+
+        let (open, mut stored) = (rewriter.begin_loop(&mut Plain, parallel), stored.into_iter().peekable());
+        for (at, node) in parallel.body.nodes.iter().enumerate() {
+            let Some((_, arrays)) = stored.next_if(|entry| entry.0 == at) else {
+                rewriter.splice_nodes(&mut Plain, [node]);
+                continue;
+            };
+            for (output, array) in node.outputs().zip(arrays) {
+                let element = rewriter.build.read(array, &[open.index]);
+                rewriter.bind(output, element);
+            }
+        }
+        rewriter.build.end_loop(open);
+    }
+}
+
+/// The positions of the nodes that the running totals need, if they are costly and can stand alone.
+fn repeated_work(parallel: &Loop, values: &Values) -> Option<Vec<usize>> {
+    let running = Some(Running::of(parallel)).filter(|running| !running.sinks.is_empty())?;
+    let positions = needed(&parallel.body, &running, &mut FxHashSet::default(), values);
+    let mut work = positions.iter().map(|&at| &parallel.body.nodes[at]);
+    let is_costly = work.clone().map(|node| cost(node, values)).fold(0, usize::saturating_add) >= REPEATABLE_COST;
+    (is_costly && work.all(|node| node.outer_sinks().is_empty() && !node.prints())).then_some(positions)
+}
+
+/// Adds what the running totals need from `block` to `wanted`, and gives the nodes that make it.
+fn needed(block: &Block, running: &Running, wanted: &mut FxHashSet<Value>, values: &Values) -> Vec<usize> {
+    let mut positions = Vec::new();
+    for (at, node) in block.nodes.iter().enumerate().rev() {
+        let may_guard = !positions.is_empty() && matches!(node.op, Op::Check { .. }) && !running.affects(node);
+        if running.is_fed_by(node) {
+            node.blocks().into_iter().for_each(|inner| drop(needed(inner, running, wanted, values)));
+            node.operands(&mut |&operand| _ = wanted.insert(values.owner(operand)));
+        } else if may_guard || node.outputs().any(|output| wanted.contains(&output)) {
+            node.uses(&mut |value| _ = wanted.insert(values.owner(value)));
+            positions.push(at);
+        }
+    }
+    positions.reverse();
+    positions
+}
+
+/// Roughly how many simple instructions a node takes. Work of unknown length counts as costly.
+fn cost(node: &Node, values: &Values) -> usize {
+    let times = |count| values.cells(&[count]).unwrap_or(REPEATABLE_COST);
+    let times = match &node.op {
+        Op::Scalar(expr) => return expr.cost(),
+        Op::Extern { .. } => return REPEATABLE_COST,
+        Op::Loop(parallel) => times(parallel.extent),
+        Op::Repeat(repeat) => times(repeat.count),
+        _ => 1,
+    };
+    let inside = node.blocks().into_iter().flat_map(|block| &block.nodes).map(|node| cost(node, values));
+    inside.fold(1, usize::saturating_add).saturating_mul(times)
+}

@@ -1,0 +1,168 @@
+//! What is left of a program after fusion, counted.
+
+use std::path::Path;
+
+use raddle_compiler::Argument;
+use raddle_compiler::ir::{BinaryOp, Block, Expr, Node, Op, Program, UnaryOp};
+use raddle_compiler::pipeline::{self, Known, Options};
+use raddle_value::{Scalar, Size};
+
+use crate::{Loaded, TARGETS, in_repository, read};
+
+/// Sizes named `d` and `k` are short, and all others are long.
+fn optimised(loaded: &Loaded, entry: &str, d: usize, k: usize) -> Program {
+    let parameters = loaded.module.signature(entry).expect("it is an entry point").parameters;
+    let mut program =
+        loaded.stage(entry, &vec![Argument::Input; parameters.len()]).unwrap_or_else(|why| panic!("{why}"));
+    let size = |size: &Size| match size {
+        Size::Named(name) if name == "d" => Some(d),
+        Size::Named(name) if name == "k" => Some(k),
+        Size::Fixed(size) => Some(*size),
+        _ => Some(1_000_003),
+    };
+    let known = parameters.iter().flat_map(|parameter| parameter.ty.leaves()).map(|leaf| match &leaf.sizes[..] {
+        [] => Known::Scalar(Scalar::from_integer(leaf.element, 10)),
+        sizes => Known::Shape(sizes.iter().map(size).collect()),
+    });
+    pipeline::optimise(
+        &mut program,
+        &Options { target: TARGETS[0], known: known.collect(), fix_all: false },
+        &mut |_, _| {},
+    );
+    program
+}
+
+fn open(path: &str) -> Loaded {
+    Loaded::new(Path::new(path), &read(&in_repository(path)).expect("it is readable")).expect("it parses")
+}
+
+fn main_of(parameters: &str, body: &str) -> Program {
+    let text = format!("pub fn main({parameters}) {{\n{body}\n}}");
+    optimised(&Loaded::new(Path::new("main.rad"), &text).unwrap_or_else(|why| panic!("{why}")), "main", 3, 16)
+}
+
+fn count(program: &Program, test: impl Fn(&Node) -> bool) -> usize {
+    let mut count = 0;
+    program.body.walk(&mut |node| count += usize::from(test(node)));
+    count
+}
+
+/// The parallel loops over a long axis that no other such loop encloses.
+fn passes(program: &Program, block: &Block) -> usize {
+    let in_node = |node: &Node| match node.as_loop() {
+        Some(parallel) if program.values.constant(parallel.extent).is_none() => 1,
+        _ => node.blocks().into_iter().map(|inner| passes(program, inner)).sum(),
+    };
+    block.nodes.iter().map(in_node).sum()
+}
+
+/// The passes, the long arrays that they make, and the checks.
+fn census(program: &Program) -> [usize; 3] {
+    let mut arrays = 0;
+    program.body.walk(&mut |node| {
+        let sinks = node.as_loop().into_iter().flat_map(|parallel| &parallel.sinks);
+        arrays += sinks.filter(|sink| program.values.cells(&sink.shape).is_none()).count();
+    });
+    [passes(program, &program.body), arrays, count(program, |node| matches!(node.op, Op::Check { .. }))]
+}
+
+#[test]
+fn a_step_of_k_means_is_one_pass_however_it_is_spelled() {
+    let files = [
+        "compiler/tests/optimiser/programs/kmeans.rad",
+        "tests/suite/programs/kmeans.rad",
+        "tests/suite/programs/kmeans_dot.rad",
+    ];
+    for loaded in files.map(open) {
+        for entry in loaded.module.entry_names() {
+            for (d, k) in [(3, 16), (1, 2), (16, 32), (128, 256)] {
+                let program = optimised(&loaded, entry, d, k);
+                assert_eq!(census(&program), [1, 0, 0], "with d = {d} and k = {k}:\n{program}");
+                assert_eq!(
+                    count(&program, |node| matches!(node.op, Op::Copy(_))),
+                    1,
+                    "only `start` is copied:\n{program}"
+                );
+                let picks_cell = |node: &Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Eq, ..)));
+                assert_eq!(count(&program, picks_cell), 0, "a label is not compared with every cluster:\n{program}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_benchmarks_take_their_fewest_passes() {
+    let expected = [
+        ("black_scholes", [1, 1, 0]),
+        ("gda", [2, 0, 2]),
+        ("gmm", [1, 0, 0]),
+        ("jacobi", [1, 1, 6]),
+        ("logreg", [1, 0, 0]),
+        ("mandelbrot", [1, 1, 0]),
+        ("nbody", [1, 1, 0]),
+        ("pagerank", [3, 3, 4]),
+        ("segmented", [1, 2, 1]),
+    ];
+    for (name, expected) in expected {
+        let program = optimised(&open(&format!("tests/suite/programs/{name}.rad")), "main", 8, 16);
+        assert_eq!(census(&program), expected, "{name}:\n{program}");
+    }
+}
+
+#[test]
+fn common_idioms_fuse() {
+    let expected = [
+        ("let y = exp(x); (sum(y), max(y, initial = 0), y)", [1, 1, 0]),
+        ("let kept = x[x > 0]; (len(kept), sum(kept), mean(kept * kept))", [1, 0, 0]),
+        ("sum([a * b for (a, b) in zip(x, reverse(x)) if a < b])", [1, 0, 0]),
+        ("sum([x[i + 1] - x[i] for i in 0..n - 1])", [1, 0, 0]),
+        ("(x - mean(x)) / std(x)", [3, 1, 0]),
+        ("sum(if n > 9 { x * 2 } else { x + 1 })", [1, 0, 0]),
+        ("var above = 0; for a in x { if a > 1 { above += 1 } }; above", [1, 0, 0]),
+        ("var total: f32 = 0; for a in x { total += a }; total", [0, 0, 0]),
+        ("[sum(m[:, t] * x) for t in 0..d]", [1, 0, 0]),
+        ("(transpose(m) @ m, x @ m)", [1, 0, 0]),
+    ];
+    for (body, expected) in expected {
+        let program = main_of("x: f32[n], m: f32[n, d]", body);
+        assert_eq!(census(&program), expected, "{body}\n{program}");
+    }
+}
+
+#[test]
+fn costly_work_is_not_repeated() {
+    let bodies = [
+        "(sum(exp(x)), exp(x))",
+        "let y = exp(x); [sum(y * a) for a in x]",
+        "let y = exp(x); y[1:] - y[:n - 1]",
+        "cumsum(sin(cos(exp(x))))",
+        "[y for y in sin(cos(exp(x))) if y > 2]",
+        "[sum(exp(x) * a) for a in x]",
+    ];
+    for body in bodies {
+        let program = main_of("x: f32[n]", body);
+        let is_exp = |node: &Node| matches!(node.op, Op::Scalar(Expr::Unary(UnaryOp::Exp, _)));
+        let in_one_loop = |node: &Node| node.as_loop().is_some_and(|parallel| parallel.body.nodes.iter().any(is_exp));
+        assert_eq!(
+            (count(&program, is_exp), program.body.nodes.iter().any(in_one_loop)),
+            (1, true),
+            "{body}\n{program}"
+        );
+    }
+}
+
+/// Every rewrite adds what it builds to the table of values, so the table's size measures the work done.
+#[test]
+fn the_work_of_optimising_grows_linearly() {
+    let shapes = [
+        ("let x = x * x + x\n", "x"),
+        ("let x = x * sum(x)\n", "x"),
+        ("let x = x + reverse(x)\n", "x"),
+        ("let x = x[x > 0]\n", "x"),
+        ("x * 2 + ", "x"),
+    ];
+    for (stage, end) in shapes {
+        let work = |stages| main_of("x: f32[n]", &(stage.repeat(stages) + end)).values.count();
+        assert!(work(200) < 8 * work(50), "{stage}: {} for 50, {} for 200", work(50), work(200));
+    }
+}
