@@ -1,6 +1,7 @@
 //! The command line from end to end: options, files, messages and exit statuses.
 
 mod arguments;
+mod scala;
 
 use std::fs;
 use std::path::PathBuf;

@@ -31,7 +31,7 @@ impl<'a> Methods<'a> {
         // Arrays of fixed size are made first, so that no loop allocates them.
         let mut arrays = Vec::new();
         fixed_arrays(body, &mut arrays);
-        let arrays = arrays.into_iter().unique_by(|&(var, _)| var).map(|(_, stmt)| Step::Plain(stmt));
+        let arrays = arrays.into_iter().map(Step::Plain);
         let mut methods = Self { main: Vec::new(), parts: Vec::new(), kernels };
         let steps = arrays.chain(methods.steps(body)).collect();
         methods.main = methods.lighten(steps);
@@ -84,10 +84,10 @@ impl<'a> Methods<'a> {
     }
 }
 
-fn fixed_arrays<'a>(block: &'a [Stmt], found: &mut Vec<(Var, &'a Stmt)>) {
+fn fixed_arrays<'a>(block: &'a [Stmt], found: &mut Vec<&'a Stmt>) {
     for stmt in block {
         match stmt {
-            Stmt::Array { var, .. } => found.push((*var, stmt)),
+            Stmt::Array { .. } => found.push(stmt),
             Stmt::If { then, otherwise, .. } => [then, otherwise].iter().for_each(|block| fixed_arrays(block, found)),
             Stmt::For(header) => fixed_arrays(&header.body, found),
             _ => {}

@@ -104,8 +104,6 @@ impl Printer<'_> {
     }
 
     fn block(&mut self, steps: &[Step]) {
-        // A counter outlives its `while`, so a loop that uses one again needs a scope of its own.
-        let mut counters = FxHashSet::default();
         for step in steps {
             match step {
                 Step::Plain(stmt) => self.statement(stmt),
@@ -118,12 +116,7 @@ impl Printer<'_> {
                     }
                     self.out.close();
                 }
-                Step::For(header, body) if counters.insert(header.index) => self.counted(header, body),
-                Step::For(header, body) => {
-                    self.out.open(";");
-                    self.counted(header, body);
-                    self.out.close();
-                }
+                Step::For(header, body) => self.counted(header, body),
                 Step::Run(chunks, kernel, arguments) => {
                     let arguments = arguments.iter().map(|&var| self.code.value(&var.into())).format(", ");
                     let (class, chunks) = (self.code.names.kernel(*kernel), self.code.value(chunks));

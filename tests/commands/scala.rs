@@ -1,0 +1,74 @@
+//! What is particular to the `scala` target: the JVM's limits, its process, and the jar.
+
+use std::fmt::Write;
+use std::fs;
+
+use crate::{Folder, Outcome};
+
+fn with_program(source: &str) -> Folder {
+    let folder = Folder::new().with("p.rad", source);
+    folder.raddle("setup scala").succeeds();
+    folder
+}
+
+#[test]
+fn an_extern_is_refused_at_its_line() {
+    let folder = with_program("\nextern \"libm.so.6\" fn tgamma(x: f64) -> f64\npub fn main(x: f64) = tgamma(x)");
+    folder.raddle("run p.rad x=3 --scala").fails(1, &["p.rad:2", "extern function `tgamma`", "--cpp"]);
+}
+
+#[test]
+fn too_long_an_array_and_too_small_a_heap_are_explained() {
+    let folder = with_program("pub fn main(n: i64, d: i64) = [[i ^ j for j in 0..d] for i in 0..n]");
+    folder.raddle("run p.rad n=2097152 d=1024 --scala").fails(1, &["2147483648 elements", "under 2^31"]);
+    let mut cramped = folder.raddle("run p.rad n=100000 d=1024 --scala");
+    cramped.env("JAVA_TOOL_OPTIONS", "-Xmx400m").fails(1, &["out of memory", "-Xmx"]);
+    let mut broken = folder.raddle("run p.rad n=100000 d=1024 --scala");
+    broken.env("JAVA_TOOL_OPTIONS", "-Xmx1k").fails(3, &["the JVM stopped", "heap"]);
+}
+
+/// Every total is a parameter of the last kernel, and both it and the host are far over 64 KB in one piece.
+#[test]
+fn a_program_too_large_for_one_method_runs() {
+    let mut source = "pub fn main(xs: i64[n], seed: i64) {\nlet s0 = seed\n".to_owned();
+    (1..4000).for_each(|at| _ = writeln!(source, "let s{at} = (s{} * 31 + {at}) ^ seed", at - 1));
+    source += "[{\nvar h = x\n";
+    (0..4000).for_each(|at| _ = writeln!(source, "h = (h * 33 + s{}) ^ x", at % 200 * 20 + 19));
+    source += "h\n} for x in xs]\n}";
+    let folder = with_program(&source);
+    let on = |target| folder.raddle(&format!("run p.rad xs=[1,2,3,4,5] seed=7 --json --threads 3 --target {target}")).succeeds();
+    assert_eq!(on("scala"), on("interp"));
+}
+
+#[test]
+fn any_thread_count_gives_the_same_lines_and_bits() {
+    let folder = with_program(
+        "pub fn main(n: i64) = sum([{
+            if i % 1000 == 0 { print(i, [f32(i) / 3, -8.742278e-8], u8(i), i > 5) }
+            sin(f32(i))
+        } for i in 0..n])",
+    );
+    let on = |words| folder.raddle(&format!("run p.rad n=300000 --json {words}")).succeeds();
+    let (alone, reference) = (on("--scala --threads 1"), on("--target interp"));
+    assert!(alone.lines().count() == 301 && alone.lines().take(300).eq(reference.lines().take(300)), "{alone}");
+    assert_eq!(on("--scala --threads 7"), alone);
+}
+
+#[test]
+fn bench_calls_one_jvm_again_and_again() {
+    let folder = with_program("");
+    let report = folder.raddle("bench scale.rad x=x.csv w=[1,10] --scala --runs 3 --json --out y.json").succeeds();
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    assert_eq!((report["target"].as_str(), report["runs_s"].as_array().map(Vec::len)), (Some("scala"), Some(3)));
+    assert_eq!(fs::read_to_string(folder.path("y.json")).unwrap().trim(), "[[1.0, 20.0], [3.0, 40.0]]");
+}
+
+#[test]
+fn build_writes_readable_source_and_a_jar() {
+    let folder = with_program("");
+    folder.raddle("build scale.rad --scala --out made").succeeds();
+    let source = fs::read_to_string(folder.path("made/scale.scala")).unwrap();
+    assert!(source.contains("// scale.rad:2  pub fn main(") && source.contains("by: Float"), "{source}");
+    let jar = String::from_utf8_lossy(&fs::read(folder.path("made/scale.jar")).unwrap()).into_owned();
+    assert!(jar.contains("raddle/generated/Main.class") && jar.contains("raddle/Threads.class"));
+}
