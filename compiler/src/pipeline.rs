@@ -2,7 +2,7 @@
 
 use raddle_value::Scalar;
 
-use crate::emit::c;
+use crate::emit::{c, scala};
 use crate::ir::{Interface, Node, Op, Program};
 use crate::lower::lower;
 use crate::schedule::Schedule;
@@ -82,7 +82,7 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
             Target::Cuda(cpu, _) => {
                 (c::cpp(&module, &interface, sources, cpu), Some(c::cuda(&module, &interface, sources)))
             }
-            Target::Scala => unimplemented!("the Scala printer"),
+            Target::Scala => (scala::scala(&module, &interface, sources), None),
         };
         Compiled { interface, host, device, schedule: schedule.placements(), graph: schedule.dot() }
     })

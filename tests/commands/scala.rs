@@ -36,7 +36,9 @@ fn a_program_too_large_for_one_method_runs() {
     (0..4000).for_each(|at| _ = writeln!(source, "h = (h * 33 + s{}) ^ x", at % 200 * 20 + 19));
     source += "h\n} for x in xs]\n}";
     let folder = with_program(&source);
-    let on = |target| folder.raddle(&format!("run p.rad xs=[1,2,3,4,5] seed=7 --json --threads 3 --target {target}")).succeeds();
+    let on = |target| {
+        folder.raddle(&format!("run p.rad xs=[1,2,3,4,5] seed=7 --json --threads 3 --target {target}")).succeeds()
+    };
     assert_eq!(on("scala"), on("interp"));
 }
 

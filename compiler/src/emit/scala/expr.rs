@@ -47,6 +47,7 @@ impl Expressions {
                 ir::Expr::Unary(op, a) => unary(*op, a.ty.element(), self.value(a)),
                 ir::Expr::Binary(op, a, b) => binary(*op, a.ty.element(), self.value(a), self.value(b)),
                 ir::Expr::Select(condition, a, b) => choice(self.value(condition), self.value(a), self.value(b)),
+                ir::Expr::Cast(I32 | U32, a) if a.ty.element().is_integer() => self.int(a),
                 ir::Expr::Cast(to, a) => cast(a.ty.element(), *to, self.value(a)),
                 ir::Expr::Bitcast(to, a) => bitcast(a.ty.element(), *to, self.value(a)),
             },
@@ -90,8 +91,14 @@ impl Expressions {
 
     /// The product of `sizes`, checked against the JVM's limit.
     pub fn length(&self, sizes: &[Expr]) -> Code {
-        let product = sizes.iter().map(|size| self.value(size)).reduce(|a, b| Code::call("Rd.times", [a, b]));
-        product.map_or(Code::atom(1), |product| Code::call("Rd.length", [product]))
+        let small = |size: &Expr| i32::try_from(size.as_integer()?).ok();
+        match sizes.iter().try_fold(1_i32, |product, size| product.checked_mul(small(size)?)) {
+            Some(product) => Code::atom(product),
+            None => {
+                let product = sizes.iter().map(|size| self.value(size)).reduce(|a, b| Code::call("Rd.times", [a, b]));
+                Code::call("Rd.length", [product.unwrap_or(Code::atom(1))])
+            }
+        }
     }
 }
 
