@@ -12,7 +12,7 @@ use crate::mapping::Spread;
 impl<'a> Lowering<'a> {
     pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
         for node in nodes {
-            if !matches!(node.op, Op::Free(_)) && !node.span.in_prelude() {
+            if !matches!(node.op, Op::Free(_) | Op::Read { .. }) && !node.span.in_prelude() {
                 self.push(Stmt::Source(node.span));
             }
             self.node(node);

@@ -60,7 +60,7 @@ impl<'a> Lowering<'a> {
         lanes: Option<usize>,
     ) -> Store<'a> {
         let places = sink.results.iter().zip(types).zip(sink.identity()).map(|((&result, &element), &identity)| {
-            let name = format!("{}{role}", self.name_of(result, "total"));
+            let name = format!("{}{role}", self.name_of(result, kind_of(sink, result)));
             let start = self.get(identity).cast(element).spread(Type::with_lanes(element, lanes));
             if sink.shape.is_empty() {
                 return Place { mask: self.mask(), ..Place::whole(self.declare(&name, start)) };
@@ -108,7 +108,8 @@ impl<'a> Lowering<'a> {
             }
             (_, _, cell) => {
                 let held = store.places.iter().map(|place| this.load(place, cell.clone())).collect_vec();
-                let held = held.into_iter().map(|held| Expr::from(this.snapshot("", held))).collect_vec();
+                let keep = |held| if running.is_empty() { this.atom("", held) } else { this.snapshot("", held).into() };
+                let held = held.into_iter().map(keep).collect_vec();
                 for (&result, before) in running.iter().zip(&held) {
                     this.define(result, before.clone().cast(this.values[result].element));
                 }
@@ -137,7 +138,7 @@ impl<'a> Lowering<'a> {
     /// Applies a reduction's operator. Unless `in_order`, the positions of a search may come either way round.
     pub(super) fn merge(&mut self, sink: &'a Sink, left: Vec<Expr>, right: Vec<Expr>, in_order: bool) -> Vec<Expr> {
         use BinaryOp::*;
-        let [left, right] = [left, right].map(|side| side.into_iter().map(|value| self.frozen(value)).collect_vec());
+        let [left, right] = [left, right].map(|side| side.into_iter().map(|value| self.atom("", value)).collect_vec());
         let merged = match sink.operator() {
             Some(&Operator::Binary(op)) => {
                 vec![Expr::op(crate::ir::Expr::Binary(op, left[0].clone(), right[0].clone()), true)]
@@ -167,7 +168,8 @@ impl<'a> Lowering<'a> {
             }
             None => right,
         };
-        merged.into_iter().map(|value| self.atom("", value)).collect()
+        // An operator may give back one of its operands, which the assignment of another result could change.
+        merged.into_iter().map(|value| self.snapshot("", value).into()).collect()
     }
 
     /// Adds one cell of a copy, in all its lanes, to the same cell of `total`.
@@ -190,9 +192,16 @@ impl<'a> Lowering<'a> {
             self.write(place, to.1.clone(), value.cast(place.element()));
         }
     }
+}
 
-    /// A copy that no later assignment to an accumulator changes.
-    fn frozen(&mut self, value: Expr) -> Expr {
-        if value.as_constant().is_some() { value } else { self.snapshot("", value).into() }
+/// A name for a reduction's result that the user has not named.
+fn kind_of(sink: &Sink, result: Value) -> &'static str {
+    match sink.operator() {
+        Some(Operator::Binary(BinaryOp::Add)) => "sum",
+        Some(Operator::Binary(BinaryOp::Min)) => "least",
+        Some(Operator::Binary(BinaryOp::Max)) => "greatest",
+        Some(Operator::Best { .. }) if result == sink.results[0] => "best",
+        Some(Operator::Best { .. }) => "best_at",
+        _ => "total",
     }
 }
