@@ -1,0 +1,96 @@
+// Stands in for NVIDIA's driver. Queued work happens only when the stream is awaited, which is as late as the real
+// one may leave it, so memory that the runtime reuses too early gives a wrong answer.
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <functional>
+
+#include "shim.h"
+
+namespace {
+
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+enum { ARCH_MAJOR = 75, ARCH_MINOR = 76 };
+
+std::vector<std::function<void()>> queue;
+thread_local bool has_context;
+int token;
+
+int give(void** handle) { return *handle = &token, 0; }
+
+int enqueue(void* stream, const char* what, Word amount, std::function<void()> work) {
+  static FILE* const trace = getenv("SHIM_TRACE") ? fopen(getenv("SHIM_TRACE"), "w") : nullptr;
+  if (!has_context || stream != &token) return INVALID_CONTEXT;
+  if (!amount) return INVALID_VALUE;
+  if (trace) fprintf(trace, "%s %llu\n", what, amount), fflush(trace);
+  return queue.push_back(work), 0;
+}
+
+int copy(const char* what, void* to, const void* from, size_t bytes, void* stream, std::initializer_list<const void*> on_device) {
+  for (const void* start : on_device) require_on_device(start, bytes);
+  return enqueue(stream, what, bytes, [=] { memcpy(to, from, bytes); });
+}
+
+}  // namespace
+
+extern "C" {
+int cuInit(unsigned) { return 0; }
+int cuGetErrorString(int, const char** text) { return *text = "refused", 0; }
+int cuDriverGetVersion(int* version) { return *version = 13020, 0; }
+int cuDeviceGet(int* device, int) { return *device = 0; }
+int cuDeviceGetName(char* name, int, int) { return strcpy(name, "Shim"), 0; }
+int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == ARCH_MAJOR ? 9 : which == ARCH_MINOR ? 0 : 40, 0; }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = memory_size(), 0; }
+int cuMemGetInfo_v2(size_t* left, size_t* total) { return *left = memory_left(), *total = memory_size(), 0; }
+int cuDevicePrimaryCtxRetain(void** context, int) { return give(context); }
+int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
+int cuCtxSetCurrent(void* context) { return has_context = context == &token, 0; }
+int cuStreamCreate(void** stream, unsigned) { return has_context ? give(stream) : INVALID_CONTEXT; }
+int cuStreamDestroy_v2(void*) { return 0; }
+int cuMemHostAlloc(void** start, size_t bytes, unsigned) { return *start = malloc(bytes), 0; }
+int cuMemFreeHost(void* start) { return free(start), 0; }
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("upload", to, from, bytes, stream, {to}); }
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("download", to, from, bytes, stream, {from}); }
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("copy", to, from, bytes, stream, {to, from}); }
+
+int cuMemAlloc_v2(void** start, size_t bytes) {
+  return !has_context ? INVALID_CONTEXT : !bytes ? INVALID_VALUE : (*start = allocate(bytes)) ? 0 : OUT_OF_MEMORY;
+}
+
+int cuMemFree_v2(void* start) {
+  if (!queue.empty()) fail("memory was freed while work was queued");
+  return release(start), 0;
+}
+
+int cuStreamSynchronize(void*) {
+  for (auto& work : queue) work();
+  return queue.clear(), has_context ? 0 : INVALID_CONTEXT;
+}
+
+// An image is what compiler.cpp gives: a length, and then a shared library.
+int cuModuleLoadData(void** module, const char* image) {
+  if (!has_context) return INVALID_CONTEXT;
+  ssize_t bytes;
+  memcpy(&bytes, image, sizeof bytes);
+  const int file = memfd_create("kernels", MFD_CLOEXEC);
+  if (write(file, image + sizeof bytes, bytes) != bytes) fail("cannot store the kernels");
+  *module = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+  if (!*module) fail("%s", dlerror());
+  return 0;
+}
+
+int cuModuleUnload(void* module) { return dlclose(module); }
+
+int cuModuleGetFunction(void** kernel, void* module, const char* name) {
+  return (*kernel = dlsym(module, ("shim_kernel_" + std::string(name)).c_str())) ? 0 : NOT_FOUND;
+}
+
+int cuLaunchKernel(const shim_kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
+                   unsigned, void* stream, Word** parameters, void**) {
+  if (!threads || threads > kernel->most_threads || threads > MOST_THREADS) return INVALID_VALUE;
+  std::vector<Word> words;
+  while (words.size() < kernel->parameters) words.push_back(*parameters[words.size()]);
+  return enqueue(stream, "launch", blocks, [=] { run_kernel(*kernel, blocks, threads, words.data()); });
+}
+}

@@ -1,0 +1,76 @@
+// What CUDA gives a kernel, for a C++ compiler. It goes before the unchanged text of a `.cu` file.
+#include "kernel_calls.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __noinline__ __attribute__((noinline))
+#define __launch_bounds__(...)
+// Other threads do change a kernel's memory during a barrier.
+#define __restrict__
+// Blocks run one after another, so they can all use the same arrays.
+#define __shared__ static __attribute__((section("shim_shared")))
+
+#define SHIM_UNWATCHED static inline __attribute__((no_sanitize("thread")))
+
+#define SHIM_MATH(name) extern "C" float name##f(float) noexcept; extern "C" double name(double) noexcept;
+#define SHIM_MATH_2(name) extern "C" float name##f(float, float) noexcept; extern "C" double name(double, double) noexcept;
+SHIM_MATH(floor) SHIM_MATH(ceil) SHIM_MATH(rint) SHIM_MATH(sqrt) SHIM_MATH(exp) SHIM_MATH(expm1) SHIM_MATH(log)
+SHIM_MATH(log1p) SHIM_MATH(log2) SHIM_MATH(log10) SHIM_MATH(sin) SHIM_MATH(cos) SHIM_MATH(tan) SHIM_MATH(asin)
+SHIM_MATH(acos) SHIM_MATH(atan) SHIM_MATH(tanh) SHIM_MATH(erf) SHIM_MATH_2(fmod) SHIM_MATH_2(pow) SHIM_MATH_2(atan2)
+static inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+static inline double rsqrt(double a) { return 1 / sqrt(a); }
+static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+static inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+
+static inline void __threadfence() {}
+static inline void __syncthreads() { shim_meet_block(1); }
+static inline int __syncthreads_count(int vote) { return shim_meet_block(vote != 0); }
+static inline void __syncwarp(unsigned mask = ~0u) { shim_meet_warp(mask, 0, true); }
+
+SHIM_UNWATCHED unsigned __ballot_sync(unsigned mask, int vote) {
+  const unsigned long long* votes = shim_meet_warp(mask, vote != 0, false);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; lane++) bits |= unsigned(votes[lane]) << lane;
+  return bits;
+}
+
+template <class T> SHIM_UNWATCHED T __shfl_sync(unsigned mask, T value, unsigned lane) {
+  union { unsigned long long word; T value; } both = {};
+  both.value = value;
+  both.word = shim_meet_warp(mask, both.word, false)[lane % 32];
+  return both.value;
+}
+template <class T> static T __shfl_xor_sync(unsigned mask, T value, unsigned bits) { return __shfl_sync(mask, value, threadIdx.x ^ bits); }
+template <class T> static T __shfl_up_sync(unsigned mask, T value, unsigned by) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 >= by ? threadIdx.x - by : threadIdx.x);
+}
+template <class T> static T __shfl_down_sync(unsigned mask, T value, unsigned by) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 + by < 32 ? threadIdx.x + by : threadIdx.x);
+}
+
+#define SHIM_ATOMIC(name, result) \
+  template <class T, class Value> SHIM_UNWATCHED T atomic##name(T* cell, Value value) { \
+    shim_touch(cell, sizeof(T), SHIM_ATOMIC_UPDATE); \
+    const T a = *cell, b = value; \
+    return *cell = result, a; \
+  }
+SHIM_ATOMIC(Add, a + b) SHIM_ATOMIC(And, a & b) SHIM_ATOMIC(Or, a | b) SHIM_ATOMIC(Xor, a ^ b) SHIM_ATOMIC(Exch, b)
+SHIM_ATOMIC(Min, a < b ? a : b) SHIM_ATOMIC(Max, a > b ? a : b)
+
+// Calls a kernel with a word for each parameter. A braced list is read from left to right.
+template <class... Parameters> struct shim_call {
+  static constexpr int words = sizeof...(Parameters);
+  __attribute__((no_sanitize("thread"))) shim_call(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
+};
+template <class... Parameters> SHIM_UNWATCHED shim_call<Parameters...> shim_start(void (*kernel)(Parameters...), const unsigned long long* word) {
+  return shim_call<Parameters...>{kernel, *(const Parameters*)word++...};
+}
+
+extern char __start_shim_shared[] __attribute__((visibility("hidden"))), __stop_shim_shared[] __attribute__((visibility("hidden")));
+__attribute__((used)) __shared__ char shim_section_is_never_empty;
+
+#define SHIM_KERNEL(name, threads) \
+  extern "C" const shim_kernel shim_kernel_##name = { \
+      #name, threads, decltype(shim_start(name, nullptr))::words, \
+      [](const unsigned long long* words) { shim_start(name, words); }, __start_shim_shared, __stop_shim_shared};
