@@ -6,7 +6,7 @@ use crate::json;
 
 #[derive(Default)]
 pub struct Case {
-    large: bool,
+    pub large: bool,
     native: bool,
     pub runs: Vec<Run>,
     pub explains: Vec<Explain>,

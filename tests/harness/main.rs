@@ -4,11 +4,13 @@
 mod case;
 mod json;
 mod manual;
+#[path = "../shim/mod.rs"]
+mod shim;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -17,6 +19,7 @@ use case::{Case, Claim, Explain, Outcome, Run};
 const TARGETS: [&str; 3] = ["interp", "cpp", "cuda"];
 /// The manual's examples run on only this many of the targets, the first and quickest.
 const EXAMPLE_TARGETS: usize = 2;
+const SHIM_SEEDS: [u64; 2] = [1, 2];
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> io::Result<()> {
@@ -54,9 +57,12 @@ fn trials_of(name: &str, path: &Path, case: Case, targets: &[&'static str]) -> V
     let mut trials = Vec::new();
     for &target in targets.iter().filter(|target| case.runs_on(target)) {
         let (path, runs) = (path.to_owned(), case.runs.clone());
-        trials.push(Trial::test(format!("{target}::{name}"), move || {
+        let only_compiles = target == "cuda" && case.large && !uses_real_gpu();
+        let kind = if only_compiles { "cuda-compile-only" } else { target };
+        trials.push(Trial::test(format!("{kind}::{name}"), move || {
             install_toolchain(target)?;
-            runs.iter().try_for_each(|run| check_run(&path, target, run).map_err(|why| at(&run.arguments, why)))
+            let check = |run| if only_compiles { check_build(&path, run) } else { check_run(&path, target, run) };
+            runs.iter().try_for_each(|run| check(run).map_err(|why| at(&run.arguments, why)))
         }));
     }
     if !case.explains.is_empty() {
@@ -84,15 +90,37 @@ fn install_toolchain(target: &str) -> Result<(), String> {
     once.get_or_init(|| Finished::of(raddle().args(["setup", target]))?.require_status(&[0])).clone()
 }
 
+fn uses_real_gpu() -> bool {
+    env::var_os("RADDLE_TEST_GPU").is_some()
+}
+
+fn check_build(path: &Path, run: &Run) -> Result<(), String> {
+    let out = tempfile::tempdir().map_err(|why| why.to_string())?;
+    let mut command = on_program("build", path, &run.arguments);
+    // With the shim as its GPU, it builds for one architecture and not five.
+    command.args(["--cuda", "--out"]).arg(out.path()).envs(shim::environment(0)?);
+    Finished::of(&mut command)?.require_status(&[0])
+}
+
 fn check_run(path: &Path, target: &str, run: &Run) -> Result<(), String> {
-    let fails = matches!(run.outcome, Outcome::ErrorOnLine(_));
-    if target == "cuda" {
-        // With no GPU the run falls back to the CPU, so only this compiles the kernels.
-        let out = tempfile::tempdir().map_err(|why| why.to_string())?;
-        let built = Finished::of(on_program("build", path, &run.arguments).args(["--cuda", "--out"]).arg(out.path()))?;
-        built.require_status(if fails { &[0, 1] } else { &[0] })?;
+    let checked = |environment: Vec<_>| {
+        let mut command = on_program("run", path, &run.arguments);
+        let done = Finished::of(command.args(["--json", "--no-fallback", "--target", target]).envs(environment))?;
+        check_outcome(path, run, &done).map(|()| done.stdout)
+    };
+    if target != "cuda" || uses_real_gpu() {
+        return checked(Vec::new()).map(drop);
     }
-    let done = Finished::of(on_program("run", path, &run.arguments).args(["--json", "--target", target]))?;
+    let [first, second] = SHIM_SEEDS.map(|seed| checked(shim::environment(seed)?));
+    let (first, second) = (first?, second?);
+    if first != second {
+        return Err(format!("the order of threads changes the output from\n{first:.900}\nto\n{second:.900}"));
+    }
+    Ok(())
+}
+
+fn check_outcome(path: &Path, run: &Run, done: &Finished) -> Result<(), String> {
+    let fails = matches!(run.outcome, Outcome::ErrorOnLine(_));
     done.require_status(&[fails.into()])?;
     let mut printed: Vec<_> = done.stdout.lines().collect();
     match &run.outcome {
