@@ -1,7 +1,14 @@
 //! The command line from end to end: options, files, messages and exit statuses.
 
 mod arguments;
+mod gpu;
+mod guarantees;
+mod running;
 mod scala;
+#[path = "../shim/mod.rs"]
+mod shim;
+mod shim_faults;
+mod toolchains;
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,6 +21,8 @@ const SCALE: &str = "\
 # Multiplies each row by the weights.
 pub fn main(x: f32[n, d], w: f32[d], by: f32 = 1) = [row * w * by for row in x]
 ";
+
+const KMEANS: &str = include_str!("../suite/programs/kmeans.rad");
 
 /// A scratch folder to run `raddle` in, which holds `scale.rad` and its input `x.csv`.
 struct Folder(TempDir);
@@ -39,11 +48,35 @@ impl Folder {
         command.current_dir(self.0.path()).args(words.split_whitespace()).timeout(Duration::from_secs(600));
         command
     }
+
+    fn on_shim(&self, words: &str) -> Command {
+        let mut command = self.raddle(words);
+        command.args(["--cuda", "--no-fallback"]).envs(shim::environment(1).expect("the shim"));
+        command
+    }
+
+    fn without_gpu(&self, words: &str) -> Command {
+        let mut command = self.raddle(words);
+        command.env("CUDA_VISIBLE_DEVICES", "");
+        command
+    }
+
+    /// The same command for the CPU and for the shim.
+    fn compiled(&self, words: &str) -> [Command; 2] {
+        [self.raddle(&format!("{words} --cpp")), self.on_shim(words)]
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
 }
 
 trait Outcome {
     /// Gives standard output.
     fn succeeds(&mut self) -> String;
+
+    /// Gives standard output. Standard error must contain each of `notes`.
+    fn succeeds_noting(&mut self, notes: &[&str]) -> String;
 
     /// Gives standard error, which must contain each of `causes`.
     fn fails(&mut self, status: i32, causes: &[&str]) -> String;
@@ -52,15 +85,27 @@ trait Outcome {
 impl Outcome for Command {
     #[track_caller]
     fn succeeds(&mut self) -> String {
-        String::from_utf8_lossy(&self.assert().success().get_output().stdout).into()
+        self.succeeds_noting(&[])
+    }
+
+    #[track_caller]
+    fn succeeds_noting(&mut self, notes: &[&str]) -> String {
+        let done = self.assert().success();
+        assert_contains(&String::from_utf8_lossy(&done.get_output().stderr), notes);
+        String::from_utf8_lossy(&done.get_output().stdout).into()
     }
 
     #[track_caller]
     fn fails(&mut self, status: i32, causes: &[&str]) -> String {
         let message = String::from_utf8_lossy(&self.assert().code(status).stdout("").get_output().stderr).into_owned();
-        for cause in causes {
-            assert!(message.contains(cause), "{cause:?} is not in:\n{message}");
-        }
+        assert_contains(&message, causes);
         message
+    }
+}
+
+#[track_caller]
+fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
 }
