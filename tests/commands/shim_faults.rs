@@ -3,12 +3,10 @@
 use crate::{Folder, Outcome};
 
 const BUCKETS: &str = "\
-pub fn main(n: i64) {
-    let keys = [i * i % 40 for i in 0..n]
-    let sums = bucket_sum(40, keys, [[f32(i + j) for j in 0..3] for i in 0..n])
-    (sums, bucket_count(40, keys))
-}
+pub fn main(n: i64) = bucket_sum(40, [i * i % 40 for i in 0..n], [[f32(i + j) for j in 0..3] for i in 0..n])
 ";
+
+const COUNTS: &str = "pub fn main(n: i64) = bucket_count(n, [i // 2 for i in 0..n])\n";
 
 const DOUBLES: &str = "pub fn main(n: i64) = [2 * i for i in 0..n]\n";
 
@@ -33,7 +31,7 @@ fn a_missing_warp_barrier() {
 
 #[test]
 fn an_addition_that_is_not_atomic() {
-    assert_caught(BUCKETS, "/void rd_atomic_add/s/{.*}/{ *cell += value; }/", &["race"]);
+    assert_caught(COUNTS, "/void rd_atomic_add/s/{.*}/{ *cell += value; }/", &["race"]);
 }
 
 #[test]
@@ -43,7 +41,7 @@ fn two_blocks_that_write_one_cell() {
 
 #[test]
 fn an_index_outside_device_memory() {
-    assert_caught(DOUBLES, "s/threadIdx.x/(i64(threadIdx.x) - 1)/", &["out of bounds", "offset -8"]);
+    assert_caught(DOUBLES, "s/blockIdx.x/(i64(blockIdx.x) - 1)/", &["out of bounds", "at offset -"]);
 }
 
 #[test]

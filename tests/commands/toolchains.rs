@@ -26,7 +26,7 @@ fn doctor_names_a_missing_compiler() {
 
 #[test]
 fn with_no_fallback_a_missing_gpu_has_status_3() {
-    Folder::new().without_gpu(RUN).args(["--cuda", "--no-fallback"]).fails(3, &["no usable GPU"]);
+    Folder::new().without_gpu("run scale.rad x=x.csv w=[1,2] --cuda --no-fallback").fails(3, &["no usable GPU"]);
 }
 
 #[test]

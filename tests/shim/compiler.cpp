@@ -1,5 +1,7 @@
 // Stands in for NVRTC. The real one must accept each source, and then the C++ compiler makes the image that runs.
 #include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
@@ -85,5 +87,16 @@ OUTPUT(ProgramLog, log) OUTPUT(CUBIN, image) OUTPUT(PTX, image)
 int nvrtcCompileProgram(Program* program, int count, const char** flags) {
   const int status = compile_with_nvrtc(*program, count, flags);
   return status ? status : compile_for_shim(*program);
+}
+
+// The one function of the driver that knows what an image is: a length, and then a shared library.
+int cuModuleLoadData(void** module, const char* image) {
+  ssize_t bytes;
+  memcpy(&bytes, image, sizeof bytes);
+  const int file = memfd_create("kernels", MFD_CLOEXEC);
+  if (write(file, image + sizeof bytes, bytes) != bytes) fail("cannot store the kernels");
+  *module = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+  if (!*module) fail("%s", dlerror());
+  return 0;
 }
 }

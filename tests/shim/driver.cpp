@@ -1,8 +1,6 @@
 // Stands in for NVIDIA's driver. Queued work happens only when the stream is awaited, which is as late as the real
 // one may leave it, so memory that the runtime reuses too early gives a wrong answer.
 #include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <functional>
 
@@ -68,21 +66,10 @@ int cuStreamSynchronize(void*) {
   return queue.clear(), has_context ? 0 : INVALID_CONTEXT;
 }
 
-// An image is what compiler.cpp gives: a length, and then a shared library.
-int cuModuleLoadData(void** module, const char* image) {
-  if (!has_context) return INVALID_CONTEXT;
-  ssize_t bytes;
-  memcpy(&bytes, image, sizeof bytes);
-  const int file = memfd_create("kernels", MFD_CLOEXEC);
-  if (write(file, image + sizeof bytes, bytes) != bytes) fail("cannot store the kernels");
-  *module = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
-  if (!*module) fail("%s", dlerror());
-  return 0;
-}
-
 int cuModuleUnload(void* module) { return dlclose(module); }
 
 int cuModuleGetFunction(void** kernel, void* module, const char* name) {
+  if (!has_context) return INVALID_CONTEXT;
   return (*kernel = dlsym(module, ("shim_kernel_" + std::string(name)).c_str())) ? 0 : NOT_FOUND;
 }
 

@@ -52,8 +52,7 @@ fn build() -> Result<PathBuf, Box<dyn Error>> {
     SOURCES.iter().try_for_each(|(name, text)| fs::write(within(name), text))?;
     let units = SOURCES.iter().map(|(name, _)| name).filter(|name| name.ends_with(".cpp"));
     let mut compiler = Command::new(env::var_os("CXX").unwrap_or("c++".into()));
-    // A fortified `longjmp` refuses to change stacks.
-    compiler.args(["-std=c++17", "-O2", "-U_FORTIFY_SOURCE", "-fPIC", "-fno-semantic-interposition", "-shared"]);
+    compiler.args(["-std=c++17", "-O2", "-fPIC", "-fno-semantic-interposition", "-shared"]);
     compiler.args(units).args(["-ldl", "-Wl,-soname,libcuda.so", "-o", "libcuda.so"]);
     output_of(compiler.current_dir(scratch.path()))?;
     fs::create_dir(within("lib"))?;

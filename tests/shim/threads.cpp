@@ -1,6 +1,7 @@
 // Runs a kernel's threads as fibres, each until it returns or reaches a barrier.
 //
 // Blocks, warps and lanes take their turns in shuffled order, and a warp runs as far ahead of the others as it may.
+#undef _FORTIFY_SOURCE  // a fortified `longjmp` refuses to change stacks
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -17,7 +18,7 @@ shim_index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
-constexpr size_t STACK_BYTES = 512 << 10, GUARD_BYTES = 64 << 10;
+constexpr size_t STACK_BYTES = 512 << 10, STACK_GUARD_BYTES = 64 << 10;
 
 enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, RETURNED };
 
@@ -54,7 +55,7 @@ void resume(unsigned thread) {
   if (fibres[thread].has_stack) return switch_to(fibres[thread].place, scheduler);
   fibres[thread].has_stack = true;
   char* stack = (char*)mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (stack == MAP_FAILED || mprotect(stack, GUARD_BYTES, PROT_NONE)) fail("there is no room for a stack");
+  if (stack == MAP_FAILED || mprotect(stack, STACK_GUARD_BYTES, PROT_NONE)) fail("there is no room for a stack");
   ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = stack, context.uc_stack.ss_size = STACK_BYTES;

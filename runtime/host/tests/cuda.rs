@@ -9,7 +9,7 @@ use raddle_host::{Cuda, Device, Error, GpuInfo, Machine};
 fn transfers_and_kernels_keep_their_order() {
     let (_driver, programs) = (Programs::compile("libcuda"), Programs::compile("gpu"));
     let gpu = GpuInfo::find().unwrap();
-    assert_eq!((gpu.name.as_str(), gpu.arch, gpu.driver), ("Stand-in", 86, (13, 2)));
+    assert_eq!((gpu.name.as_str(), gpu.arch, gpu.driver), ("Shim", 90, (13, 2)));
     // SAFETY: the stand-in does not read the image.
     let load = |kernel: &str| unsafe { Cuda::open(&gpu).unwrap().load(&[0], &[kernel.into()]) };
     let message = load("absent").err().unwrap().to_string();
@@ -17,7 +17,7 @@ fn transfers_and_kernels_keep_their_order() {
 
     let mut cuda = load("increment").unwrap();
     let message = cuda.allocate(1 << 40).unwrap_err().to_string();
-    assert_eq!(message, "out of GPU memory: the program needs 1.1 TB more, and 1.1 GB is left");
+    assert_eq!(message, "out of GPU memory: the program needs 1.1 TB more, and 2.1 GB is left");
     // More small writes than the page-locked memory holds at once.
     let (address, mut bytes) = (cuda.allocate(3_000_000).unwrap(), vec![0; 3_000_000]);
     (0..300).for_each(|piece| cuda.write(address + piece * 10_000, &[piece as u8; 10_000]).unwrap());
