@@ -5,8 +5,11 @@ use serde_json::json;
 
 pub fn as_json(explanation: &Explanation) -> serde_json::Value {
     let nodes = explanation.nodes.iter().map(|node| {
-        let lines: Vec<_> = node.lines.iter().map(|line| line.number).collect();
-        json!({"device": device(node), "lines": lines, "reason": node.reason, "title": node.title})
+        let (lines, files): (Vec<_>, Vec<_>) = node.lines.iter().map(|line| (line.number, &line.file)).unzip();
+        json!({
+            "device": device(node), "lines": lines, "files": files,
+            "mapping": node.mapping, "reason": node.reason, "title": node.title,
+        })
     });
     json!({"target": explanation.target.name(), "nodes": nodes.collect::<Vec<_>>()})
 }
