@@ -74,3 +74,53 @@ fn build_writes_readable_source_and_a_jar() {
     let jar = String::from_utf8_lossy(&fs::read(folder.path("made/scale.jar")).unwrap()).into_owned();
     assert!(jar.contains("raddle/generated/Main.class") && jar.contains("raddle/Threads.class"));
 }
+
+/// The JVM has no unsigned types, and its own rules for division, shifts and conversions.
+#[test]
+fn operations_on_extreme_values_agree_with_the_interpreter() {
+    let folder = with_program(
+        "fn conversions(a) = (bool(a), u8(a), i32(a), u32(a), i64(a), u64(a), f32(a), f64(a))
+        fn order(a, b) = (a < b, a <= b, a == b, minimum(a, b), maximum(a, b))
+        fn bitwise(xs) = [(order(a, b), conversions(a), a & b, a | b, a ^ b, ~a) for a in xs for b in xs]
+        fn integers(xs) = (bitwise(xs), [
+            (a + b, a - b, a * b, a // b, a % b, a << b, a >> b, -a, abs(a), popcount(a)) for a in xs for b in xs if b != 0
+        ])
+        fn floats(xs) = [(order(a, b), conversions(a), a % b, floor(a), ceil(a), round(a)) for a in xs for b in xs]
+        pub fn main(whole: i64[n], real: f64[m]) = (
+            bitwise(whole > 0), integers(u8(whole)), integers(i32(whole)), integers(u32(whole)), integers(whole),
+            integers(u64(whole)), floats(f32(real)), floats(real),
+        )",
+    );
+    let whole =
+        "0,1,-1,7,-7,31,64,200,2147483648,4294967295,9223372036854775807,-9223372036854775808,-9223371487098961919";
+    let real = "0,-0.0,0.5,-2.5,255.9,256,3e9,-3e9,5e9,1e19,2e19,-1e19,inf,-inf,nan";
+    let on =
+        |target| folder.raddle(&format!("run p.rad whole=[{whole}] real=[{real}] --json --target {target}")).succeeds();
+    for (got, want) in on("scala").split("]]").zip(on("interp").split("]]")) {
+        assert_eq!(got, want);
+    }
+}
+
+/// These are the functions that Java lacks or defines otherwise. The interpreter's are within 1 ulp.
+#[test]
+fn the_support_code_s_functions_are_within_3_ulp_of_the_interpreter_s() {
+    let folder = with_program(
+        "pub fn main(edges: f64[m], n: i64) = {
+            let xs = concat(edges, [(f64(i) / n - 0.5) * 13 for i in 0..n])
+            let scales = concat(edges, [f64(i + 1) / n * 2.0 ** f64(i % 2098 - 1074) for i in 0..n])
+            [erf(xs), erf(scales), log2(xs), log2(scales), rsqrt(scales), [edges[i % m] ** edges[i // m % m] for i in 0..n + m]]
+        }",
+    );
+    let on = |target| {
+        let edges = "0,-0.0,1,-1,2,8,0.5,5e-324,1.7e308,inf,-inf,nan";
+        let text = folder.raddle(&format!("run p.rad edges=[{edges}] n=20000 --json --target {target}")).succeeds();
+        let numbers = text.split(['[', ']', ',', ' ', '\n']).filter(|word| !word.is_empty());
+        numbers.map(|word| word.parse().unwrap()).collect::<Vec<f64>>()
+    };
+    let (got, want) = (on("scala"), on("interp"));
+    assert_eq!((got.len(), want.len()), (6 * 20012, 6 * 20012));
+    for (at, (got, want)) in got.into_iter().zip(want).enumerate() {
+        let allowed = if want.is_normal() || want.is_subnormal() { 3 } else { 0 };
+        assert!(got.to_bits().abs_diff(want.to_bits()) <= allowed, "at {at}: {got:e}, not {want:e}");
+    }
+}
