@@ -124,3 +124,9 @@ fn the_support_code_s_functions_are_within_3_ulp_of_the_interpreter_s() {
         assert!(got.to_bits().abs_diff(want.to_bits()) <= allowed, "at {at}: {got:e}, not {want:e}");
     }
 }
+
+#[test]
+fn a_loop_counts_past_the_greatest_int() {
+    let folder = with_program("pub fn main(n: i64) = max([i for i in 0..n])");
+    assert_eq!(folder.raddle("run p.rad n=2147483700 --scala").succeeds(), "2147483699\n");
+}

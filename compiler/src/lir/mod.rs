@@ -15,6 +15,8 @@ pub struct Module {
     pub name: String,
     /// The name of each [`Var`]: the user's where there is one. Names repeat, so emitters make them unique.
     pub names: Vec<String>,
+    /// The inputs that are sizes of arrays.
+    pub sizes: Vec<Var>,
     pub kernels: Vec<Kernel>,
     /// The host's control flow.
     pub main: Vec<Stmt>,
@@ -129,8 +131,8 @@ pub enum Stmt {
     },
 }
 
-/// Runs `body` for `index = start, start + step, ...` while it is below `end`. `step` is positive, and the body changes
-/// neither it nor `end`.
+/// Runs `body` for `index = start, start + step, ...` while it is below `end`. `start` is not negative, `step` is
+/// positive, and the body changes neither it nor `end`.
 #[derive(Clone, Debug)]
 pub struct For {
     pub index: Var,

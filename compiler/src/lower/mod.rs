@@ -75,6 +75,7 @@ impl Lowering<'_> {
                 if self.values.constant(value).is_none() && !self.scalars.contains_key(&value) {
                     let var = self.var_for(value, if is_array { Type::Buffer(element) } else { Type::Scalar(element) });
                     self.push(Stmt::Input { var, word });
+                    self.module.sizes.extend((value != input.value).then_some(var));
                     match is_array {
                         true => _ = self.arrays.insert(value, Place::owned(var)),
                         false => _ = self.scalars.insert(value, var.into()),

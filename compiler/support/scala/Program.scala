@@ -27,6 +27,9 @@ abstract class Program {
 
   protected final def rd_word(word: Int): Long = inputs(word).asInstanceOf[Long]
 
+  /** Loops over it count in an `Int`, so it is checked even if its array is empty. */
+  protected final def rd_size(word: Int): Long = Rd.length(rd_word(word)).toLong
+
   protected final def rd_array[A](word: Int): A = inputs(word).asInstanceOf[A]
 
   protected final def rd_result(word: Int, value: Any): Unit = {

@@ -10,6 +10,8 @@ object Rd {
   /** The product of two sizes, or `Long.MaxValue` if that overflows. */
   def times(a: Long, b: Long): Long = if (Math.multiplyHigh(a, b) != 0 || a * b < 0) Long.MaxValue else a * b
 
+  def saturate(x: Long): Int = Math.max(Int.MinValue.toLong, Math.min(x, Int.MaxValue.toLong)).toInt
+
   def nativeOnly(): Nothing = throw new UnsupportedOperationException("this needs native code")
 
   def word(x: Boolean): Long = if (x) 1 else 0

@@ -81,6 +81,14 @@ impl Expressions {
         }
     }
 
+    /// The `Int` that is nearest to an `i64`.
+    pub fn saturated(&self, expr: &Expr) -> Code {
+        match expr.kind {
+            ExprKind::Constant(scalar) => constant(Scalar::from_float(I32, scalar.float())),
+            _ => Code::call("Rd.saturate", [self.value(expr)]),
+        }
+    }
+
     /// A scalar's bytes in a `Long`, as `support/abi.h` has it.
     pub fn word(&self, expr: &Expr) -> Code {
         match expr.ty {

@@ -1,0 +1,53 @@
+//! Finds the loops that can count in an `Int`. The JVM drops index checks from those, and vectorises them.
+
+use raddle_value::ScalarType;
+use rustc_hash::FxHashSet;
+
+use crate::ir::{self, BinaryOp};
+use crate::lir::{Expr, ExprKind, For, Module, Var};
+
+/// The `i64` variables that are known to be no greater than the greatest `Int`.
+pub struct Short(FxHashSet<Var>);
+
+impl Short {
+    /// No array on the JVM has a greater size.
+    pub fn new(module: &Module) -> Self {
+        Self(module.sizes.iter().copied().collect())
+    }
+
+    /// Learns from a variable that is never above `bound`.
+    pub fn note(&mut self, var: Var, bound: &Expr) {
+        if self.holds(bound) {
+            self.0.insert(var);
+        }
+    }
+
+    /// Whether the counter stays in an `Int`, after its last step too.
+    pub fn fits(&self, header: &For) -> bool {
+        let is_small = |bound: &Expr| bound.as_integer().is_some_and(|bound| bound < 1 << 30);
+        match header.step.as_integer() {
+            Some(1) => self.holds(&header.end),
+            _ => is_small(&header.end) && is_small(&header.step),
+        }
+    }
+
+    fn holds(&self, expr: &Expr) -> bool {
+        match &expr.kind {
+            _ if expr.ty.element() != ScalarType::I64 => matches!(expr.ty.element(), ScalarType::U8 | ScalarType::I32),
+            ExprKind::Constant(scalar) => scalar.integer() <= Some(i32::MAX.into()),
+            ExprKind::Var(var) => self.0.contains(var),
+            ExprKind::Op { op, wraps } => match &**op {
+                ir::Expr::Binary(BinaryOp::Min, a, b) => self.holds(a) || self.holds(b),
+                ir::Expr::Binary(BinaryOp::Max, a, b) | ir::Expr::Select(_, a, b) => self.holds(a) && self.holds(b),
+                ir::Expr::Binary(BinaryOp::Sub, a, b) => !wraps && self.holds(a) && b.as_integer() >= Some(0),
+                ir::Expr::Binary(BinaryOp::Add, a, b) => {
+                    !wraps && self.holds(a) && b.as_integer().is_some_and(|b| b <= 0)
+                }
+                ir::Expr::Binary(BinaryOp::FloorDiv, a, b) => self.holds(a) && b.as_integer() > Some(0),
+                ir::Expr::Cast(_, a) => self.holds(a),
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+}
