@@ -24,6 +24,9 @@ const PARTIAL_CELLS: usize = 2 << 20;
 const MOST_PARTIAL_CELLS: usize = 64 << 20;
 const LEAST_BLOCKS: usize = 512;
 
+/// The cells of shared memory that the threads of a merging block have between them.
+const MERGING_CELLS: usize = 4096;
+
 const SCRATCH_BYTES: f64 = (512 << 20) as f64;
 
 /// An `i32` holds this many of the small integers that are summed narrowly.
@@ -87,10 +90,12 @@ impl<'a> Lowering<'a> {
 
         if !results.is_empty() {
             let mergers = self.atom("mergers", cells.min(MOST_BLOCKS.into()));
-            let written = self.write_kernel(launch, "merge", Some(THREADS), |this, merger| {
+            let width: usize = partials.iter().map(|store| store.places.len()).sum();
+            let threads = (MERGING_CELLS / width).clamp(1, THREADS);
+            let written = self.write_kernel(launch, "merge", Some(threads), |this, merger| {
                 for (result, partial) in results.iter().zip(&partials) {
                     let cells = Range::new(merger.clone(), this.cells(&result.sink.shape)).by(mergers.clone());
-                    this.merge_partials(result, partial, cells, &blocks);
+                    this.merge_partials(result, partial, cells, &blocks, threads);
                 }
             });
             self.run(written, mergers);
@@ -311,10 +316,17 @@ impl<'a> Lowering<'a> {
     }
 
     /// A block for each cell: each thread merges a run of the partial results, and the first thread merges the runs.
-    fn merge_partials(&mut self, result: &Store<'a>, partials: &Store<'a>, cells: Range, blocks: &Expr) {
+    fn merge_partials(
+        &mut self,
+        result: &Store<'a>,
+        partials: &Store<'a>,
+        cells: Range,
+        blocks: &Expr,
+        threads: usize,
+    ) {
         let (sink, thread) = (result.sink, Expr::thread());
-        let runs = self.copies_of_one_cell(partials);
-        let (pitch, each) = (self.cells(&sink.shape), self.atom("each", blocks.clone().div_ceil(THREADS.into())));
+        let runs = self.copies_of_one_cell(partials, threads);
+        let (pitch, each) = (self.cells(&sink.shape), self.atom("each", blocks.clone().div_ceil(threads.into())));
         self.each("cell", cells, |this, cell| {
             let first = this.atom("first", thread.clone() * each.clone());
             let run = Range::new(first.clone(), (first + each).min(blocks.clone()));
@@ -324,7 +336,7 @@ impl<'a> Lowering<'a> {
             runs.places.iter().zip(total).for_each(|(place, total)| this.write(place, thread.clone(), total));
             this.perform(Intrinsic::SyncBlock, Vec::new());
             this.when(thread.equals(0.into()), |this| {
-                let range = Range::new(1, blocks.clone().min(THREADS.into()));
+                let range = Range::new(1, blocks.clone().min(threads.into()));
                 let total = this.fold(runs.read(&0.into()), partials, range, |run| runs.read(&run));
                 result
                     .places
@@ -336,10 +348,10 @@ impl<'a> Lowering<'a> {
         });
     }
 
-    fn copies_of_one_cell(&mut self, like: &Store<'a>) -> Store<'a> {
+    fn copies_of_one_cell(&mut self, like: &Store<'a>, threads: usize) -> Store<'a> {
         Store::new(
             like.sink,
-            like.elements().into_iter().map(|element| self.shared("runs", element, THREADS)).collect(),
+            like.elements().into_iter().map(|element| self.shared("runs", element, threads)).collect(),
         )
     }
 

@@ -34,7 +34,6 @@ const BREAK_GUARANTEES: &[&str] = &[
 /// The options of nvcc that NVRTC also takes, and that change no guarantee.
 const NVRTC_TAKES: &[&str] = &[
     "device-debug",
-    "disable-warnings",
     "extra-device-vectorization",
     "fmad=",
     "generate-line-info",

@@ -14,7 +14,8 @@ use crate::config::Config;
 use crate::error::cause;
 use crate::{Error, Notes, folders};
 
-const FLAGS: &[&str] = &["--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"];
+/// Warnings of unused support code would bury an error.
+const FLAGS: &[&str] = &["--std=c++17", "--disable-warnings", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"];
 
 /// The names that the loader knows it by, the newest first.
 const NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
