@@ -5,6 +5,7 @@ use raddle_value::Scalar;
 use crate::emit::{c, scala};
 use crate::ir::{Interface, Node, Op, Program};
 use crate::lower::lower;
+use crate::opt::Appetite;
 use crate::schedule::Schedule;
 use crate::span::Span;
 use crate::target::Target;
@@ -92,13 +93,15 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
-    let passes: [Pass; 7] = [
+    let passes: [Pass; 9] = [
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
+        ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, if on_gpu { &GPU_SCAN_LEVELS } else { &CPU_SCAN_LEVELS })),
         ("localize", &opt::localize),
         ("tune-best", &opt::tune_best),
+        ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),
         ("memory", &opt::plan_memory),
     ];
     for (name, pass) in passes {
@@ -118,3 +121,6 @@ const STACK_BYTES: usize = 64 << 20;
 /// For each level of a scan, the most iterations in a chunk and the number of chunks to have before chunks grow.
 const CPU_SCAN_LEVELS: [(i64, i64); 1] = [(2048, 256)];
 const GPU_SCAN_LEVELS: [(i64, i64); 3] = [(16, 4096), (64, 64), (64, 64)];
+
+const CPU_APPETITE: Appetite = Appetite { rows: 128, piece_work: 262_144.0, flat_maps: false, short_row: None };
+const GPU_APPETITE: Appetite = Appetite { rows: 16384, piece_work: 16384.0, flat_maps: true, short_row: Some(32) };

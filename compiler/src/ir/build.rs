@@ -131,6 +131,14 @@ impl Builder {
         self.binary(BinaryOp::Max, count, zero)
     }
 
+    /// How many pieces of `length` it takes to cover a size.
+    pub fn pieces(&mut self, size: Value, length: i64) -> Value {
+        let (padding, length) = (self.integer(length - 1), self.integer(length));
+        let padded = self.binary(BinaryOp::Add, size, padding);
+        let pieces = self.binary(BinaryOp::FloorDiv, padded, length);
+        self.size(pieces)
+    }
+
     /// `0 <= index < size`.
     pub fn in_bounds(&mut self, index: Value, size: Value) -> Value {
         let zero = self.integer(0);

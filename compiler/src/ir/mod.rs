@@ -14,6 +14,7 @@
 //! So fusing loops is joining their bodies, and lowering needs to know only how each sink combines values.
 
 mod build;
+mod estimate;
 mod expr;
 mod fold;
 mod print;

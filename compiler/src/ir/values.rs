@@ -24,6 +24,8 @@ pub struct ValueInfo {
     pub name: Option<Arc<str>>,
     /// Bounds on a scalar that is not a float, both included.
     pub range: (i128, i128),
+    /// For a size among the inputs, the value that it has in the run being compiled for.
+    pub expected: Option<i128>,
     /// How many blocks enclosed it when it was built.
     pub(super) depth: usize,
 }
@@ -57,7 +59,7 @@ pub struct Values {
 impl Values {
     pub fn add(&mut self, element: ScalarType, shape: Vec<Value>) -> Value {
         let range = element.range().unwrap_or((i128::MIN, i128::MAX));
-        self.infos.push(ValueInfo { element, shape, def: Def::Other, name: None, range, depth: 0 });
+        self.infos.push(ValueInfo { element, shape, def: Def::Other, name: None, range, expected: None, depth: 0 });
         Value(self.infos.len() as u32 - 1)
     }
 

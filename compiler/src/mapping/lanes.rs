@@ -15,11 +15,14 @@ const LONG_TRIPS: f64 = 4096.0;
 /// Operations below which a whole kernel is not worth the time to compile it with lanes.
 const LEAST_WORK: f64 = 2000.0;
 
+/// Operations lost when a loop ends where the processor did not expect.
+const MISPREDICTION: f64 = 40.0;
+
 /// The most cells of a sink for which each lane keeps its own copy.
 const PRIVATE_CELLS: usize = 256;
 
 /// The most bytes in a tile of rows that is turned into columns.
-const TILE_BYTES: usize = 64 << 10;
+const TILE_BYTES: usize = 256 << 10;
 
 /// A loop that runs a tile of `count` iterations at a time: its early stage in lanes, then its late stage.
 #[derive(Clone)]
@@ -113,16 +116,13 @@ impl Planner<'_> {
             Op::Repeat(repeat) if is_open_ended(repeat, self.values) => return UNKNOWN_TRIPS,
             Op::Repeat(repeat) => repeat.count,
             Op::Loop(parallel) => parallel.extent,
-            // The branch for a NaN, which `tune_best` makes, is all but never taken.
-            Op::If { condition, .. } if self.tests_nan(*condition) => return 0.01,
+            _ if node.is_rare(self.values) => return 0.01,
             _ => return 1.0,
         };
-        let guess = if self.is_outer(trips) { LONG_TRIPS } else { UNKNOWN_TRIPS };
+        // A length that depends on the data is often short, but a bound on it shows that it is a piece of a long loop.
+        let is_long = self.is_outer(trips) || self.values[trips].range.1 < i32::MAX.into() && self.values.estimate(trips).is_some();
+        let guess = if is_long { LONG_TRIPS } else { UNKNOWN_TRIPS };
         self.values.integer(trips).map_or(guess.min(self.values[trips].range.1 as f64), |constant| constant as f64)
-    }
-
-    fn tests_nan(&self, condition: Value) -> bool {
-        matches!(self.values[condition].def, crate::ir::Def::Scalar(Expr::Binary(BinaryOp::Ne, a, b)) if a == b)
     }
 
     fn is_outer(&self, value: Value) -> bool {
@@ -166,8 +166,8 @@ impl Planner<'_> {
             let widest = native * self.registers_per_value(&in_lanes, has_loops || !private.is_empty());
             for count in std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2)) {
                 let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
-                let may_mask =
-                    !fills && (has_loops || (count >= native && self.values.constant(parallel.extent).is_some()));
+                let may_be_short = self.values.constant(parallel.extent).is_some() || !self.is_outer(parallel.extent);
+                let may_mask = !fills && (has_loops || (count >= native && may_be_short));
                 let masks = [(fills || !has_loops).then_some(false), may_mask.then_some(true)];
                 candidates.extend(masks.into_iter().flatten().map(|masked| Lanes {
                     count,
@@ -282,7 +282,9 @@ impl Planner<'_> {
         let mut lead_of_wide = 0;
         for node in nodes {
             node.walk(&mut |node| match (&node.op, &node.results[..]) {
-                (Op::Scalar(_) | Op::Read { .. }, &[result]) if spreads.get(result) == Spread::Varying => {
+                (Op::Scalar(_) | Op::Read { .. }, &[result])
+                    if spreads.get(result) == Spread::Varying && self.values.unwidened(result) == result =>
+                {
                     lead_of_wide += match self.values[result].element {
                         ScalarType::F64 => 4,
                         ScalarType::F32 => -4,
@@ -350,7 +352,7 @@ impl Planner<'_> {
         let left = if is_exact { trips % count } else { trips.min(count / 2.0) };
         let last = match lanes.masked {
             true => tile * f64::from(u8::from(left > 0.0)) + 2.0 * (trips / count).ceil(),
-            false => left * row_cost(&mut body.nodes.iter()),
+            false => left * row_cost(&mut body.nodes.iter()) + if is_exact { 0.0 } else { MISPREDICTION },
         };
         (trips - left) / count * tile + last + folding
     }

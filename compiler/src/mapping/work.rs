@@ -27,6 +27,12 @@ impl Work {
         work.terms.iter().map(|(factor, sizes)| (sizes.is_empty() && !may_run_on).then_some(factor)).sum()
     }
 
+    /// With each size at its probable value.
+    pub fn estimate(&self, values: &Values) -> f64 {
+        let size = |&size: &Value| values.estimate(size).map_or(UNKNOWN_TRIPS, |size| size as f64);
+        self.terms.iter().map(|(factor, sizes)| factor * sizes.iter().map(size).product::<f64>()).sum()
+    }
+
     fn add(&mut self, node: &Node, times: f64, sizes: &[Value], values: &Values, is_known: &dyn Fn(Value) -> bool) {
         let own = times * own_cost(node);
         match self.terms.iter_mut().find(|term| term.1 == sizes) {
@@ -43,6 +49,7 @@ impl Work {
                     None => times *= UNKNOWN_TRIPS.min(values[*trips].range.1 as f64),
                 }
             }
+            _ if node.is_rare(values) => return,
             _ => {}
         }
         for inner in node.blocks().into_iter().flat_map(|block| &block.nodes) {

@@ -8,9 +8,11 @@ mod dead;
 mod hoist;
 mod inline;
 mod interchange;
+mod jam;
 mod localize;
 mod memory;
 mod merge;
+mod pieces;
 mod running;
 mod share;
 mod specialize;
@@ -18,8 +20,10 @@ mod split;
 mod store;
 
 pub use best::tune_best;
+pub use jam::jam;
 pub use localize::localize;
 pub use memory::plan_memory;
+pub use pieces::{Appetite, cut_into_pieces};
 pub use specialize::specialize;
 pub use split::split_scans;
 

@@ -39,6 +39,7 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
         if values.constant(size).is_some() {
             continue;
         }
+        values[size].expected = Some(known);
         if fix_all || ((0..=SMALL).contains(&known) && !is_row_count(size)) {
             let constant = Scalar::from_integer(values[size].element, known);
             fixed.push((size, values.intern(constant)));

@@ -1,0 +1,47 @@
+//! Guesses that choose between equally right translations. No result may depend on one being true.
+
+use super::{BinaryOp, Def, Expr, Node, Op, Value, Values};
+
+/// How many operations deep a question looks, which keeps it cheap.
+const DEPTH: usize = 8;
+
+impl Values {
+    /// The value that a size will probably have, from the inputs that the program is compiled for.
+    pub fn estimate(&self, value: Value) -> Option<i128> {
+        self.estimate_within(value, DEPTH)
+    }
+
+    /// Whether a scalar is seen to be computed from `source`.
+    pub fn depends_on(&self, value: Value, source: Value) -> bool {
+        let mut level = vec![value];
+        (0..DEPTH).any(|_| {
+            let found = level.contains(&source);
+            for value in std::mem::take(&mut level) {
+                if let Def::Scalar(expr) = self[value].def {
+                    expr.map(|operand| level.push(operand));
+                }
+            }
+            found
+        })
+    }
+
+    fn estimate_within(&self, value: Value, depth: usize) -> Option<i128> {
+        let Def::Scalar(expr) = self[value].def else { return self.integer(value).or(self[value].expected) };
+        match expr.map(|operand| self.estimate_within(operand, depth.checked_sub(1)?)) {
+            Expr::Cast(_, known) => known,
+            Expr::Binary(BinaryOp::Min, Some(bound), None) | Expr::Binary(BinaryOp::Min, None, Some(bound)) => Some(bound),
+            Expr::Binary(op, Some(a), Some(b)) if self[value].element == raddle_value::ScalarType::I64 && !op.compares() => {
+                Expr::Binary(op, a, b).map(|known| (known as i64).into()).evaluate().integer()
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Node {
+    /// Whether it is a branch on a NaN, which is all but never taken.
+    pub fn is_rare(&self, values: &Values) -> bool {
+        let Op::If { condition, otherwise, .. } = &self.op else { return false };
+        otherwise.nodes.is_empty() && matches!(values[*condition].def, Def::Scalar(Expr::Binary(BinaryOp::Ne, a, b)) if a == b)
+    }
+}

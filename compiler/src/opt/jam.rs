@@ -1,0 +1,139 @@
+//! Register tiles: runs several iterations of a loop at once and joins their inner loops, so that what they share is
+//! loaded, or added to memory, once for all of them.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{apply, merge};
+use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::mapping::{Feeds, Work};
+
+/// With four registers to a value, four copies give sixteen sums, which keeps every multiplier busy.
+const COPIES: i64 = 4;
+
+/// Shorter inner loops are written out, and keep their operands in registers anyway.
+const LEAST_TRIPS: i128 = 12;
+
+/// Fewer cells than this are summed in registers or lanes anyway.
+const LEAST_CELLS: usize = 257;
+
+const MOST_NODES: usize = 48;
+
+/// `updates` asks for loops that mostly add to a large array in memory too.
+pub fn jam(program: &mut Program, updates: bool, apart: &dyn Fn(&Node) -> bool) {
+    let mut chooser = Chooser { values: &program.values, updates, sinks: FxHashMap::default(), chosen: FxHashSet::default() };
+    program.body.nodes.iter().for_each(|node| chooser.visit(node, None));
+    if !chooser.chosen.is_empty() {
+        let mut jammer = Jammer { chosen: chooser.chosen };
+        apply(program, &mut jammer);
+        // One round for each level of a nest.
+        (0..3).all(|_| merge::merge_loops(program, apart));
+    }
+}
+
+struct Chooser<'a> {
+    values: &'a Values,
+    updates: bool,
+    sinks: FxHashMap<SinkId, &'a Sink>,
+    chosen: FxHashSet<Value>,
+}
+
+impl<'a> Chooser<'a> {
+    fn visit(&mut self, node: &'a Node, parent: Option<&Loop>) {
+        if let Some(parallel) = node.as_loop() {
+            self.sinks.extend(parallel.sinks.iter().map(|sink| (sink.id, sink)));
+            let gains = parent.is_some_and(|parent| self.shares_operands(parent, parallel)) || self.mostly_updates(parallel);
+            if gains && self.can_jam(node, parallel) {
+                self.chosen.insert(parallel.index);
+                return;
+            }
+        }
+        if !node.is_rare(self.values) {
+            let nodes = node.blocks().into_iter().flat_map(|block| &block.nodes);
+            nodes.for_each(|inner| self.visit(inner, node.as_loop().or(parent)));
+        }
+    }
+
+    fn can_jam(&self, node: &Node, parallel: &Loop) -> bool {
+        let feeds = Feeds::of(&parallel.body.nodes);
+        let keeps_order = feeds.all.iter().all(|feed| {
+            let sink = self.sinks[&feed.sink];
+            let searches = matches!(sink.operator(), Some(Operator::Best { .. }));
+            !feed.is_running && sink.is_commutative() && (feed.loops.is_empty() || !searches)
+        });
+        keeps_order && node.size() <= MOST_NODES && !node.prints() && self.values[parallel.extent].range.1 >= COPIES.into()
+    }
+
+    /// Whether it is the middle loop of a product: its inner reduction reads one operand that does not depend on it,
+    /// and another that does not depend on its parent.
+    fn shares_operands(&self, parent: &Loop, middle: &Loop) -> bool {
+        middle.body.nodes.iter().filter_map(Node::as_loop).any(|inner| {
+            let reads = |with: Value, without: Value| {
+                let uses = |indices: &[Value], index| indices.iter().any(|&value| self.values.depends_on(value, index));
+                inner.body.nodes.iter().any(|node| {
+                    matches!(&node.op, Op::Read { indices, .. } if uses(indices, inner.index) && uses(indices, with) && !uses(indices, without))
+                })
+            };
+            let is_long = self.values[inner.extent].range.1 >= LEAST_TRIPS && !self.values.depends_on(inner.extent, middle.index);
+            let reduces = !inner.sinks.is_empty() && inner.sinks.iter().all(|sink| sink.shape.is_empty());
+            is_long && reduces && reads(inner.index, middle.index) && reads(middle.index, parent.index)
+        })
+    }
+
+    /// Whether most of its work is one inner loop that adds to every cell of a large array.
+    fn mostly_updates(&self, parallel: &Loop) -> bool {
+        let work = |nodes: &[Node]| Work::of(nodes, self.values, &|_| true).estimate(self.values);
+        let updates = |node: &&Node| {
+            let feeds = Feeds::of([*node]);
+            let is_large = |id: &SinkId| {
+                let sink = self.sinks[id];
+                sink.is_sum() && feeds.is_dense(*id, self.values) && self.values.cells(&sink.shape).is_none_or(|cells| cells >= LEAST_CELLS)
+            };
+            node.as_loop().is_some() && !feeds.all.is_empty() && feeds.sinks().iter().all(is_large)
+        };
+        let updating: f64 = parallel.body.nodes.iter().filter(updates).map(|node| work(std::slice::from_ref(node))).sum();
+        self.updates && updating > 0.7 * work(&parallel.body.nodes)
+    }
+}
+
+struct Jammer {
+    chosen: FxHashSet<Value>,
+}
+
+impl Pass for Jammer {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Some(old) = node.as_loop().filter(|old| self.chosen.contains(&old.index)) else { return rewriter.copy(self, node) };
+        let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
+        let (copies, groups) = (build.integer(COPIES), build.pieces(count, COPIES));
+        let open = build.begin_loop(groups);
+        for sink in &old.sinks {
+            rewriter.copy_sink(self, &open, sink, &rewriter.get_all(&sink.shape));
+        }
+        let build = &mut rewriter.build;
+        let first = build.binary(BinaryOp::Mul, open.index, copies);
+        let left = build.binary(BinaryOp::Sub, count, first);
+        let is_full = match build.values.integer(count).is_some_and(|count| count % i128::from(COPIES) == 0) {
+            true => build.constant(true.into()),
+            false => build.binary(BinaryOp::Le, copies, left),
+        };
+        rewriter.branch(is_full, |rewriter, is_full| {
+            let mut iteration = |rewriter: &mut Rewriter, offset: Value| {
+                let index = rewriter.build.binary(BinaryOp::Add, first, offset);
+                rewriter.bind(old.index, index);
+                rewriter.splice(self, &old.body);
+            };
+            if is_full {
+                for copy in 0..COPIES {
+                    let offset = rewriter.build.integer(copy);
+                    iteration(rewriter, offset);
+                }
+            } else {
+                let left = rewriter.build.binary(BinaryOp::Mod, count, copies);
+                let rest = rewriter.build.begin_loop(left);
+                iteration(rewriter, rest.index);
+                rewriter.build.end_loop(rest);
+            }
+            Vec::new()
+        });
+        rewriter.build.end_loop(open);
+    }
+}

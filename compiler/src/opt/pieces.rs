@@ -1,0 +1,259 @@
+//! Finds parallelism in a long inner loop, by cutting it into pieces that a loop of their own runs.
+//!
+//! That is needed where the outer loop has too few rows, or rows of very uneven length. Each piece gives a partial
+//! result, and the outer loop then merges its row's pieces in order.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use super::apply;
+use super::hoist::{Worth, hoist_invariants};
+use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::mapping::{Feeds, Work};
+
+/// The deepest nest that is opened up.
+const LEVELS: usize = 3;
+
+/// What a processor needs from a loop.
+pub struct Appetite {
+    /// With fewer rows than this, some of it would be idle.
+    pub rows: i128,
+    /// The operations in a piece.
+    pub piece_work: f64,
+    /// Whether each element of a nest of maps should be a row, for neighbouring threads to touch neighbouring memory.
+    pub flat_maps: bool,
+    /// The longest row that one thread keeps, where lengths depend on the data.
+    pub short_row: Option<i64>,
+}
+
+/// The most operations that are repeated for each piece, before the inner loop.
+const PREAMBLE_WORK: f64 = 64.0;
+
+pub fn cut_into_pieces(program: &mut Program, appetite: &Appetite) {
+    for level in 0..LEVELS {
+        let mut cutter = Cutter { appetite, uneven: level == 0, changed: false };
+        apply(program, &mut cutter);
+        if !cutter.changed {
+            break;
+        }
+        // The list of pieces often depends only on offsets that a sequential loop never changes.
+        hoist_invariants(program, Worth::Any);
+    }
+}
+
+struct Cutter<'a> {
+    appetite: &'a Appetite,
+    uneven: bool,
+    changed: bool,
+}
+
+/// A loop over rows, with its first inner loop.
+struct Nest<'a> {
+    rows: &'a Loop,
+    /// The plain nodes before the inner loop.
+    preamble: &'a [Node],
+    node: &'a Node,
+    inner: &'a Loop,
+    rest: &'a [Node],
+    /// The sinks of `rows` that the inner loop feeds.
+    fed: Vec<SinkId>,
+}
+
+impl Pass for Cutter<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
+        let values = &rewriter.build.values;
+        let Some(nest) = Nest::of(node, rows, values) else { return rewriter.copy(&mut Plain, node) };
+        let work = Work::of(&nest.inner.body.nodes, values, &|_| true).estimate(values).max(1.0);
+        let length = (self.appetite.piece_work / work).max(1.0) as u64;
+        let length = (length.next_power_of_two() as i64).min(4096.max(self.appetite.piece_work as i64 / 8));
+        let is_even = !node.definitions().contains(&values.owner(nest.inner.extent));
+        let (few, long) = (values.estimate(rows.extent).is_some_and(|rows| rows < self.appetite.rows), values.estimate(nest.inner.extent));
+        match self.appetite.short_row {
+            _ if is_even && self.appetite.flat_maps && nest.is_map(values) => nest.cut_evenly(rewriter, 1),
+            _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => nest.cut_evenly(rewriter, length),
+            Some(short) if !is_even && self.uneven && nest.fed.is_empty() && values[nest.inner.extent].range.1 > length.into() => {
+                nest.cut_long_rows(rewriter, short.min(length), length);
+            }
+            _ => return rewriter.copy(&mut Plain, node),
+        }
+        self.changed = true;
+    }
+}
+
+impl<'a> Nest<'a> {
+    fn of(outer: &'a Node, rows: &'a Loop, values: &Values) -> Option<Self> {
+        let nodes = &rows.body.nodes;
+        let at = nodes.iter().position(|node| !matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. } | Op::Emit { .. }))?;
+        let (preamble, node, rest) = (&nodes[..at], &nodes[at], &nodes[at + 1..]);
+        let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions());
+        let fed_elsewhere: FxHashSet<_> = preamble.iter().chain(rest).flat_map(Node::outer_sinks).collect();
+        let is_partial = |sink: &Sink| {
+            sink.operator().is_some()
+                && sink.shape.iter().chain(sink.identity()).all(|&value| !inside.contains(&values.owner(value)))
+                && sink.lambda().is_none_or(|lambda| lambda.body.nodes.iter().all(|node| matches!(node.op, Op::Scalar(_))))
+        };
+        let can_cut = inner.sinks.iter().all(is_partial)
+            && fed.iter().all(|sink| !fed_elsewhere.contains(sink))
+            && !outer.any(&mut |node| node.is_running() || matches!(node.op, Op::Print { .. } | Op::Extern { .. }))
+            && Work::of(preamble, values, &|_| true).estimate(values) <= PREAMBLE_WORK;
+        can_cut.then_some(Self { rows, preamble, node, inner, rest, fed })
+    }
+
+    /// Whether the inner loop only writes cells or adds to scalars, apart from any loops of its own.
+    fn is_map(&self, values: &Values) -> bool {
+        let is_plain = |sink: &Sink| !self.fed.contains(&sink.id) || sink.operator().is_none() || sink.shape.is_empty();
+        let is_row = values.estimate(self.inner.extent).is_none_or(|length| length > 1);
+        self.inner.sinks.is_empty() && self.rows.sinks.iter().all(is_plain) && is_row && Feeds::of(self.rest).all.is_empty()
+    }
+
+    fn cut_evenly(&self, rewriter: &mut Rewriter, length: i64) {
+        let (rows, count) = (rewriter.get(self.rows.extent), rewriter.get(self.inner.extent));
+        let each = rewriter.build.pieces(count, length);
+        let all = rewriter.build.binary(BinaryOp::Mul, rows, each);
+        let all = rewriter.build.size(all);
+        let partials = self.run_pieces(rewriter, all, length, |build, piece| {
+            // Where there is a piece, a row has at least one. Saying so makes the division a plain one.
+            let one = build.integer(1);
+            let each = build.binary(BinaryOp::Max, each, one);
+            (build.binary(BinaryOp::FloorDiv, piece, each), build.binary(BinaryOp::Mod, piece, each))
+        });
+        self.run_rows(rewriter, |rewriter, row| {
+            let first = rewriter.build.binary(BinaryOp::Mul, row, each);
+            self.merge(rewriter, &partials, first, each)
+        });
+    }
+
+    fn cut_long_rows(&self, rewriter: &mut Rewriter, short: i64, length: i64) {
+        let rows = rewriter.get(self.rows.extent);
+        let pieces_of_row = |rewriter: &mut Rewriter| {
+            let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
+            let (short, none, pieces) = (build.integer(short), build.integer(0), build.pieces(count, length));
+            let is_long = build.binary(BinaryOp::Lt, short, count);
+            let pieces = build.select(is_long, pieces, none);
+            (is_long, build.size(pieces))
+        };
+        let open = rewriter.build.begin_loop(rows);
+        self.begin_row(rewriter, open.index);
+        let (pieces, build) = (pieces_of_row(rewriter).1, &mut rewriter.build);
+        let index = build.element(pieces);
+        let counter = build.reduce_sink(&open, BinaryOp::Add, index, &[]);
+        let (firsts, owners) = (build.write_sink(&open, index, &[rows]), build.write_sink(&open, index, &counter.results));
+        let first = build.emit_running(counter.id, &[pieces])[0];
+        build.emit(firsts.id, &[open.index], &[first]);
+        let listing = build.begin_loop(pieces);
+        let piece = build.binary(BinaryOp::Add, first, listing.index);
+        build.emit(owners.id, &[piece], &[open.index]);
+        build.end_loop(listing);
+        build.end_loop(open);
+
+        let (firsts, all) = (firsts.results[0], build.size(counter.results[0]));
+        let partials = self.run_pieces(rewriter, all, length, |build, piece| {
+            let row = build.read(owners.results[0], &[piece]);
+            let first = build.read(firsts, &[row]);
+            (row, build.binary(BinaryOp::Sub, piece, first))
+        });
+        self.run_rows(rewriter, |rewriter, row| {
+            let (is_long, pieces) = pieces_of_row(rewriter);
+            rewriter.branch(is_long, |rewriter, is_long| {
+                if is_long {
+                    let first = rewriter.build.read(firsts, &[row]);
+                    return self.merge(rewriter, &partials, first, pieces);
+                }
+                let (count, short) = (rewriter.get(self.inner.extent), rewriter.build.integer(short));
+                let count = rewriter.build.binary(BinaryOp::Min, count, short);
+                self.run_span(rewriter, None, count)
+            })
+        });
+    }
+
+    /// Gives an array of partial results for each result of the inner loop. `locate` gives a piece's row, and its
+    /// number in that row.
+    fn run_pieces(&self, rewriter: &mut Rewriter, all: Value, length: i64, locate: impl FnOnce(&mut Builder, Value) -> (Value, Value)) -> Vec<Value> {
+        let open = rewriter.build.begin_loop(all);
+        self.copy_sinks(rewriter, &open, true);
+        let (row, number) = locate(&mut rewriter.build, open.index);
+        self.begin_row(rewriter, row);
+        let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
+        let most = build.integer(length);
+        let start = build.binary(BinaryOp::Mul, number, most);
+        let left = build.binary(BinaryOp::Sub, count, start);
+        let count = if length == 1 { most } else { build.binary(BinaryOp::Min, left, most) };
+        let count = build.size(count);
+        let totals = self.run_span(rewriter, Some(start), count);
+        let build = &mut rewriter.build;
+        let partials = totals.into_iter().map(|total| {
+            let shape = build.shape(total).to_vec();
+            let sink = build.write_sink(&open, build.element(total), &[&[all], &shape[..]].concat());
+            each_cell(build, &shape, |build, cell| {
+                let value = build.read(total, cell);
+                build.emit(sink.id, &[&[open.index], cell].concat(), &[value]);
+            });
+            sink.results[0]
+        });
+        let partials = partials.collect();
+        build.end_loop(open);
+        partials
+    }
+
+    /// The inner loop over `count` of its iterations.
+    fn run_span(&self, rewriter: &mut Rewriter, start: Option<Value>, count: Value) -> Vec<Value> {
+        let is_single = rewriter.build.values.integer(count) == Some(1) && self.inner.sinks.is_empty();
+        if let Some(index) = start.filter(|_| is_single) {
+            rewriter.bind(self.inner.index, index);
+            return rewriter.splice(&mut Plain, &self.inner.body);
+        }
+        let open = rewriter.build.begin_loop(count);
+        let totals = self.inner.sinks.iter().flat_map(|sink| rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape)).results);
+        let totals = totals.collect();
+        let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, open.index));
+        rewriter.bind(self.inner.index, index);
+        rewriter.splice(&mut Plain, &self.inner.body);
+        rewriter.build.end_loop(open);
+        totals
+    }
+
+    /// The outer loop, with `totals` in place of the inner one.
+    fn run_rows(&self, rewriter: &mut Rewriter, totals: impl FnOnce(&mut Rewriter, Value) -> Vec<Value>) {
+        let open = rewriter.begin_bare_loop(self.rows);
+        self.copy_sinks(rewriter, &open, false);
+        rewriter.splice_nodes(&mut Plain, self.preamble);
+        let totals = totals(rewriter, open.index);
+        rewriter.bind_all(&self.node.outputs().collect_vec(), &totals);
+        rewriter.splice_nodes(&mut Plain, self.rest);
+        rewriter.build.end_loop(open);
+    }
+
+    fn merge(&self, rewriter: &mut Rewriter, partials: &[Value], first: Value, count: Value) -> Vec<Value> {
+        let (open, mut partials, mut totals) = (rewriter.build.begin_loop(count), partials.iter(), Vec::new());
+        let piece = rewriter.build.binary(BinaryOp::Add, first, open.index);
+        for sink in &self.inner.sinks {
+            let sink = rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape));
+            let arrays = partials.by_ref().take(sink.results.len()).collect_vec();
+            each_cell(&mut rewriter.build, &sink.shape, |build, cell| {
+                let values = arrays.iter().map(|&&array| build.read(array, &[&[piece], cell].concat())).collect_vec();
+                build.emit(sink.id, cell, &values);
+            });
+            totals.extend(sink.results);
+        }
+        rewriter.build.end_loop(open);
+        totals
+    }
+
+    fn begin_row(&self, rewriter: &mut Rewriter, row: Value) {
+        rewriter.bind(self.rows.index, row);
+        rewriter.splice_nodes(&mut Plain, self.preamble.iter().filter(|node| !matches!(node.op, Op::Emit { .. })));
+    }
+
+    fn copy_sinks(&self, rewriter: &mut Rewriter, open: &OpenLoop, fed: bool) {
+        for sink in self.rows.sinks.iter().filter(|sink| self.fed.contains(&sink.id) == fed) {
+            rewriter.copy_sink(&mut Plain, open, sink, &rewriter.get_all(&sink.shape));
+        }
+    }
+}
+
+fn each_cell(build: &mut Builder, shape: &[Value], visit: impl FnOnce(&mut Builder, &[Value])) {
+    let loops = shape.iter().map(|&size| build.begin_loop(size)).collect_vec();
+    visit(build, &loops.iter().map(|open| open.index).collect_vec());
+    loops.into_iter().rev().for_each(|open| build.end_loop(open));
+}
