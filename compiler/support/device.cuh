@@ -30,6 +30,10 @@ RD_INLINE bool rd_sync_warp() {
   return __ballot_sync(~0u, 1) == ~0u;
 }
 
+template <class T> RD_INLINE T rd_shuffle(T value, i64 thread) {
+  return rd_from_word<T>(__shfl_sync(~0u, rd_unsigned<T>(rd_to_word(value)), i32(thread) & 31));
+}
+
 template <class T> RD_INLINE void rd_atomic_add(T* cell, T value) { atomicAdd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
 template <class T> RD_INLINE void rd_atomic_and(T* cell, T value) { atomicAnd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
 template <class T> RD_INLINE void rd_atomic_or(T* cell, T value) { atomicOr((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }

@@ -241,6 +241,12 @@ impl Node {
     }
 }
 
+impl Lambda {
+    pub fn is_plain(&self) -> bool {
+        self.body.nodes.iter().all(|node| matches!(node.op, Op::Scalar(_)))
+    }
+}
+
 impl Sink {
     pub fn operator(&self) -> Option<&Operator> {
         match &self.kind {
@@ -273,6 +279,11 @@ impl Sink {
 
     pub fn is_sum(&self) -> bool {
         matches!(self.operator(), Some(Operator::Binary(BinaryOp::Add)))
+    }
+
+    /// Whether emits may arrive in any order, and the operator is straight-line arithmetic.
+    pub fn is_plainly_commutative(&self) -> bool {
+        self.lambda().is_none_or(|lambda| lambda.commutative && lambda.is_plain())
     }
 
     /// Whether emits may arrive in any order.

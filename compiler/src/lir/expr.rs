@@ -71,6 +71,8 @@ pub enum Intrinsic {
     SyncBlock,
     /// Likewise for a warp.
     SyncWarp,
+    /// `(scalar, thread)`: its value in another thread of the warp, whose number is taken modulo 32.
+    Shuffle,
     /// `(pointer, value)`, on integers.
     Atomic(BinaryOp),
 }
@@ -174,6 +176,7 @@ impl Expr {
             ir::Expr::Binary(Mul | FloorDiv, a, b) if b.as_integer() == Some(1) => a,
             ir::Expr::Binary(Mul, a, b) if a.as_integer() == Some(1) || b.as_integer() == Some(0) => b,
             ir::Expr::Binary(Mul, a, _) if a.as_integer() == Some(0) => a,
+            ir::Expr::Binary(Mod, _, b) if b == Self::integer(1) => Self::integer(0),
             ir::Expr::Binary(And, a, b) if b == Self::truth(true) => a,
             _ if op.as_ref().all(|operand| operand.as_constant().is_some()) => {
                 op.as_ref().map(|operand| operand.as_constant().unwrap_or(false.into())).evaluate().into()

@@ -11,9 +11,8 @@ use super::code::{INDEX, Range};
 use super::kernel::Launch;
 use super::place::Place;
 use super::sinks::Store;
-use crate::ir::{Loop, Node, Op, Value};
 use crate::lir::{Expr, Intrinsic, Stmt, Type};
-use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, Split, THREADS};
+use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, THREADS};
 
 /// Enough for several waves on the largest GPU, so that the last one wastes little.
 const MOST_BLOCKS: usize = 16384;
@@ -31,14 +30,6 @@ const SCRATCH_BYTES: f64 = (512 << 20) as f64;
 
 /// An `i32` holds this many of the small integers that are summed narrowly.
 const INTEGER_ADDS: usize = 1 << 14;
-
-/// Threads that all run the same row.
-#[derive(Clone)]
-pub struct Group {
-    /// This thread's number among them.
-    member: Expr,
-    size: usize,
-}
 
 /// A reduction whose copies are in shared memory.
 struct Copies<'a> {
@@ -79,8 +70,8 @@ impl<'a> Lowering<'a> {
         };
         let most = most.cast(F64).min(Expr::real(SCRATCH_BYTES) / written.scratch_bytes()).cast(I64).max(1.into());
         // A block's rows must repay emptying and adding up its copies.
-        let least = if results.is_empty() { 1.into() } else { (cells.clone() / 16).max((4 * THREADS).into()) };
-        self.push(Stmt::Let(rows, extent.clone().div_ceil(most).max(least).div_ceil(THREADS.into()) * THREADS));
+        let least = if results.is_empty() { 1.into() } else { (cells.clone() / 16 / (THREADS / plan.tile())).max((4 * plan.tile()).into()) };
+        self.push(Stmt::Let(rows, extent.clone().div_ceil(most).max(least).div_ceil(plan.tile().into()) * plan.tile()));
         let blocks = self.atom("blocks", extent.div_ceil(rows.into()));
         let places = partials.iter().flat_map(|store| store.places.iter().map(|place| (place.var, &store.sink.shape)));
         let buffers =
@@ -125,7 +116,9 @@ impl<'a> Lowering<'a> {
             if home.is_shared() {
                 let (narrow, count) = (Blocks::block_type(sink, &feeds, self.values), plan.copies(home));
                 let adds = narrow.map(|ty| if ty.is_float() { BLOCK_ADDS } else { INTEGER_ADDS } / feeds.adds(sink.id, self.values).max(1));
-                span = span.into_iter().chain(adds.map(|adds| adds * count / THREADS * THREADS)).min();
+                // In the late stage, one thread of a group may do the adding for all.
+                let in_use = if plan.stages.has_late() { count.min(THREADS / plan.group) } else { count };
+                span = span.into_iter().chain(adds.map(|adds| adds * in_use / THREADS * THREADS)).min();
                 all_copies.push(self.copies(partial, home, count, narrow.map(|ty| vec![ty])));
             }
         }
@@ -148,7 +141,7 @@ impl<'a> Lowering<'a> {
         self.arrays.extend(originals);
     }
 
-    fn shared(&mut self, name: &str, element: raddle_value::ScalarType, cells: usize) -> Place {
+    pub(super) fn shared(&mut self, name: &str, element: raddle_value::ScalarType, cells: usize) -> Place {
         let var = self.var(name, Type::Pointer(element));
         self.push(Stmt::Array { var, cells: cells.max(1), shared: true });
         Place::whole(var)
@@ -175,6 +168,14 @@ impl<'a> Lowering<'a> {
         let (sink, first) = (copies.first.sink, &copies.first);
         let own = match copies.home {
             Home::Registers => self.start(sink, "", &first.elements(), None),
+            Home::Columns => {
+                let name = self.name_of(sink.results[0], "total");
+                let places = first.elements().into_iter().map(|element| self.new_dealt(&name, element, &sink.shape, group));
+                let own = Store { places: places.collect(), ..first.clone() };
+                let (rows, rounds) = self.dealt_sizes(&own, group);
+                self.clear(&own, Range::unrolled(rows * rounds));
+                own
+            }
             home => {
                 let flat = Store::new(sink, first.places.iter().map(|place| Place::whole(place.var)).collect());
                 self.clear(&flat, Range::new(thread.clone(), self.cells(&sink.shape) * copies.count).by(THREADS));
@@ -188,12 +189,24 @@ impl<'a> Lowering<'a> {
         self.stores.insert(sink.id, own);
     }
 
+    /// The rows of a sink, and how many columns of each a thread of a group has.
+    fn dealt_sizes(&self, store: &Store, group: usize) -> (Expr, Expr) {
+        let (rows, columns) = store.sink.shape.split_at(store.sink.shape.len().saturating_sub(1));
+        (self.cells(rows), self.cells(columns).div_ceil(group.into()))
+    }
+
     fn add_up_copies(&mut self, all_copies: &[Copies<'a>], thread: &Expr) {
-        for copies in all_copies.iter().filter(|copies| copies.home == Home::Registers) {
-            let (registers, own) = (self.stores[&copies.first.sink.id].clone(), copies.first.shifted(thread));
-            let cells = self.cells(&own.sink.shape);
-            let cells = Range { unroll: cells.as_integer().map(|cells| cells as usize), ..Range::new(0, cells) };
-            self.each("cell", cells, |this, cell| this.move_cell((&own.places, &cell), (&registers, &cell)));
+        for copies in all_copies.iter().filter(|copies| matches!(copies.home, Home::Registers | Home::Columns)) {
+            // A thread on its own is a group of one.
+            let (registers, group) = (self.stores[&copies.first.sink.id].clone(), THREADS / copies.count);
+            let copy = copies.first.shifted(&(thread.clone() / group * copies.distance.clone()));
+            let (rows, rounds) = self.dealt_sizes(&registers, group);
+            let columns = self.cells(&copy.sink.shape[copy.sink.shape.len().saturating_sub(1)..]);
+            self.each("cell", Range::unrolled(rows * rounds.clone()), |this, cell| {
+                let column = cell.clone() % rounds.clone() * group + thread.clone() % group;
+                let to = cell.clone() / rounds * columns.clone() + column.clone();
+                this.when(column.less(columns), |this| this.move_cell((&copy.places, &to), (&registers, &cell)));
+            });
         }
         self.when(Expr::truth(!all_copies.is_empty()), |this| {
             this.perform(Intrinsic::SyncBlock, Vec::new());
@@ -238,83 +251,6 @@ impl<'a> Lowering<'a> {
         held
     }
 
-    fn span_of_rows(&mut self, plan: &'a Blocks, parallel: &'a Loop, rows: Range, thread: &Expr) {
-        let (body, Range { start, end, .. }) = (&parallel.body, rows);
-        if plan.in_order {
-            let each = self.atom("rows_per_thread", (end.clone() - start.clone()).div_ceil(THREADS.into()));
-            let first = self.atom("first", start + thread.clone() * each.clone());
-            return self.rows(parallel, Range::new(first.clone(), (first + each).min(end)));
-        }
-        if !plan.stages.has_late() {
-            return self.each(
-                &self.name_of(parallel.index, "i"),
-                Range::new(start + thread.clone(), end).by(THREADS),
-                |this, index| {
-                    this.prefetch_rows(parallel, &index);
-                    this.at_index(parallel, index, |this| this.nodes(&body.nodes));
-                },
-            );
-        }
-        let handed = plan.stages.handed_over(body, self.values).into_iter().map(|value| {
-            let (info, name) = (&self.values[value], format!("{}_rows", self.name_of(value, "value")));
-            let cells = self.values.cells(&info.shape).unwrap_or(0);
-            (value, Place { scale: THREADS + 1, ..self.shared(&name, info.element, cells * (THREADS + 1)) })
-        });
-        let (handed, name) = (handed.collect_vec(), self.name_of(parallel.index, "i"));
-        let barrier = if plan.spans_warps() { Intrinsic::SyncBlock } else { Intrinsic::SyncWarp };
-        self.each("tile", Range::new(start, end.clone()).by(THREADS), |this, tile| {
-            let index = this.atom(&name, tile.clone() + thread.clone());
-            this.prefetch_rows(parallel, &index);
-            this.when(index.clone().less(end.clone()), |this| {
-                this.at_index(parallel, index, |this| this.nodes(plan.stages.early(body)));
-                for (value, place) in &handed {
-                    match this.arrays.get(value).cloned() {
-                        Some(array) => {
-                            this.copy(&place.lane(thread.clone()), &array, this.cells(&this.values[*value].shape))
-                        }
-                        None => this.write(&place.lane(thread.clone()), 0.into(), this.get(*value)),
-                    }
-                }
-            });
-            this.perform(barrier, Vec::new());
-            let member = this.atom("member", thread.clone() % plan.group);
-            let first = this.atom("first", thread.clone() - member.clone());
-            let rows = (end - tile.clone() - first.clone()).min(plan.group.into());
-            this.group = Some(Group { member, size: plan.group });
-            this.each("row", Range { unroll: Some(4), ..Range::new(0, rows) }, |this, row| {
-                let row = this.atom("slot", first + row);
-                for (value, place) in &handed {
-                    match this.values.is_array(*value) {
-                        true => _ = this.arrays.insert(*value, place.lane(row.clone())),
-                        false => this.define(*value, place.lane(row.clone()).read(0.into())),
-                    }
-                }
-                let index = this.atom(&name, tile + row);
-                this.at_index(parallel, index, |this| this.nodes(plan.stages.late(body)));
-            });
-            this.group = None;
-            this.perform(barrier, Vec::new());
-        });
-    }
-
-    /// Asks for the rows of this thread's next iteration, which hides their latency behind inner loops.
-    fn prefetch_rows(&mut self, parallel: &Loop, index: &Expr) {
-        let (mut arrays, mut has_loops) = (Vec::new(), false);
-        parallel.body.walk(&mut |node| match &node.op {
-            Op::Read { array, indices } if indices[0] == parallel.index => arrays.push(*array),
-            op => has_loops |= matches!(op, Op::Loop(_)),
-        });
-        let local =
-            |array: &Value| parallel.body.any(&mut |node| node.outputs().chain(node.parameters()).contains(array));
-        for array in arrays.into_iter().unique().filter(|array| has_loops && !local(array)).collect_vec() {
-            let (shape, pointer) = (&self.values[array].shape, self.arrays[&array].var);
-            let next = index.clone() + THREADS;
-            self.when(next.clone().less(self.get(shape[0])), |this| {
-                this.perform(Intrinsic::Prefetch, vec![Expr::offset(pointer, next * this.cells(&shape[1..]))]);
-            });
-        }
-    }
-
     /// A block for each cell: each thread merges a run of the partial results, and the first thread merges the runs.
     fn merge_partials(
         &mut self,
@@ -353,41 +289,5 @@ impl<'a> Lowering<'a> {
             like.sink,
             like.elements().into_iter().map(|element| self.shared("runs", element, threads)).collect(),
         )
-    }
-
-    /// In a group, runs an inner loop with each thread taking its own columns, if the loop allows that.
-    pub(super) fn share_out(&mut self, node: &Node, inner: &'a Loop) -> bool {
-        let Split::Blocks(plan) = &self.kernel().mapping.split else { return false };
-        let Some(group) = self.group.take_if(|_| plan.shares_out(node, inner)) else { return false };
-        let extent = self.get(inner.extent);
-        match extent.as_integer().filter(|&extent| extent <= group.size as i128) {
-            Some(columns) => {
-                let has_column =
-                    if columns == group.size as i128 { Expr::truth(true) } else { group.member.clone().less(extent) };
-                self.when(has_column, |this| {
-                    this.at_index(inner, group.member.clone(), |this| this.nodes(&inner.body.nodes))
-                });
-            }
-            None => self.rows(inner, Range::new(group.member.clone(), extent).by(group.size)),
-        }
-        self.group = Some(group);
-        true
-    }
-
-    /// In a group, leaves an emit to the one thread that owns its cell.
-    pub(super) fn as_owner(&mut self, store: &Store, indices: &[Value], write: impl FnOnce(&mut Self)) {
-        let is_outermost = self.kernel().outermost.sinks.iter().any(|sink| sink.id == store.sink.id);
-        match (&self.group, indices.last()) {
-            (Some(group), Some(&column)) if store.home.is_some_and(Home::is_grouped) => {
-                self.when((self.get(column) % group.size).equals(group.member.clone()), write);
-            }
-            _ if is_outermost => self.as_leader(write),
-            _ => write(self),
-        }
-    }
-
-    /// In a group, leaves something to the first thread.
-    pub(super) fn as_leader(&mut self, write: impl FnOnce(&mut Self)) {
-        self.when(self.group.as_ref().map_or(Expr::truth(true), |group| group.member.clone().equals(0.into())), write);
     }
 }

@@ -31,6 +31,10 @@ impl Range {
         Self { unroll, ..Self::new(0, count) }
     }
 
+    pub fn unrolled(count: Expr) -> Self {
+        Self { unroll: count.as_integer().map(|count| count as usize), ..Self::new(0, count) }
+    }
+
     pub fn by(self, step: impl Into<Expr>) -> Self {
         Self { step: step.into(), ..self }
     }

@@ -8,7 +8,7 @@ use super::Lowering;
 use super::code::INDEX;
 use super::place::Place;
 use super::sinks::Store;
-use crate::ir::{Loop, Node, Sink, Value};
+use crate::ir::{Loop, Node, Sink, Value, Values};
 use crate::lir::{Access, Expr, Kernel, Stmt, Type, Var};
 use crate::mapping::{Bound, Mapping, Processor, Split, capacity};
 
@@ -44,6 +44,12 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     pub fn on_gpu(self) -> bool {
         self.mapping.processor == Processor::Gpu
+    }
+}
+
+impl OpenKernel<'_> {
+    pub fn is_outer(&self, value: Value, values: &Values) -> bool {
+        !self.inside.contains(&values.owner(value))
     }
 }
 
@@ -115,7 +121,7 @@ impl<'a> Lowering<'a> {
         let (arrays, scalars): (Vec<_>, Vec<_>) = outputs.partition(|&(result, _)| self.values.is_array(result));
         let written = self.write_kernel(launch, "", launch.on_gpu().then_some(1), |this, _| {
             this.kernel.iter_mut().for_each(|kernel| kernel.destinations.extend(arrays.iter().cloned()));
-            this.inner_loop(launch.node, launch.parallel);
+            this.inner_loop(launch.parallel);
             scalars.iter().for_each(|(result, place)| this.write(place, 0.into(), this.get(*result)));
         });
         self.run(written, 1.into());
@@ -209,14 +215,17 @@ impl<'a> Lowering<'a> {
     pub(super) fn new_array(&mut self, array: Value) -> Place {
         let (info, lanes) = (&self.values[array], self.tile.as_ref().map(|tile| tile.lanes.count));
         let wanted = self.kernel.as_ref().and_then(|kernel| kernel.destinations.get(&array).cloned());
-        let place =
-            wanted.unwrap_or_else(|| self.new_local(&self.name_of(array, "array"), info.element, &info.shape, lanes));
+        let name = self.name_of(array, "array");
+        let place = wanted.unwrap_or_else(|| match self.dealt_width(array) {
+            Some(width) => self.new_dealt(&name, info.element, &info.shape, width),
+            None => self.new_local(&name, info.element, &info.shape, lanes),
+        });
         self.arrays.insert(array, place.clone());
         place
     }
 
     pub(super) fn has_fixed_room(&self, array: Value) -> bool {
-        self.bounds(&self.values[array].shape).is_some()
+        self.capacities(&self.values[array].shape).is_some()
     }
 
     /// Small arrays go on the stack, those that a kernel can size in advance in scratch, and the rest on the heap.
@@ -227,12 +236,14 @@ impl<'a> Lowering<'a> {
         shape: &[Value],
         lanes: Option<usize>,
     ) -> Place {
-        let Some(bounds) = self.bounds(shape) else { return self.allocate(name, element, self.get_all(shape)) };
-        let sizes = bounds.into_iter().map(|bound| match bound {
-            Bound::Constant(size) => size.into(),
-            Bound::Outer(size) => self.first_lane(size).max(0.into()),
-        });
-        let sizes = sizes.chain(lanes.map(Expr::from)).collect_vec();
+        match self.capacities(shape) {
+            Some(sizes) => self.new_sized(name, element, sizes, lanes),
+            None => self.allocate(name, element, self.get_all(shape)),
+        }
+    }
+
+    pub(super) fn new_sized(&mut self, name: &str, element: ScalarType, mut sizes: Vec<Expr>, lanes: Option<usize>) -> Place {
+        sizes.extend(lanes.map(Expr::from));
         let cells = sizes.iter().try_fold(1_usize, |cells, size| cells.checked_mul(size.as_integer()? as usize));
         let var = self.var(name, Type::Pointer(element));
         let place = Place { lanes, mask: self.mask(), ..Place::at(var, 0, lanes.unwrap_or(1)) };
@@ -251,8 +262,13 @@ impl<'a> Lowering<'a> {
         Place::at(var, start, scale)
     }
 
-    fn bounds(&self, shape: &[Value]) -> Option<Vec<Bound>> {
-        let inside = &self.kernel.as_ref()?.inside;
-        capacity(shape, self.values, &|size| !inside.contains(&self.values.owner(size)))
+    /// For each axis, a size that the kernel knows from its start and that is never exceeded.
+    pub(super) fn capacities(&self, shape: &[Value]) -> Option<Vec<Expr>> {
+        let kernel = self.kernel.as_ref()?;
+        let sizes = capacity(shape, self.values, &|size| kernel.is_outer(size, self.values))?.into_iter().map(|bound| match bound {
+            Bound::Constant(size) => size.into(),
+            Bound::Outer(size) => self.first_lane(size).max(0.into()),
+        });
+        Some(sizes.collect())
     }
 }

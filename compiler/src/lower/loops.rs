@@ -6,7 +6,7 @@ use raddle_value::ScalarType;
 use super::Lowering;
 use super::code::Range;
 use super::sinks::Store;
-use crate::ir::{Block, Loop, Node, Sink, SinkId};
+use crate::ir::{Block, Loop, Sink, SinkId};
 use crate::lir::Expr;
 use crate::mapping::{BLOCK_ADDS, Feeds, Lanes};
 
@@ -20,19 +20,20 @@ struct Private {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn inner_loop(&mut self, node: &'a Node, parallel: &'a Loop) {
-        if self.share_out(node, parallel) {
-            return;
-        }
-        let feeds = Feeds::of(&parallel.body.nodes);
+    pub(super) fn inner_loop(&mut self, parallel: &'a Loop) {
+        let (feeds, rounds) = (Feeds::of(&parallel.body.nodes), self.begin_dealing(parallel));
         let most_trips = self.values[parallel.extent].range.1.try_into().unwrap_or(0);
+        let most_trips = rounds.as_ref().and_then(Expr::as_integer).map_or(most_trips, |rounds| rounds as usize);
         for sink in &parallel.sinks {
             let is_long =
                 self.is_float_sum(sink) && feeds.adds(sink.id, self.values).saturating_mul(most_trips) > BLOCK_ADDS;
             let store = self.open_sink(sink, is_long);
             self.stores.insert(sink.id, Store { is_long, ..store });
         }
-        self.iterate(parallel, 0.into(), self.get(parallel.extent), most_trips);
+        self.iterate(parallel, 0.into(), rounds.clone().unwrap_or_else(|| self.get(parallel.extent)), most_trips);
+        if rounds.is_some() {
+            self.end_dealing(parallel);
+        }
         parallel.sinks.iter().for_each(|sink| self.close_sink(sink));
     }
 
@@ -131,8 +132,12 @@ impl<'a> Lowering<'a> {
     /// One iteration at a time.
     pub(super) fn rows(&mut self, parallel: &'a Loop, range: Range) {
         let range = Range { unroll: self.unroll(range.trips(), &parallel.body), ..range };
-        self.each(&self.name_of(parallel.index, "i"), range, |this, index| {
-            this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
+        self.each(&self.name_of(parallel.index, "i"), range, |this, round| {
+            let (index, exists) = this.dealt_index(parallel, round);
+            this.when(exists, |this| {
+                let index = this.atom("column", index);
+                this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
+            });
         });
     }
 

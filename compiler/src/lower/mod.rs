@@ -10,14 +10,15 @@ mod loops;
 mod nodes;
 mod place;
 mod sinks;
+mod teams;
 mod tiles;
 
 use rustc_hash::FxHashMap;
 
-use self::blocks::Group;
 use self::kernel::OpenKernel;
 use self::place::Place;
 use self::sinks::Store;
+use self::teams::Group;
 use self::tiles::Tile;
 use crate::ir::{Program, SinkId, Value, Values};
 use crate::lir::{Expr, Module, Stmt, Type};

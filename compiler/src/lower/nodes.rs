@@ -47,7 +47,7 @@ impl<'a> Lowering<'a> {
             }
             Op::Free(array) => self.release(&self.arrays[array].clone()),
             Op::Loop(parallel) if self.kernel.is_none() => self.launch(node, parallel),
-            Op::Loop(parallel) => self.inner_loop(node, parallel),
+            Op::Loop(parallel) => self.inner_loop(parallel),
             Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
             Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),
             Op::Repeat(repeat) => self.repeat(repeat, &node.results),
@@ -126,7 +126,7 @@ impl<'a> Lowering<'a> {
         let shape = &self.values[array].shape;
         match self.columns(array, indices) {
             Some(columns) => self.load(columns, self.cell(&shape[1..], &indices[1..])),
-            None => self.load(&self.arrays[&array], self.cell(shape, indices)),
+            None => self.load(&self.arrays[&array], self.cell_in(&self.arrays[&array], shape, indices)),
         }
     }
 

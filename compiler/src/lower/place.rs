@@ -18,6 +18,8 @@ pub struct Place {
     pub lanes: Option<usize>,
     /// The lanes that were active when it was made. The others hold nothing of value.
     pub mask: Option<Expr>,
+    /// It holds only one in so many of the columns, and other GPU threads hold the rest.
+    pub dealt: Option<usize>,
     /// Whether it has to be released.
     pub is_owned: bool,
 }
@@ -38,7 +40,7 @@ pub enum Cell {
 
 impl Place {
     pub fn at(var: Var, offset: impl Into<Expr>, scale: usize) -> Self {
-        Self { var, offset: offset.into(), scale, lanes: var.ty.lanes(), mask: None, is_owned: false }
+        Self { var, offset: offset.into(), scale, lanes: var.ty.lanes(), mask: None, dealt: None, is_owned: false }
     }
 
     pub fn whole(var: Var) -> Self {
@@ -156,6 +158,14 @@ impl Lowering<'_> {
         self.each("cell", Range::cells(cells), |this, cell| {
             this.store(to, Cell::Same(cell.clone()), from.read(cell).cast(to.element()));
         });
+    }
+
+    /// Binds a value to where another stage has left it.
+    pub(super) fn take_over(&mut self, value: Value, place: Place) {
+        match self.values.is_array(value) {
+            true => _ = self.arrays.insert(value, place),
+            false => self.define(value, place.read(0.into())),
+        }
     }
 
     pub(super) fn release(&mut self, place: &Place) {

@@ -84,12 +84,10 @@ impl<'a> Lowering<'a> {
     pub(super) fn emit(&mut self, sink: SinkId, indices: &[Value], values: &[Value], running: &[Value]) {
         let store = self.stores[&sink].clone();
         let key = self.tile.as_ref().and_then(|tile| tile.key.clone()).filter(|key| key.sinks.contains(&sink));
-        let cell = match (
-            &key,
-            self.cell(&store.sink.shape[usize::from(key.is_some())..], &indices[usize::from(key.is_some())..]),
-        ) {
-            (Some(key), Cell::Same(rest)) => Cell::Same(key.value.clone() * self.cells(&store.sink.shape[1..]) + rest),
-            (_, cell) => cell,
+        let shape = &store.sink.shape;
+        let cell = match key.as_ref().map(|key| (key, self.cell(&shape[1..], &indices[1..]))) {
+            Some((key, Cell::Same(rest))) => Cell::Same(key.value.clone() * self.cells(&shape[1..]) + rest),
+            _ => self.cell_in(&store.places[0], shape, indices),
         };
         let narrowed = |(&value, place): (&Value, &Place)| match place.element() {
             ScalarType::I32 => self.narrowed(value).cast(ScalarType::I32),

@@ -146,12 +146,7 @@ impl<'a> Lowering<'a> {
         let unroll = lanes.stages.late(&parallel.body).all(|node| node.size() <= 8).then_some(4);
         self.each("row", Range { unroll, ..Range::new(0, rows) }, |this, row| {
             ramps.iter().for_each(|&ramp| this.define(ramp, this.get(ramp) + row.clone()));
-            for (&value, place) in varying.iter().zip(places) {
-                match this.values.is_array(value) {
-                    true => _ = this.arrays.insert(value, place.lane(row.clone())),
-                    false => this.define(value, place.lane(row.clone()).read(0.into())),
-                }
-            }
+            varying.iter().zip(places).for_each(|(&value, place)| this.take_over(value, place.lane(row.clone())));
             this.nodes(lanes.stages.late(&parallel.body));
         });
     }

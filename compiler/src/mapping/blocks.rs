@@ -5,17 +5,21 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::teams::{Dealer, Teamwork};
 use super::{BLOCK_ADDS, Feeds, Stages};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
 
 pub const THREADS: usize = 128;
 
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
 
-/// Together these stay within the 48 KB of shared memory that every GPU gives a block.
+/// What every GPU gives a block, less room for alignment.
+const SHARED_BYTES: usize = 47 << 10;
 const SINK_BYTES: usize = 32 << 10;
-const HAND_OVER_BYTES: usize = 9 << 10;
 const CACHE_BYTES: usize = 6 << 10;
+
+/// The most cells that a thread keeps in registers for its group.
+const REGISTER_CELLS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Home {
@@ -29,7 +33,9 @@ pub enum Home {
     GridAtomic,
     /// A copy for each group of threads, in shared memory. A thread owns every so many columns.
     Group,
-    /// Likewise, with the whole block as the group and its partial result as the copy.
+    /// Likewise, with each thread's columns in its registers until the block adds the copies up.
+    Columns,
+    /// Like `Group`, with the whole block as the group and its partial result as the copy.
     Partial,
 }
 
@@ -37,7 +43,9 @@ pub struct Blocks {
     pub homes: FxHashMap<SinkId, Home>,
     /// The early stage has a thread for each row. The late stage has a group of threads, which all run it.
     pub stages: Stages,
+    pub is_all_late: bool,
     pub group: usize,
+    pub teamwork: Teamwork,
     /// Whether each thread must take a run of neighbouring rows, since an operator is not commutative.
     pub in_order: bool,
     /// Small arrays that each block copies into shared memory.
@@ -46,7 +54,7 @@ pub struct Blocks {
 
 impl Home {
     pub fn is_grouped(self) -> bool {
-        matches!(self, Self::Group | Self::Partial)
+        matches!(self, Self::Group | Self::Columns | Self::Partial)
     }
 
     pub fn is_shared(self) -> bool {
@@ -70,8 +78,13 @@ impl Blocks {
         // If one large sink needs groups anyway, the others leave it the room.
         let all_fit =
             reductions.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add) <= SINK_BYTES / THREADS;
+        let by_column = reductions.iter().filter(|sink| !sink.shape.is_empty() && feeds.is_dense(sink.id, values));
+        let by_column = by_column.map(|sink| (sink.id, Home::Group)).collect();
+        let is_team = reductions.iter().all(|sink| sink.is_commutative())
+            && Dealer { rows: parallel, values, homes: &by_column, group: WARP }.repays_team();
         for &sink in &reductions {
             let is_dense = feeds.is_dense(sink.id, values);
+            let all_fit = all_fit && !(is_team && is_dense);
             let home = if (all_fit || sink.shape.is_empty()) && take(copy_bytes(sink).saturating_mul(THREADS)) {
                 if is_dense { Home::Registers } else { Home::Thread }
             } else if is_atomic(sink, values)
@@ -95,20 +108,46 @@ impl Blocks {
         let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
         let columns =
             grouped.iter().map(|sink| sink.shape.last().and_then(|&size| values.cells(&[size]))).max().flatten();
-        let least = if is_serial { THREADS } else { columns.unwrap_or(WARP).next_power_of_two().min(WARP) };
+        let least = if is_serial { THREADS } else { columns.filter(|_| !is_team).unwrap_or(WARP).next_power_of_two().min(WARP) };
         let mut sizes = std::iter::successors(Some(least), |group| (*group < THREADS).then_some(group * 2));
         let group = sizes.find(|group| bytes.saturating_mul(THREADS / group) <= room);
         let home = if group.is_some() { Home::Group } else { Home::Partial };
         homes.extend(grouped.iter().map(|sink| (sink.id, home)));
         homes.extend(ordered.iter().filter(|_| is_serial).map(|sink| (sink.id, Home::Partial)));
 
+        let (group, in_order) = (group.unwrap_or(THREADS), !ordered.is_empty() && !is_serial);
+        let used = SINK_BYTES - room + if home == Home::Group { bytes * (THREADS / group) } else { 0 };
         let is_grouped = |sink: &SinkId| homes.get(sink).is_some_and(|home| home.is_grouped());
-        let mut stages = Stages::split(body, values, |node| node.outer_sinks().iter().any(is_grouped));
-        if !can_hand_over(&stages, parallel, values) {
+        let mut stages = Stages::split(body, values, |node| is_team || node.outer_sinks().iter().any(is_grouped));
+        if stages.has_late() && !can_hand_over(&stages, parallel, values, SHARED_BYTES - CACHE_BYTES - used) {
             stages = Stages::split(body, values, |_| true);
         }
-        let (group, in_order) = (group.unwrap_or(THREADS), !ordered.is_empty() && !is_serial);
-        Self { homes, stages, group, in_order, cached: cached(node, parallel, values) }
+        let teamwork = Dealer { rows: parallel, values, homes: &homes, group }.deal(&stages.late(body).collect_vec());
+
+        let mut registers = REGISTER_CELLS;
+        for sink in grouped.into_iter().filter(|sink| home == Home::Group && feeds.is_dense(sink.id, values)) {
+            let is_dealt = feeds.to(sink.id).all(|feed| feed.indices.last().is_some_and(|column| teamwork.loops.contains_key(column)));
+            let columns = sink.shape.last().and_then(|&size| values.cells(&[size])).unwrap_or(1).max(1);
+            let cells = values.cells(&sink.shape).unwrap_or(0) / columns * columns.div_ceil(group) * sink.results.len();
+            if let Some(left) = registers.checked_sub(cells).filter(|_| is_dealt) {
+                registers = left;
+                homes.insert(sink.id, Home::Columns);
+            }
+        }
+        let is_all_late = stages.has_late() && stages.early(body).next().is_none();
+        Self { homes, stages, is_all_late, group, teamwork, in_order, cached: cached(node, parallel, values) }
+    }
+
+    /// The rows that a block works on at once.
+    pub fn tile(&self) -> usize {
+        if self.is_all_late { THREADS / self.group } else { THREADS }
+    }
+
+    /// The room that a value takes among those of a tile's rows. A row of an odd number of 16-byte pieces is stored and
+    /// loaded in vectors, with no two threads meeting in a bank.
+    pub fn pitch(value: Value, values: &Values) -> Option<usize> {
+        let piece = 16 / values[value].element.bytes();
+        values.cells(&values[value].shape).map(|cells| if cells < piece { cells | 1 } else { (cells.div_ceil(piece) | 1) * piece })
     }
 
     /// The type of a sum's copies, where that is not the type of its total.
@@ -120,7 +159,7 @@ impl Blocks {
     pub fn copies(&self, home: Home) -> usize {
         match home {
             Home::Registers | Home::Thread => THREADS,
-            Home::Group => THREADS / self.group,
+            Home::Group | Home::Columns => THREADS / self.group,
             Home::BlockAtomic | Home::GridAtomic | Home::Partial => 1,
         }
     }
@@ -130,16 +169,11 @@ impl Blocks {
         self.group > WARP
     }
 
-    /// Whether the threads of a group can share out an inner loop of the late stage, each taking its own columns.
-    pub fn shares_out(&self, node: &Node, inner: &Loop) -> bool {
-        let is_grouped = |sink| self.homes.get(&sink).is_some_and(|home| home.is_grouped());
-        let feeds = Feeds::of(&inner.body.nodes);
-        let by_column = feeds.all.iter().all(|feed| is_grouped(feed.sink) && feed.indices.last() == Some(&inner.index));
-        inner.sinks.is_empty() && by_column && !node.prints()
-    }
-
     pub(super) fn describe(&self, parallel: &Loop, values: &Values) -> Vec<String> {
-        let mut phrases = vec![format!("a row for each thread, in blocks of {THREADS}")];
+        let mut phrases = vec![match self.is_all_late {
+            true => format!("a row for each {} threads, which deal out its inner loops", self.group),
+            false => format!("a row for each thread, in blocks of {THREADS}"),
+        }];
         let name = |value: Value| values[value].name.as_deref().unwrap_or("an array").to_owned();
         phrases.extend(self.cached.iter().map(|&array| format!("{} cached in shared memory", name(array))));
         for sink in &parallel.sinks {
@@ -152,6 +186,7 @@ impl Blocks {
                 Some(Home::Group) => {
                     format!("shared memory, a copy for each {} threads, which share out its columns", self.group)
                 }
+                Some(Home::Columns) => format!("the registers of each {} threads, which share out its columns", self.group),
                 Some(Home::Partial) => "a copy for each block, whose threads share out its columns".to_owned(),
             };
             phrases.push(format!("{} reduced in {place}", name(sink.results[0])));
@@ -168,11 +203,11 @@ fn is_atomic(sink: &Sink, values: &Values) -> bool {
 }
 
 /// The threads of a group read one copy of what a row hands over, so it must be small and never overwritten.
-fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values) -> bool {
+fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values, room: usize) -> bool {
     let handed = stages.handed_over(&parallel.body, values);
-    let bytes = handed.iter().map(|&value| Some(values.cells(&values[value].shape)? * values[value].element.bytes()));
+    let bytes = handed.iter().map(|&value| Blocks::pitch(value, values)?.checked_mul(values[value].element.bytes() * THREADS));
     let fits = !parallel.body.nodes.iter().any(Node::prints)
-        && bytes.sum::<Option<usize>>().is_some_and(|bytes| bytes * (THREADS + 1) <= HAND_OVER_BYTES);
+        && bytes.sum::<Option<usize>>().is_some_and(|bytes| bytes <= room);
     let takes_over = |node: &Node| {
         let results = node.blocks().into_iter().flat_map(|block| block.results.clone());
         node.overwrites().into_iter().chain(results).any(|array| values.is_array(array) && handed.contains(&array))

@@ -188,12 +188,10 @@ impl Planner<'_> {
     fn sink_obstacle(&self, id: SinkId, feeds: &Feeds, spreads: &Spreads, keyed: usize) -> Option<&'static str> {
         let sink = self.sinks[&id];
         sink.operator()?;
-        let is_simple =
-            sink.lambda().is_none_or(|lambda| lambda.body.nodes.iter().all(|node| matches!(node.op, Op::Scalar(_))));
         let is_small = self.values.cells(&sink.shape).is_some_and(|cells| cells <= PRIVATE_CELLS);
         if feeds.to(id).any(|feed| feed.is_running) {
             Some("each iteration needs the running total of those before it")
-        } else if !sink.is_commutative() || !is_simple {
+        } else if !sink.is_plainly_commutative() {
             Some("its operator is not a plain commutative one")
         } else if keyed == 0 && feeds.to(id).all(|feed| spreads.are_adjacent(feed.indices)) {
             None

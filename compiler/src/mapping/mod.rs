@@ -6,6 +6,7 @@ mod lanes;
 mod spread;
 mod stages;
 mod storage;
+mod teams;
 mod work;
 
 pub use blocks::{Blocks, Home, THREADS};

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::apply;
 use super::hoist::{Worth, hoist_invariants};
-use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Builder, Lambda, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 use crate::mapping::{Feeds, Work};
 
 /// The deepest nest that is opened up.
@@ -88,10 +88,15 @@ impl<'a> Nest<'a> {
         let (preamble, node, rest) = (&nodes[..at], &nodes[at], &nodes[at + 1..]);
         let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions());
         let fed_elsewhere: FxHashSet<_> = preamble.iter().chain(rest).flat_map(Node::outer_sinks).collect();
+        let is_closed = |lambda: &Lambda| {
+            let mut is_closed = true;
+            lambda.body.uses(&mut |value| is_closed &= value != rows.index && !preamble.iter().any(|node| node.results.contains(&value)));
+            is_closed
+        };
         let is_partial = |sink: &Sink| {
             sink.operator().is_some()
                 && sink.shape.iter().chain(sink.identity()).all(|&value| !inside.contains(&values.owner(value)))
-                && sink.lambda().is_none_or(|lambda| lambda.body.nodes.iter().all(|node| matches!(node.op, Op::Scalar(_))))
+                && sink.lambda().is_none_or(|lambda| lambda.is_plain() && is_closed(lambda))
         };
         let can_cut = inner.sinks.iter().all(is_partial)
             && fed.iter().all(|sink| !fed_elsewhere.contains(sink))

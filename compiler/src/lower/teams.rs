@@ -1,0 +1,186 @@
+//! How a block's threads divide their rows: one each, or a group of threads to a row, which deals out its inner loops.
+
+use itertools::Itertools;
+
+use super::Lowering;
+use super::code::Range;
+use super::place::{Cell, Place};
+use super::sinks::Store;
+use crate::ir::{Loop, Op, Value};
+use crate::lir::{Expr, Intrinsic};
+use crate::mapping::{Blocks, Home, Split, THREADS};
+
+/// Threads that all run the same row.
+#[derive(Clone)]
+pub struct Group {
+    /// This thread's number among them.
+    member: Expr,
+    size: usize,
+    /// The index of the loop that they are dealing out, and how many of them take part in each round of it.
+    dealing: Option<(Value, usize)>,
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn span_of_rows(&mut self, plan: &'a Blocks, parallel: &'a Loop, rows: Range, thread: &Expr) {
+        let Range { start, end, .. } = rows;
+        let name = self.name_of(parallel.index, "i");
+        if plan.in_order {
+            let each = self.atom("rows_per_thread", (end.clone() - start.clone()).div_ceil(THREADS.into()));
+            let first = self.atom("first", start + thread.clone() * each.clone());
+            self.rows(parallel, Range::new(first.clone(), (first + each).min(end)));
+        } else if !plan.stages.has_late() {
+            self.each(&name, Range::new(start + thread.clone(), end).by(THREADS), |this, index| {
+                this.prefetch_rows(plan, parallel, &index);
+                this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
+            });
+        } else if plan.is_all_late {
+            self.group = Some(Group { member: self.atom("member", thread.clone() % plan.group), size: plan.group, dealing: None });
+            self.each(&name, Range::new(start + thread.clone() / plan.group, end).by(plan.tile()), |this, index| {
+                this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
+            });
+            self.group = None;
+        } else {
+            self.two_stages(plan, parallel, Range::new(start, end), thread);
+        }
+    }
+
+    /// Each thread starts a row, and hands it over through shared memory. Its group then ends each of their rows.
+    fn two_stages(&mut self, plan: &'a Blocks, parallel: &'a Loop, rows: Range, thread: &Expr) {
+        let (body, end, name) = (&parallel.body, rows.end.clone(), self.name_of(parallel.index, "i"));
+        let handed = plan.stages.handed_over(body, self.values).into_iter().map(|value| {
+            let (pitch, name) = (Blocks::pitch(value, self.values).unwrap_or(1), format!("{}_rows", self.name_of(value, "value")));
+            (value, self.shared(&name, self.values[value].element, pitch * THREADS), pitch)
+        });
+        let handed = handed.collect_vec();
+        let barrier = if plan.spans_warps() { Intrinsic::SyncBlock } else { Intrinsic::SyncWarp };
+        self.each("tile", rows.by(THREADS), |this, tile| {
+            let index = this.atom(&name, tile.clone() + thread.clone());
+            this.prefetch_rows(plan, parallel, &index);
+            this.when(index.clone().less(end.clone()), |this| {
+                this.at_index(parallel, index, |this| this.nodes(plan.stages.early(body)));
+                for (value, place, pitch) in &handed {
+                    let own = place.lane(thread.clone() * *pitch);
+                    match this.arrays.get(value).cloned() {
+                        Some(array) => this.copy(&own, &array, this.cells(&this.values[*value].shape)),
+                        None => this.write(&own, 0.into(), this.get(*value)),
+                    }
+                }
+            });
+            this.perform(barrier, Vec::new());
+            let member = this.atom("member", thread.clone() % plan.group);
+            let first = this.atom("first", thread.clone() - member.clone());
+            let rows = (end - tile.clone() - first.clone()).min(plan.group.into());
+            this.group = Some(Group { member, size: plan.group, dealing: None });
+            this.each("row", Range { unroll: Some(4), ..Range::new(0, rows) }, |this, row| {
+                let row = this.atom("slot", first + row);
+                handed.iter().for_each(|(value, place, pitch)| this.take_over(*value, place.lane(row.clone() * *pitch)));
+                let index = this.atom(&name, tile + row);
+                this.at_index(parallel, index, |this| this.nodes(plan.stages.late(body)));
+            });
+            this.group = None;
+            this.perform(barrier, Vec::new());
+        });
+    }
+
+    /// Asks for the rows of this thread's next iteration, which hides their latency behind inner loops.
+    fn prefetch_rows(&mut self, plan: &Blocks, parallel: &Loop, index: &Expr) {
+        let (mut arrays, mut has_loops) = (Vec::new(), false);
+        parallel.body.walk(&mut |node| match &node.op {
+            Op::Read { array, indices } if indices[0] == parallel.index => arrays.push(*array),
+            op => has_loops |= matches!(op, Op::Loop(_)),
+        });
+        arrays.retain(|array| has_loops && self.kernel().is_outer(*array, self.values) && !plan.cached.contains(array));
+        for array in arrays.into_iter().unique() {
+            let (shape, pointer, next) = (&self.values[array].shape, self.arrays[&array].var, index.clone() + THREADS);
+            self.when(next.clone().less(self.get(shape[0])), |this| {
+                this.perform(Intrinsic::Prefetch, vec![Expr::offset(pointer, next * this.cells(&shape[1..]))]);
+            });
+        }
+    }
+
+    fn blocks(&self) -> Option<&'a Blocks> {
+        match &self.kernel.as_ref()?.mapping.split {
+            Split::Blocks(plan) => Some(plan),
+            _ => None,
+        }
+    }
+
+    /// Starts to deal out a loop if the mapping says so, and gives the number of rounds that this thread runs.
+    pub(super) fn begin_dealing(&mut self, inner: &Loop) -> Option<Expr> {
+        let (width, extent) = (*self.blocks()?.teamwork.loops.get(&inner.index)?, self.get(inner.extent));
+        let group = self.group.as_mut()?;
+        group.dealing = Some((inner.index, width));
+        let skipped = if extent.as_constant().is_some() { 0.into() } else { group.member.clone() % width };
+        Some(self.atom("rounds", (extent + (width - 1) - skipped) / width))
+    }
+
+    /// This thread's index in a round of a loop, and whether that is one of the loop's iterations.
+    pub(super) fn dealt_index(&self, inner: &Loop, round: Expr) -> (Expr, Expr) {
+        let Some((group, (_, width))) = self.group.as_ref().and_then(|group| Some((group, group.dealing.filter(|loop_| loop_.0 == inner.index)?))) else {
+            return (round, Expr::truth(true));
+        };
+        let (index, extent) = (round * width + group.member.clone() % width, self.get(inner.extent));
+        let is_ragged = extent.as_integer().is_some_and(|extent| extent % width as i128 != 0);
+        (index.clone(), if is_ragged { index.less(extent) } else { Expr::truth(true) })
+    }
+
+    /// Gives every thread the totals of a loop that was dealt out.
+    pub(super) fn end_dealing(&mut self, inner: &'a Loop) {
+        let Some((member, (_, width))) = self.group.as_mut().and_then(|group| Some((group.member.clone(), group.dealing.take()?))) else { return };
+        let reductions = inner.sinks.iter().filter(|sink| sink.operator().is_some()).collect_vec();
+        self.when(Expr::truth(!reductions.is_empty()), |this| this.perform(Intrinsic::SyncWarp, Vec::new()));
+        let from = |value: Expr, lane: Expr| Expr::intrinsic(value.ty, Intrinsic::Shuffle, vec![value, lane]);
+        for sink in reductions {
+            let store = self.stores[&sink.id].clone();
+            self.each("cell", Range::cells(self.cells(&sink.shape)), |this, cell| {
+                let mut totals = store.read(&cell);
+                for distance in std::iter::successors(Some(width / 2), |distance| (*distance > 1).then_some(distance / 2)) {
+                    let others = totals.iter().map(|total| this.snapshot("other", from(total.clone(), member.clone() + distance)).into());
+                    let others = others.collect();
+                    totals = this.merge(sink, totals, others, false);
+                }
+                store.places.iter().zip(totals).for_each(|(place, total)| this.write(place, cell.clone(), from(total, 0.into())));
+            });
+        }
+    }
+
+    /// Room for this thread's columns of an array that its group deals out.
+    pub(super) fn new_dealt(&mut self, name: &str, element: raddle_value::ScalarType, shape: &[Value], width: usize) -> Place {
+        let mut sizes = self.capacities(shape).unwrap_or_default();
+        sizes.last_mut().into_iter().for_each(|columns| *columns = columns.clone().div_ceil(width.into()));
+        Place { dealt: Some(width), ..self.new_sized(name, element, sizes, None) }
+    }
+
+    pub(super) fn dealt_width(&self, array: Value) -> Option<usize> {
+        self.blocks().filter(|plan| plan.teamwork.arrays.contains(&array)).map(|plan| plan.group)
+    }
+
+    /// The cell that some indices name in a place, which may hold only this thread's columns.
+    pub(super) fn cell_in(&self, place: &Place, shape: &[Value], indices: &[Value]) -> Cell {
+        match (place.dealt, indices.split_last()) {
+            (Some(width), Some((&column, rest))) => {
+                let row = rest.iter().zip(shape).fold(Expr::from(0), |row, (&index, &size)| row * self.get(size) + self.get(index));
+                Cell::Same(row * self.get(shape[rest.len()]).div_ceil(width.into()) + self.get(column) / width)
+            }
+            _ => self.cell(shape, indices),
+        }
+    }
+
+    /// In a group, leaves an emit to the one thread that owns its cell.
+    pub(super) fn as_owner(&mut self, store: &Store, indices: &[Value], write: impl FnOnce(&mut Self)) {
+        let is_outermost = self.kernel().outermost.sinks.iter().any(|sink| sink.id == store.sink.id);
+        match (&self.group, indices.last()) {
+            (Some(group), _) if group.dealing.is_some() => write(self),
+            (Some(group), Some(&column)) if store.home.is_some_and(Home::is_grouped) => {
+                self.when((self.get(column) % group.size).equals(group.member.clone()), write);
+            }
+            _ if is_outermost => self.as_leader(write),
+            _ => write(self),
+        }
+    }
+
+    /// In a group, leaves something to the first thread.
+    pub(super) fn as_leader(&mut self, write: impl FnOnce(&mut Self)) {
+        self.when(self.group.as_ref().map_or(Expr::truth(true), |group| group.member.clone().equals(0.into())), write);
+    }
+}

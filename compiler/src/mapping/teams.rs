@@ -1,0 +1,119 @@
+//! Which inner loops the GPU threads that run one row deal out among themselves.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::blocks::{Home, WARP};
+use super::{Feeds, Spreads, Work};
+use crate::ir::{Loop, Node, Op, Sink, SinkId, Value, Values};
+
+/// A shorter reduction is done sooner by one thread than a warp can add up its parts.
+const LEAST_TRIPS: i128 = 24;
+
+/// From this length on, neighbouring threads would each stream through a row of their own, which caches cannot hold.
+const STREAM_TRIPS: i128 = 64;
+
+/// With fewer rows than this, a thread for each leaves most of a GPU idle.
+const FEW_ROWS: i128 = 32768;
+
+/// The most cells of a reduction that a warp adds up.
+const WARP_CELLS: usize = 16;
+
+#[derive(Default)]
+pub struct Teamwork {
+    /// For each loop that is dealt out, by its index, the number of threads that share it.
+    pub loops: FxHashMap<Value, usize>,
+    /// The local vectors of which each thread holds only the cells that it is dealt.
+    pub arrays: FxHashSet<Value>,
+}
+
+pub(super) struct Dealer<'a> {
+    pub rows: &'a Loop,
+    pub values: &'a Values,
+    pub homes: &'a FxHashMap<SinkId, Home>,
+    pub group: usize,
+}
+
+impl Dealer<'_> {
+    pub fn deal(&self, nodes: &[&Node]) -> Teamwork {
+        let mut dealt = Vec::new();
+        nodes.iter().for_each(|node| self.collect(node, &mut dealt));
+        let arrays = |inner: &Loop| inner.sinks.iter().filter(|sink| sink.operator().is_none()).map(|sink| sink.results[0]).collect::<Vec<_>>();
+        while let Some(at) = dealt.iter().position(|(inner, _)| !arrays(inner).into_iter().all(|array| self.stays_dealt(array, &dealt))) {
+            dealt.remove(at);
+        }
+        Teamwork {
+            loops: dealt.iter().map(|(inner, width)| (inner.index, *width)).collect(),
+            arrays: dealt.iter().flat_map(|(inner, _)| arrays(inner)).collect(),
+        }
+    }
+
+    /// Whether each row should have a whole group of threads from its start.
+    pub fn repays_team(&self) -> bool {
+        let (body, values) = (&self.rows.body, self.values);
+        let (teamwork, across_rows) = (self.deal(&body.nodes.iter().collect::<Vec<_>>()), Spreads::of(self.rows, values));
+        let is_long = |inner: &Loop| {
+            teamwork.loops.contains_key(&inner.index) && values.estimate(inner.extent).unwrap_or(0) >= STREAM_TRIPS
+        };
+        let streams = |inner: &Loop| {
+            let along = Spreads::of(inner, values);
+            inner.body.any(&mut |node| match &node.op {
+                Op::Read { indices, .. } | Op::Emit { indices, .. } => along.are_adjacent(indices) && !across_rows.are_uniform(indices),
+                _ => false,
+            })
+        };
+        let work = |nodes: &[Node]| Work::of(nodes, values, &|size| values.estimate(size).is_some()).estimate(values);
+        let long: Vec<_> = body.nodes.iter().filter_map(|node| Some((node, node.as_loop().filter(|inner| is_long(inner))?))).collect();
+        let shared: f64 = long.iter().map(|(node, _)| work(std::slice::from_ref(node))).sum();
+        let is_wanted = values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS) || long.iter().any(|(_, inner)| streams(inner));
+        is_wanted && shared > 0.75 * work(&body.nodes)
+    }
+
+    fn collect<'n>(&self, node: &'n Node, dealt: &mut Vec<(&'n Loop, usize)>) {
+        match (&node.op, node.as_loop().and_then(|inner| self.width(node, inner))) {
+            (Op::Loop(inner), Some(width)) => dealt.push((inner, width)),
+            (Op::Loop(inner), None) => inner.body.nodes.iter().for_each(|node| self.collect(node, dealt)),
+            _ => node.blocks().into_iter().flat_map(|block| &block.nodes).for_each(|node| self.collect(node, dealt)),
+        }
+    }
+
+    /// How many threads can share a loop.
+    fn width(&self, node: &Node, inner: &Loop) -> Option<usize> {
+        let (feeds, outer) = (Feeds::of(&inner.body.nodes), Feeds::of([node]));
+        let can_feed = outer.all.iter().all(|feed| match self.homes.get(&feed.sink) {
+            Some(home) if home.is_grouped() => feed.indices.last() == Some(&inner.index),
+            _ => self.rows.sinks.iter().any(|sink| sink.id == feed.sink),
+        });
+        let can_own = |sink: &Sink| match sink.operator() {
+            Some(_) => {
+                let is_small = self.values.cells(&sink.shape).is_some_and(|cells| cells <= WARP_CELLS);
+                is_small && sink.is_plainly_commutative() && feeds.to(sink.id).all(|feed| !feed.is_running)
+            }
+            None => {
+                let by_index = feeds.to(sink.id).all(|feed| feed.indices == [inner.index]);
+                self.group == WARP && sink.base().is_none() && sink.shape == [inner.extent] && by_index
+            }
+        };
+        let is_long = self.values.estimate(inner.extent).is_none_or(|trips| trips >= LEAST_TRIPS);
+        match self.group {
+            _ if !can_feed || node.prints() => None,
+            group if inner.sinks.is_empty() => Some(group),
+            // Only a warp can add up its parts without memory.
+            group if group < WARP || (group > WARP && !outer.all.is_empty()) => None,
+            _ => (is_long && inner.sinks.iter().all(can_own)).then_some(WARP),
+        }
+    }
+
+    /// Whether each cell of a vector is read only by the thread that wrote it.
+    fn stays_dealt(&self, array: Value, dealt: &[(&Loop, usize)]) -> bool {
+        let (mut uses, mut own) = (0, 0);
+        self.rows.body.uses(&mut |value| uses += usize::from(value == array));
+        self.rows.body.walk(&mut |node| {
+            own += usize::from(match &node.op {
+                Op::Read { array: read, indices } => *read == array && dealt.iter().any(|(inner, _)| indices[..] == [inner.index]),
+                Op::Free(freed) => *freed == array,
+                _ => false,
+            });
+        });
+        uses == own
+    }
+}
