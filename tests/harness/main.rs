@@ -16,7 +16,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 use case::{Case, Claim, Explain, Outcome, Run};
 
-const TARGETS: [&str; 3] = ["interp", "cpp", "cuda"];
+const TARGETS: [&str; 4] = ["interp", "cpp", "cuda", "scala"];
 /// The manual's examples run on only this many of the targets, the first and quickest.
 const EXAMPLE_TARGETS: usize = 2;
 const SHIM_SEEDS: [u64; 2] = [1, 2];
