@@ -58,8 +58,33 @@ template <class T, class B, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N>
   }
 }
 
+#if defined(__AVX512F__)
+template <class T, class I, class B, int N> RD_INLINE rd_lanes<T, N> rd_gather_registers(const T* from, rd_lanes<I, N> at, rd_mask<B, N> mask) {
+  if constexpr (rd_is_split<T, N> || rd_is_split<I, N>) {
+    return rd_join(rd_gather_registers(from, rd_part<0, N / 2>(at), rd_part<0, N / 2>(mask)),
+                   rd_gather_registers(from, rd_part<1, N / 2>(at), rd_part<1, N / 2>(mask)));
+  } else {
+    typedef rd_vector<T, N> V;
+    const rd_vector<rd_signed<T>, N> zeros = {};
+    const unsigned active = rd_lane_bits(rd_convert<I>(mask.bits));
+    if constexpr (sizeof(T) == 4 && sizeof(I) == 4) return {(V)__builtin_ia32_gathersiv16si(zeros, from, at.v, active, 4)};
+    else if constexpr (sizeof(T) == 4) return {(V)__builtin_ia32_gatherdiv16si(zeros, from, at.v, active, 4)};
+    else if constexpr (sizeof(I) == 4) return {(V)__builtin_ia32_gathersiv8di(zeros, from, at.v, active, 8)};
+    else return {(V)__builtin_ia32_gatherdiv8di(zeros, from, at.v, active, 8)};
+  }
+}
+#endif
+
 // Some lane is active, and the inactive ones read what it reads.
 template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(const T* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
+#if defined(__AVX512F__)
+  constexpr int widest = sizeof(T) > sizeof(I) ? sizeof(T) : sizeof(I);
+  if constexpr (sizeof(T) >= 4 && sizeof(I) >= 4 && N * widest >= 64) {
+    if constexpr (sizeof(I) == 4)
+      if (stride != 1 || !rd_has_sign<I>) return rd_gather<N>(from, rd_convert<i64>(indices), stride, mask);
+    return rd_gather_registers(from, rd_convert<rd_signed<I>>(indices) * stride, mask);
+  }
+#endif
   I at[N];
   T found[N];
   rd_store(at, rd_select(mask, indices, rd_splat<I, N>(rd_lane(indices, rd_first_lane(mask)))));

@@ -68,14 +68,7 @@ impl Written {
 impl<'a> Lowering<'a> {
     pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop) {
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
-        let overwritten = node.overwrites();
-        let used = node.free_values(self.values).into_iter().filter(|&value| self.values.is_array(value));
-        let buffers = used.map(|array| (array, self.arrays[&array].clone())).collect_vec();
-        for (array, buffer) in &buffers {
-            let access = if overwritten.contains(array) { Access::Update } else { Access::Read };
-            let pointer = self.open(buffer.var, launch.on_gpu(), access);
-            self.arrays.insert(*array, Place::whole(pointer));
-        }
+        let buffers = self.open_operands(launch, |_| true);
         let mut results = Vec::new();
         for sink in &parallel.sinks {
             let places = sink.results.iter().map(|&result| {
@@ -110,6 +103,19 @@ impl<'a> Lowering<'a> {
                 self.release(&buffer);
             }
         }
+    }
+
+    /// Binds the arrays that a loop uses to pointers, and gives back their buffers.
+    pub(super) fn open_operands(&mut self, launch: Launch, is_wanted: impl Fn(Value) -> bool) -> Vec<(Value, Place)> {
+        let (overwritten, used) = (launch.node.overwrites(), launch.node.free_values(self.values));
+        let arrays = used.into_iter().filter(|&value| self.values.is_array(value) && is_wanted(value));
+        let buffers = arrays.map(|array| (array, self.arrays[&array].clone())).collect_vec();
+        for (array, buffer) in &buffers {
+            let access = if overwritten.contains(array) { Access::Update } else { Access::Read };
+            let pointer = self.open(buffer.var, launch.on_gpu(), access);
+            self.arrays.insert(*array, Place::whole(pointer));
+        }
+        buffers
     }
 
     fn launch_whole(&mut self, launch: Launch<'a>) {

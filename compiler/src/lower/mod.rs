@@ -12,6 +12,7 @@ mod place;
 mod sinks;
 mod teams;
 mod tiles;
+mod wavefront;
 
 use rustc_hash::FxHashMap;
 

@@ -50,6 +50,7 @@ impl<'a> Lowering<'a> {
             Op::Loop(parallel) => self.inner_loop(parallel),
             Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
             Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),
+            Op::Repeat(repeat) if self.wavefront(repeat, &node.results) => {}
             Op::Repeat(repeat) => self.repeat(repeat, &node.results),
             Op::Check { condition, site, values } => self.check(*condition, *site, values),
             Op::Print { site, values } => self.as_leader(|this| this.print(*site, values)),

@@ -5,6 +5,7 @@ mod feeds;
 mod lanes;
 mod spread;
 mod stages;
+mod stencil;
 mod storage;
 mod teams;
 mod work;
@@ -15,6 +16,7 @@ pub use lanes::Lanes;
 use rustc_hash::FxHashMap;
 pub use spread::{Spread, Spreads};
 pub use stages::Stages;
+pub use stencil::Stencil;
 pub use storage::{Bound, capacity};
 pub use work::Work;
 
