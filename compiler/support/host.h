@@ -4,6 +4,8 @@ template <class T, int N> using rd_vector = typename rd_vector_of<T, N>::type;
 
 template <class T> RD_INLINE T rd_popcount(T a) { return T(__builtin_popcountll(rd_to_word(a))); }
 
+RD_INLINE void rd_prefetch(const void* address) { __builtin_prefetch(address); }
+
 struct rd_stop {};
 
 [[noreturn]] __attribute__((cold, noinline, unused)) static void rd_fail() { throw rd_stop{}; }

@@ -29,8 +29,12 @@ impl Values {
         let Def::Scalar(expr) = self[value].def else { return self.integer(value).or(self[value].expected) };
         match expr.map(|operand| self.estimate_within(operand, depth.checked_sub(1)?)) {
             Expr::Cast(_, known) => known,
-            Expr::Binary(BinaryOp::Min, Some(bound), None) | Expr::Binary(BinaryOp::Min, None, Some(bound)) => Some(bound),
-            Expr::Binary(op, Some(a), Some(b)) if self[value].element == raddle_value::ScalarType::I64 && !op.compares() => {
+            Expr::Binary(BinaryOp::Min, Some(bound), None) | Expr::Binary(BinaryOp::Min, None, Some(bound)) => {
+                Some(bound)
+            }
+            Expr::Binary(op, Some(a), Some(b))
+                if self[value].element == raddle_value::ScalarType::I64 && !op.compares() =>
+            {
                 Expr::Binary(op, a, b).map(|known| (known as i64).into()).evaluate().integer()
             }
             _ => None,
@@ -42,6 +46,7 @@ impl Node {
     /// Whether it is a branch on a NaN, which is all but never taken.
     pub fn is_rare(&self, values: &Values) -> bool {
         let Op::If { condition, otherwise, .. } = &self.op else { return false };
-        otherwise.nodes.is_empty() && matches!(values[*condition].def, Def::Scalar(Expr::Binary(BinaryOp::Ne, a, b)) if a == b)
+        otherwise.nodes.is_empty()
+            && matches!(values[*condition].def, Def::Scalar(Expr::Binary(BinaryOp::Ne, a, b)) if a == b)
     }
 }

@@ -70,7 +70,11 @@ impl<'a> Lowering<'a> {
         };
         let most = most.cast(F64).min(Expr::real(SCRATCH_BYTES) / written.scratch_bytes()).cast(I64).max(1.into());
         // A block's rows must repay emptying and adding up its copies.
-        let least = if results.is_empty() { 1.into() } else { (cells.clone() / 16 / (THREADS / plan.tile())).max((4 * plan.tile()).into()) };
+        let least = if results.is_empty() {
+            1.into()
+        } else {
+            (cells.clone() / 16 / (THREADS / plan.tile())).max((4 * plan.tile()).into())
+        };
         self.push(Stmt::Let(rows, extent.clone().div_ceil(most).max(least).div_ceil(plan.tile().into()) * plan.tile()));
         let blocks = self.atom("blocks", extent.div_ceil(rows.into()));
         let places = partials.iter().flat_map(|store| store.places.iter().map(|place| (place.var, &store.sink.shape)));
@@ -170,7 +174,8 @@ impl<'a> Lowering<'a> {
             Home::Registers => self.start(sink, "", &first.elements(), None),
             Home::Columns => {
                 let name = self.name_of(sink.results[0], "total");
-                let places = first.elements().into_iter().map(|element| self.new_dealt(&name, element, &sink.shape, group));
+                let places =
+                    first.elements().into_iter().map(|element| self.new_dealt(&name, element, &sink.shape, group));
                 let own = Store { places: places.collect(), ..first.clone() };
                 let (rows, rounds) = self.dealt_sizes(&own, group);
                 self.clear(&own, Range::unrolled(rows * rounds));

@@ -15,6 +15,8 @@ use crate::mapping::{Bound, Mapping, Processor, Split, capacity};
 pub struct OpenKernel<'a> {
     pub mapping: &'a Mapping,
     pub outermost: &'a Loop,
+    /// Whether most of what it reads is expected to be in cache already.
+    pub is_cached: bool,
     inside: FxHashSet<Value>,
     chunk: Var,
     threads: Option<usize>,
@@ -167,6 +169,7 @@ impl<'a> Lowering<'a> {
         self.kernel = Some(OpenKernel {
             mapping: launch.mapping,
             outermost: launch.parallel,
+            is_cached: false,
             inside: launch.node.definitions(),
             chunk,
             threads,
@@ -248,7 +251,13 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    pub(super) fn new_sized(&mut self, name: &str, element: ScalarType, mut sizes: Vec<Expr>, lanes: Option<usize>) -> Place {
+    pub(super) fn new_sized(
+        &mut self,
+        name: &str,
+        element: ScalarType,
+        mut sizes: Vec<Expr>,
+        lanes: Option<usize>,
+    ) -> Place {
         sizes.extend(lanes.map(Expr::from));
         let cells = sizes.iter().try_fold(1_usize, |cells, size| cells.checked_mul(size.as_integer()? as usize));
         let var = self.var(name, Type::Pointer(element));
@@ -271,10 +280,13 @@ impl<'a> Lowering<'a> {
     /// For each axis, a size that the kernel knows from its start and that is never exceeded.
     pub(super) fn capacities(&self, shape: &[Value]) -> Option<Vec<Expr>> {
         let kernel = self.kernel.as_ref()?;
-        let sizes = capacity(shape, self.values, &|size| kernel.is_outer(size, self.values))?.into_iter().map(|bound| match bound {
-            Bound::Constant(size) => size.into(),
-            Bound::Outer(size) => self.first_lane(size).max(0.into()),
-        });
+        let sizes =
+            capacity(shape, self.values, &|size| kernel.is_outer(size, self.values))?.into_iter().map(|bound| {
+                match bound {
+                    Bound::Constant(size) => size.into(),
+                    Bound::Outer(size) => self.first_lane(size).max(0.into()),
+                }
+            });
         Some(sizes.collect())
     }
 }

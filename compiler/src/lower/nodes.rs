@@ -23,7 +23,10 @@ impl<'a> Lowering<'a> {
         let result = || node.results[0];
         match &node.op {
             Op::Scalar(expr) => self.define(result(), self.scalar(*expr, result())),
-            Op::Read { array, indices } => self.define(result(), self.read(*array, indices)),
+            Op::Read { array, indices } => {
+                self.prefetch_stream(*array, indices);
+                self.define(result(), self.read(*array, indices));
+            }
             Op::Vector(elements) => {
                 let place = self.new_array(result());
                 for (cell, &element) in elements.iter().enumerate() {

@@ -34,7 +34,11 @@ impl<'a> Lowering<'a> {
                 this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
             });
         } else if plan.is_all_late {
-            self.group = Some(Group { member: self.atom("member", thread.clone() % plan.group), size: plan.group, dealing: None });
+            self.group = Some(Group {
+                member: self.atom("member", thread.clone() % plan.group),
+                size: plan.group,
+                dealing: None,
+            });
             self.each(&name, Range::new(start + thread.clone() / plan.group, end).by(plan.tile()), |this, index| {
                 this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
             });
@@ -48,7 +52,8 @@ impl<'a> Lowering<'a> {
     fn two_stages(&mut self, plan: &'a Blocks, parallel: &'a Loop, rows: Range, thread: &Expr) {
         let (body, end, name) = (&parallel.body, rows.end.clone(), self.name_of(parallel.index, "i"));
         let handed = plan.stages.handed_over(body, self.values).into_iter().map(|value| {
-            let (pitch, name) = (Blocks::pitch(value, self.values).unwrap_or(1), format!("{}_rows", self.name_of(value, "value")));
+            let (pitch, name) =
+                (Blocks::pitch(value, self.values).unwrap_or(1), format!("{}_rows", self.name_of(value, "value")));
             (value, self.shared(&name, self.values[value].element, pitch * THREADS), pitch)
         });
         let handed = handed.collect_vec();
@@ -73,7 +78,9 @@ impl<'a> Lowering<'a> {
             this.group = Some(Group { member, size: plan.group, dealing: None });
             this.each("row", Range { unroll: Some(4), ..Range::new(0, rows) }, |this, row| {
                 let row = this.atom("slot", first + row);
-                handed.iter().for_each(|(value, place, pitch)| this.take_over(*value, place.lane(row.clone() * *pitch)));
+                handed
+                    .iter()
+                    .for_each(|(value, place, pitch)| this.take_over(*value, place.lane(row.clone() * *pitch)));
                 let index = this.atom(&name, tile + row);
                 this.at_index(parallel, index, |this| this.nodes(plan.stages.late(body)));
             });
@@ -116,7 +123,9 @@ impl<'a> Lowering<'a> {
 
     /// This thread's index in a round of a loop, and whether that is one of the loop's iterations.
     pub(super) fn dealt_index(&self, inner: &Loop, round: Expr) -> (Expr, Expr) {
-        let Some((group, (_, width))) = self.group.as_ref().and_then(|group| Some((group, group.dealing.filter(|loop_| loop_.0 == inner.index)?))) else {
+        let Some((group, (_, width))) =
+            self.group.as_ref().and_then(|group| Some((group, group.dealing.filter(|loop_| loop_.0 == inner.index)?)))
+        else {
             return (round, Expr::truth(true));
         };
         let (index, extent) = (round * width + group.member.clone() % width, self.get(inner.extent));
@@ -126,7 +135,11 @@ impl<'a> Lowering<'a> {
 
     /// Gives every thread the totals of a loop that was dealt out.
     pub(super) fn end_dealing(&mut self, inner: &'a Loop) {
-        let Some((member, (_, width))) = self.group.as_mut().and_then(|group| Some((group.member.clone(), group.dealing.take()?))) else { return };
+        let Some((member, (_, width))) =
+            self.group.as_mut().and_then(|group| Some((group.member.clone(), group.dealing.take()?)))
+        else {
+            return;
+        };
         let reductions = inner.sinks.iter().filter(|sink| sink.operator().is_some()).collect_vec();
         self.when(Expr::truth(!reductions.is_empty()), |this| this.perform(Intrinsic::SyncWarp, Vec::new()));
         let from = |value: Expr, lane: Expr| Expr::intrinsic(value.ty, Intrinsic::Shuffle, vec![value, lane]);
@@ -134,18 +147,32 @@ impl<'a> Lowering<'a> {
             let store = self.stores[&sink.id].clone();
             self.each("cell", Range::cells(self.cells(&sink.shape)), |this, cell| {
                 let mut totals = store.read(&cell);
-                for distance in std::iter::successors(Some(width / 2), |distance| (*distance > 1).then_some(distance / 2)) {
-                    let others = totals.iter().map(|total| this.snapshot("other", from(total.clone(), member.clone() + distance)).into());
+                for distance in
+                    std::iter::successors(Some(width / 2), |distance| (*distance > 1).then_some(distance / 2))
+                {
+                    let others = totals
+                        .iter()
+                        .map(|total| this.snapshot("other", from(total.clone(), member.clone() + distance)).into());
                     let others = others.collect();
                     totals = this.merge(sink, totals, others, false);
                 }
-                store.places.iter().zip(totals).for_each(|(place, total)| this.write(place, cell.clone(), from(total, 0.into())));
+                store
+                    .places
+                    .iter()
+                    .zip(totals)
+                    .for_each(|(place, total)| this.write(place, cell.clone(), from(total, 0.into())));
             });
         }
     }
 
     /// Room for this thread's columns of an array that its group deals out.
-    pub(super) fn new_dealt(&mut self, name: &str, element: raddle_value::ScalarType, shape: &[Value], width: usize) -> Place {
+    pub(super) fn new_dealt(
+        &mut self,
+        name: &str,
+        element: raddle_value::ScalarType,
+        shape: &[Value],
+        width: usize,
+    ) -> Place {
         let mut sizes = self.capacities(shape).unwrap_or_default();
         sizes.last_mut().into_iter().for_each(|columns| *columns = columns.clone().div_ceil(width.into()));
         Place { dealt: Some(width), ..self.new_sized(name, element, sizes, None) }
@@ -159,7 +186,10 @@ impl<'a> Lowering<'a> {
     pub(super) fn cell_in(&self, place: &Place, shape: &[Value], indices: &[Value]) -> Cell {
         match (place.dealt, indices.split_last()) {
             (Some(width), Some((&column, rest))) => {
-                let row = rest.iter().zip(shape).fold(Expr::from(0), |row, (&index, &size)| row * self.get(size) + self.get(index));
+                let row = rest
+                    .iter()
+                    .zip(shape)
+                    .fold(Expr::from(0), |row, (&index, &size)| row * self.get(size) + self.get(index));
                 Cell::Same(row * self.get(shape[rest.len()]).div_ceil(width.into()) + self.get(column) / width)
             }
             _ => self.cell(shape, indices),

@@ -6,16 +6,20 @@ use rustc_hash::FxHashMap;
 
 use super::Lowering;
 use super::code::Range;
-use super::place::Place;
+use super::place::{Cell, Place};
 use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
 use crate::lir::{Expr, Intrinsic, Type};
 use crate::mapping::{Feeds, Lanes, Spread};
+
+const CACHE_LINE: usize = 64;
+const PREFETCH_BYTES: usize = 3072;
 
 /// At least one lane is always active, so uniform work under a mask is work that some iteration does.
 pub struct Tile<'a> {
     pub lanes: &'a Lanes,
     mask: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
+    prefetched: Vec<(Value, Vec<Value>)>,
     pub key: Option<Key>,
 }
 
@@ -37,7 +41,7 @@ impl<'a> Lowering<'a> {
             let rows = this.atom("rows", rows);
             let numbers = Expr::iota(Type::Vector(ScalarType::I32, lanes.count));
             let mask = lanes.masked.then(|| this.atom("active", numbers.less(rows.clone().cast(ScalarType::I32))));
-            this.tile = Some(Tile { lanes, mask, columns: FxHashMap::default(), key: None });
+            this.tile = Some(Tile { lanes, mask, columns: FxHashMap::default(), prefetched: Vec::new(), key: None });
             this.at_index(parallel, first.clone(), |this| {
                 this.in_lanes(lanes.stages.early(body));
                 match lanes.key {
@@ -80,6 +84,27 @@ impl<'a> Lowering<'a> {
     pub(super) fn columns(&self, array: Value, indices: &[Value]) -> Option<&Place> {
         let tile = self.tile.as_ref().filter(|tile| tile.lanes.spreads.are_in_rows(indices))?;
         tile.columns.get(&(array, indices[0]))
+    }
+
+    /// Asks for what a later tile will read from a large array. The processor would, but not across the end of a page.
+    pub(super) fn prefetch_stream(&mut self, array: Value, indices: &[Value]) {
+        let Some(tile) = self.tile.as_ref().filter(|tile| tile.lanes.spreads.are_adjacent(indices)) else { return };
+        let (info, row) = (&self.values[array], (array, indices[..indices.len() - 1].to_vec()));
+        let is_large = self.values.cells(&info.shape).is_none()
+            && self.kernel().is_outer(array, self.values)
+            && !self.kernel().is_cached;
+        if let (true, Cell::Adjacent(cell)) =
+            (is_large && !tile.prefetched.contains(&row), self.cell(&info.shape, indices))
+        {
+            let (pointer, bytes) = (self.arrays[&array].var, info.element.bytes());
+            for line in (0..tile.lanes.count * bytes).step_by(CACHE_LINE) {
+                self.perform(
+                    Intrinsic::Prefetch,
+                    vec![Expr::offset(pointer, cell.clone() + (PREFETCH_BYTES + line) / bytes)],
+                );
+            }
+            self.tile.iter_mut().for_each(|tile| tile.prefetched.push(row.clone()));
+        }
     }
 
     fn in_lanes(&mut self, nodes: impl Iterator<Item = &'a Node>) {

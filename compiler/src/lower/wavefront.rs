@@ -39,7 +39,9 @@ struct Pass {
 impl<'a> Lowering<'a> {
     /// Lowers a sequential loop on the host if it is a stencil for the CPU, and says whether it was.
     pub(super) fn wavefront(&mut self, repeat: &'a Repeat, results: &[Value]) -> bool {
-        let Some(stencil) = self.kernel.is_none().then(|| Stencil::find(repeat, self.values)).flatten() else { return false };
+        let Some(stencil) = self.kernel.is_none().then(|| Stencil::find(repeat, self.values)).flatten() else {
+            return false;
+        };
         let (node, parallel) = (stencil.node, stencil.parallel);
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
         if !matches!(launch.mapping.split, Split::Chunks) {
@@ -81,14 +83,17 @@ impl<'a> Lowering<'a> {
         let passes = self.atom("passes", count.clone().div_ceil(deepest));
         let depth = self.atom("steps_per_pass", count.clone().div_ceil(passes));
         let stride = self.atom("stride", (Expr::from(STRIDE_BYTES) / row_bytes.clone()).max(1.into()));
-        let band = (rows.clone() / MOST_BANDS).max(Expr::from(BAND_BYTES) / row_bytes).max(depth.clone() * (8 * stencil.reach));
+        let band = (rows.clone() / MOST_BANDS)
+            .max(Expr::from(BAND_BYTES) / row_bytes)
+            .max(depth.clone() * (8 * stencil.reach));
         let band = self.atom("band", band.max(1.into()));
         let bands = self.atom("bands", (rows / band.clone()).max(1.into()));
         self.each("step", Range::new(0, count.clone()).by(depth.clone()), |this, first_step| {
             let steps = this.atom("steps", (count - first_step.clone()).min(depth));
             this.each("phase", Range::new(0, 2), |this, is_wedge| {
                 let pass = Pass { first_step, steps, stride, band, bands: bands.clone(), is_wedge: is_wedge.clone() };
-                let written = this.write_kernel(launch, "", None, |this, chunk| this.band(repeat, stencil, &pairs, pass, chunk));
+                let written =
+                    this.write_kernel(launch, "", None, |this, chunk| this.band(repeat, stencil, &pairs, pass, chunk));
                 this.run(written, bands - is_wedge);
             });
         });
@@ -97,13 +102,18 @@ impl<'a> Lowering<'a> {
 
     fn band(&mut self, repeat: &Repeat, stencil: &Stencil, pairs: &[[Var; 2]], pass: Pass, chunk: Expr) {
         let (parallel, reach) = (self.kernel().outermost, stencil.reach);
+        self.kernel.iter_mut().for_each(|kernel| kernel.is_cached = true);
         let is_wedge = self.atom("is_wedge", pass.is_wedge.clone().equals(1.into()));
         let is_last = self.atom("is_last", (chunk.clone() + 1).equals(pass.bands));
         let top = self.atom("top", (chunk.clone() + pass.is_wedge) * pass.band.clone());
-        let bottom = self.atom("bottom", is_last.clone().select(self.get(parallel.extent), (chunk.clone() + 1) * pass.band));
+        let bottom =
+            self.atom("bottom", is_last.clone().select(self.get(parallel.extent), (chunk.clone() + 1) * pass.band));
         // How fast each end moves inwards. The ends of the whole array stay where they are.
         let mut inwards = |stays: Expr| {
-            self.atom("inwards", is_wedge.clone().select(Expr::integer(-(reach as i64)), stays.select(0.into(), reach.into())))
+            self.atom(
+                "inwards",
+                is_wedge.clone().select(Expr::integer(-(reach as i64)), stays.select(0.into(), reach.into())),
+            )
         };
         let (top_rate, bottom_rate) = (inwards(chunk.equals(0.into())), inwards(is_last));
         let fronts = Range::new(top.clone(), bottom.clone() + pass.steps.clone() * (2 * reach)).by(pass.stride.clone());

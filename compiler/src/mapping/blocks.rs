@@ -108,7 +108,11 @@ impl Blocks {
         let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
         let columns =
             grouped.iter().map(|sink| sink.shape.last().and_then(|&size| values.cells(&[size]))).max().flatten();
-        let least = if is_serial { THREADS } else { columns.filter(|_| !is_team).unwrap_or(WARP).next_power_of_two().min(WARP) };
+        let least = if is_serial {
+            THREADS
+        } else {
+            columns.filter(|_| !is_team).unwrap_or(WARP).next_power_of_two().min(WARP)
+        };
         let mut sizes = std::iter::successors(Some(least), |group| (*group < THREADS).then_some(group * 2));
         let group = sizes.find(|group| bytes.saturating_mul(THREADS / group) <= room);
         let home = if group.is_some() { Home::Group } else { Home::Partial };
@@ -126,7 +130,9 @@ impl Blocks {
 
         let mut registers = REGISTER_CELLS;
         for sink in grouped.into_iter().filter(|sink| home == Home::Group && feeds.is_dense(sink.id, values)) {
-            let is_dealt = feeds.to(sink.id).all(|feed| feed.indices.last().is_some_and(|column| teamwork.loops.contains_key(column)));
+            let is_dealt = feeds
+                .to(sink.id)
+                .all(|feed| feed.indices.last().is_some_and(|column| teamwork.loops.contains_key(column)));
             let columns = sink.shape.last().and_then(|&size| values.cells(&[size])).unwrap_or(1).max(1);
             let cells = values.cells(&sink.shape).unwrap_or(0) / columns * columns.div_ceil(group) * sink.results.len();
             if let Some(left) = registers.checked_sub(cells).filter(|_| is_dealt) {
@@ -147,7 +153,9 @@ impl Blocks {
     /// loaded in vectors, with no two threads meeting in a bank.
     pub fn pitch(value: Value, values: &Values) -> Option<usize> {
         let piece = 16 / values[value].element.bytes();
-        values.cells(&values[value].shape).map(|cells| if cells < piece { cells | 1 } else { (cells.div_ceil(piece) | 1) * piece })
+        values
+            .cells(&values[value].shape)
+            .map(|cells| if cells < piece { cells | 1 } else { (cells.div_ceil(piece) | 1) * piece })
     }
 
     /// The type of a sum's copies, where that is not the type of its total.
@@ -186,7 +194,9 @@ impl Blocks {
                 Some(Home::Group) => {
                     format!("shared memory, a copy for each {} threads, which share out its columns", self.group)
                 }
-                Some(Home::Columns) => format!("the registers of each {} threads, which share out its columns", self.group),
+                Some(Home::Columns) => {
+                    format!("the registers of each {} threads, which share out its columns", self.group)
+                }
                 Some(Home::Partial) => "a copy for each block, whose threads share out its columns".to_owned(),
             };
             phrases.push(format!("{} reduced in {place}", name(sink.results[0])));
@@ -205,7 +215,8 @@ fn is_atomic(sink: &Sink, values: &Values) -> bool {
 /// The threads of a group read one copy of what a row hands over, so it must be small and never overwritten.
 fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values, room: usize) -> bool {
     let handed = stages.handed_over(&parallel.body, values);
-    let bytes = handed.iter().map(|&value| Blocks::pitch(value, values)?.checked_mul(values[value].element.bytes() * THREADS));
+    let bytes =
+        handed.iter().map(|&value| Blocks::pitch(value, values)?.checked_mul(values[value].element.bytes() * THREADS));
     let fits = !parallel.body.nodes.iter().any(Node::prints)
         && bytes.sum::<Option<usize>>().is_some_and(|bytes| bytes <= room);
     let takes_over = |node: &Node| {

@@ -18,6 +18,12 @@ const LEAST_WORK: f64 = 2000.0;
 /// Operations lost when a loop ends where the processor did not expect.
 const MISPREDICTION: f64 = 40.0;
 
+/// The values that an expression holds while it is evaluated.
+const TEMPORARIES: usize = 3;
+
+/// An array of at most this many cells stays in registers.
+const SHORT_ROW: usize = 8;
+
 /// The most cells of a sink for which each lane keeps its own copy.
 const PRIVATE_CELLS: usize = 256;
 
@@ -119,10 +125,13 @@ impl Planner<'_> {
             _ if node.is_rare(self.values) => return 0.01,
             _ => return 1.0,
         };
-        // A length that depends on the data is often short, but a bound on it shows that it is a piece of a long loop.
-        let is_long = self.is_outer(trips) || self.values[trips].range.1 < i32::MAX.into() && self.values.estimate(trips).is_some();
-        let guess = if is_long { LONG_TRIPS } else { UNKNOWN_TRIPS };
+        let guess = if self.is_often_short(trips) { UNKNOWN_TRIPS } else { LONG_TRIPS };
         self.values.integer(trips).map_or(guess.min(self.values[trips].range.1 as f64), |constant| constant as f64)
+    }
+
+    /// Whether a length depends on the data, with no bound to show that it is a piece of a long loop.
+    fn is_often_short(&self, trips: Value) -> bool {
+        !self.is_outer(trips) && self.values.estimate(trips).is_none()
     }
 
     fn is_outer(&self, value: Value) -> bool {
@@ -163,10 +172,15 @@ impl Planner<'_> {
             let native = self.cpu.vector_bytes / self.main_width(&in_lanes, &spreads);
             let has_loops =
                 in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
-            let widest = native * self.registers_per_value(&in_lanes, has_loops || !private.is_empty());
+            let widest = native
+                * self.registers_per_value(
+                    &in_lanes,
+                    has_loops || (!private.is_empty() && !self.is_often_short(parallel.extent)),
+                );
             for count in std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2)) {
                 let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
-                let may_be_short = self.values.constant(parallel.extent).is_some() || !self.is_outer(parallel.extent);
+                let may_be_short =
+                    self.values.constant(parallel.extent).is_some() || self.is_often_short(parallel.extent);
                 let may_mask = !fills && (has_loops || (count >= native && may_be_short));
                 let masks = [(fills || !has_loops).then_some(false), may_mask.then_some(true)];
                 candidates.extend(masks.into_iter().flatten().map(|masked| Lanes {
@@ -311,13 +325,32 @@ impl Planner<'_> {
                 node.blocks().iter().for_each(|block| longest = longest.max(straight(&mut block.nodes.iter())))
             });
         }
-        let most = self.cpu.vector_registers / 8;
+        let live = nodes.iter().map(|node| self.live_values(node)).max().unwrap_or(0) + TEMPORARIES;
+        let most = (1 << (self.cpu.vector_registers / live).max(2).ilog2()).min(self.cpu.vector_registers / 8);
         match longest {
             _ if !carries => 1,
             ..32.0 => most,
             ..96.0 => most / 2,
             _ => 1,
         }
+    }
+
+    /// How many values the busiest loop carries or keeps in short arrays, once its short inner loops are written out.
+    fn live_values(&self, node: &Node) -> usize {
+        let inner = || node.blocks().into_iter().flat_map(|block| &block.nodes);
+        let is_short = |node: &Node| {
+            node.as_loop().is_some_and(|inner| {
+                self.trips(node) <= SHORT_ROW as f64 && inner.body.nodes.iter().all(|node| node.blocks().is_empty())
+            })
+        };
+        if node.is_rare(self.values) {
+            return 0;
+        }
+        if inner().any(|node| !node.blocks().is_empty() && !is_short(node)) {
+            return inner().map(|node| self.live_values(node)).max().unwrap_or(0);
+        }
+        let held = node.outputs().chain(inner().flat_map(Node::outputs).filter(|&value| self.values.is_array(value)));
+        held.filter_map(|value| self.values.cells(&self.values[value].shape)).filter(|&cells| cells <= SHORT_ROW).sum()
     }
 
     fn loop_cost(&self, parallel: &Loop, lanes: &Lanes, trips: f64, inner: &[Cost]) -> f64 {

@@ -34,18 +34,23 @@ impl<'a> Stencil<'a> {
         let parallel = node.as_loop()?;
         let preamble = body.nodes.iter().filter(|node| !matches!(node.op, Op::Loop(_) | Op::Free(_))).collect_vec();
         let is_invariant = |other: &&Node| {
-            let is_fixed = |value: &Value| *value != repeat.index && !node.outputs().contains(value) && !repeat.state.contains(value);
+            let is_fixed = |value: &Value| {
+                *value != repeat.index && !node.outputs().contains(value) && !repeat.state.contains(value)
+            };
             matches!(other.op, Op::Scalar(_) | Op::Check { .. }) && other.free_values(values).iter().all(is_fixed)
         };
         let fields = parallel.sinks.iter().map(|sink| {
-            let current = next.iter().position(|&next| next == sink.results[0]).filter(|_| sink.operator().is_none())?;
+            let current =
+                next.iter().position(|&next| next == sink.results[0]).filter(|_| sink.operator().is_none())?;
             let spare = sink.base().map(|base| repeat.state.iter().position(|&state| state == base));
             let swaps = spare.is_none_or(|spare| spare.is_some_and(|spare| next[spare] == repeat.state[current]));
-            (swaps && values[repeat.state[current]].shape == sink.shape).then_some(Field { current, spare: spare.flatten() })
+            (swaps && values[repeat.state[current]].shape == sink.shape)
+                .then_some(Field { current, spare: spare.flatten() })
         });
         let fields: Vec<_> = fields.collect::<Option<_>>()?;
         let states = fields.iter().map(|field| 1 + usize::from(field.spare.is_some())).sum::<usize>();
-        let is_plain = values.integer(body.results[0]) == Some(0) && !node.prints() && preamble.iter().all(is_invariant);
+        let is_plain =
+            values.integer(body.results[0]) == Some(0) && !node.prints() && preamble.iter().all(is_invariant);
         let reach = reach(parallel, &repeat.state, values).filter(|_| is_plain && states == repeat.state.len())?;
         Some(Self { preamble, node, parallel, fields, reach })
     }
@@ -56,14 +61,18 @@ fn reach(parallel: &Loop, state: &[Value], values: &Values) -> Option<usize> {
     let (mut read, mut written, mut uses) = (Vec::new(), Vec::new(), 0);
     parallel.body.uses(&mut |value| uses += usize::from(state.contains(&value)));
     parallel.body.walk(&mut |node| match &node.op {
-        Op::Read { array, indices } if state.contains(array) => read.push(offsets(indices[0], parallel.index, values, 4)),
+        Op::Read { array, indices } if state.contains(array) => {
+            read.push(offsets(indices[0], parallel.index, values, 4))
+        }
         Op::Emit { sink, indices, .. } if parallel.sinks.iter().any(|own| own.id == *sink) => {
             written.push(indices.first().and_then(|&row| offsets(row, parallel.index, values, 4)));
         }
         _ => {}
     });
-    let (own, _) = written.into_iter().all_equal_value().ok()?.filter(|(low, high)| low == high && uses == read.len())?;
-    let farthest = read.into_iter().try_fold(0, |farthest, row| row.map(|(low, high)| farthest.max(own - low).max(high - own)))?;
+    let (own, _) =
+        written.into_iter().all_equal_value().ok()?.filter(|(low, high)| low == high && uses == read.len())?;
+    let farthest =
+        read.into_iter().try_fold(0, |farthest, row| row.map(|(low, high)| farthest.max(own - low).max(high - own)))?;
     (farthest <= MOST_REACH).then_some(farthest as usize)
 }
 

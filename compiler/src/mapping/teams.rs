@@ -37,8 +37,12 @@ impl Dealer<'_> {
     pub fn deal(&self, nodes: &[&Node]) -> Teamwork {
         let mut dealt = Vec::new();
         nodes.iter().for_each(|node| self.collect(node, &mut dealt));
-        let arrays = |inner: &Loop| inner.sinks.iter().filter(|sink| sink.operator().is_none()).map(|sink| sink.results[0]).collect::<Vec<_>>();
-        while let Some(at) = dealt.iter().position(|(inner, _)| !arrays(inner).into_iter().all(|array| self.stays_dealt(array, &dealt))) {
+        let arrays = |inner: &Loop| {
+            inner.sinks.iter().filter(|sink| sink.operator().is_none()).map(|sink| sink.results[0]).collect::<Vec<_>>()
+        };
+        while let Some(at) =
+            dealt.iter().position(|(inner, _)| !arrays(inner).into_iter().all(|array| self.stays_dealt(array, &dealt)))
+        {
             dealt.remove(at);
         }
         Teamwork {
@@ -50,21 +54,26 @@ impl Dealer<'_> {
     /// Whether each row should have a whole group of threads from its start.
     pub fn repays_team(&self) -> bool {
         let (body, values) = (&self.rows.body, self.values);
-        let (teamwork, across_rows) = (self.deal(&body.nodes.iter().collect::<Vec<_>>()), Spreads::of(self.rows, values));
+        let (teamwork, across_rows) =
+            (self.deal(&body.nodes.iter().collect::<Vec<_>>()), Spreads::of(self.rows, values));
         let is_long = |inner: &Loop| {
             teamwork.loops.contains_key(&inner.index) && values.estimate(inner.extent).unwrap_or(0) >= STREAM_TRIPS
         };
         let streams = |inner: &Loop| {
             let along = Spreads::of(inner, values);
             inner.body.any(&mut |node| match &node.op {
-                Op::Read { indices, .. } | Op::Emit { indices, .. } => along.are_adjacent(indices) && !across_rows.are_uniform(indices),
+                Op::Read { indices, .. } | Op::Emit { indices, .. } => {
+                    along.are_adjacent(indices) && !across_rows.are_uniform(indices)
+                }
                 _ => false,
             })
         };
         let work = |nodes: &[Node]| Work::of(nodes, values, &|size| values.estimate(size).is_some()).estimate(values);
-        let long: Vec<_> = body.nodes.iter().filter_map(|node| Some((node, node.as_loop().filter(|inner| is_long(inner))?))).collect();
+        let long: Vec<_> =
+            body.nodes.iter().filter_map(|node| Some((node, node.as_loop().filter(|inner| is_long(inner))?))).collect();
         let shared: f64 = long.iter().map(|(node, _)| work(std::slice::from_ref(node))).sum();
-        let is_wanted = values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS) || long.iter().any(|(_, inner)| streams(inner));
+        let is_wanted = values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS)
+            || long.iter().any(|(_, inner)| streams(inner));
         is_wanted && shared > 0.75 * work(&body.nodes)
     }
 
@@ -109,7 +118,9 @@ impl Dealer<'_> {
         self.rows.body.uses(&mut |value| uses += usize::from(value == array));
         self.rows.body.walk(&mut |node| {
             own += usize::from(match &node.op {
-                Op::Read { array: read, indices } => *read == array && dealt.iter().any(|(inner, _)| indices[..] == [inner.index]),
+                Op::Read { array: read, indices } => {
+                    *read == array && dealt.iter().any(|(inner, _)| indices[..] == [inner.index])
+                }
                 Op::Free(freed) => *freed == array,
                 _ => false,
             });

@@ -20,7 +20,8 @@ const MOST_NODES: usize = 48;
 
 /// `updates` asks for loops that mostly add to a large array in memory too.
 pub fn jam(program: &mut Program, updates: bool, apart: &dyn Fn(&Node) -> bool) {
-    let mut chooser = Chooser { values: &program.values, updates, sinks: FxHashMap::default(), chosen: FxHashSet::default() };
+    let mut chooser =
+        Chooser { values: &program.values, updates, sinks: FxHashMap::default(), chosen: FxHashSet::default() };
     program.body.nodes.iter().for_each(|node| chooser.visit(node, None));
     if !chooser.chosen.is_empty() {
         let mut jammer = Jammer { chosen: chooser.chosen };
@@ -41,7 +42,8 @@ impl<'a> Chooser<'a> {
     fn visit(&mut self, node: &'a Node, parent: Option<&Loop>) {
         if let Some(parallel) = node.as_loop() {
             self.sinks.extend(parallel.sinks.iter().map(|sink| (sink.id, sink)));
-            let gains = parent.is_some_and(|parent| self.shares_operands(parent, parallel)) || self.mostly_updates(parallel);
+            let gains =
+                parent.is_some_and(|parent| self.shares_operands(parent, parallel)) || self.mostly_updates(parallel);
             if gains && self.can_jam(node, parallel) {
                 self.chosen.insert(parallel.index);
                 return;
@@ -60,7 +62,10 @@ impl<'a> Chooser<'a> {
             let searches = matches!(sink.operator(), Some(Operator::Best { .. }));
             !feed.is_running && sink.is_commutative() && (feed.loops.is_empty() || !searches)
         });
-        keeps_order && node.size() <= MOST_NODES && !node.prints() && self.values[parallel.extent].range.1 >= COPIES.into()
+        keeps_order
+            && node.size() <= MOST_NODES
+            && !node.prints()
+            && self.values[parallel.extent].range.1 >= COPIES.into()
     }
 
     /// Whether it is the middle loop of a product: its inner reduction reads one operand that does not depend on it,
@@ -86,11 +91,14 @@ impl<'a> Chooser<'a> {
             let feeds = Feeds::of([*node]);
             let is_large = |id: &SinkId| {
                 let sink = self.sinks[id];
-                sink.is_sum() && feeds.is_dense(*id, self.values) && self.values.cells(&sink.shape).is_none_or(|cells| cells >= LEAST_CELLS)
+                sink.is_sum()
+                    && feeds.is_dense(*id, self.values)
+                    && self.values.cells(&sink.shape).is_none_or(|cells| cells >= LEAST_CELLS)
             };
             node.as_loop().is_some() && !feeds.all.is_empty() && feeds.sinks().iter().all(is_large)
         };
-        let updating: f64 = parallel.body.nodes.iter().filter(updates).map(|node| work(std::slice::from_ref(node))).sum();
+        let updating: f64 =
+            parallel.body.nodes.iter().filter(updates).map(|node| work(std::slice::from_ref(node))).sum();
         self.updates && updating > 0.7 * work(&parallel.body.nodes)
     }
 }
@@ -101,7 +109,9 @@ struct Jammer {
 
 impl Pass for Jammer {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
-        let Some(old) = node.as_loop().filter(|old| self.chosen.contains(&old.index)) else { return rewriter.copy(self, node) };
+        let Some(old) = node.as_loop().filter(|old| self.chosen.contains(&old.index)) else {
+            return rewriter.copy(self, node);
+        };
         let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
         let (copies, groups) = (build.integer(COPIES), build.pieces(count, COPIES));
         let open = build.begin_loop(groups);

@@ -21,7 +21,13 @@ const MOST_NODES: usize = 4096;
 const MOST_SINKS: usize = 96;
 
 pub fn merge_loops(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool {
-    let mut merger = Merger { values: &mut program.values, apart, reductions: FxHashSet::default(), changed: false };
+    let mut merger = Merger {
+        values: &mut program.values,
+        apart,
+        reductions: FxHashSet::default(),
+        sums: FxHashSet::default(),
+        changed: false,
+    };
     merger.block(&mut program.body);
     let changed = merger.changed;
     if changed {
@@ -34,6 +40,8 @@ struct Merger<'a> {
     values: &'a mut Values,
     apart: &'a dyn Fn(&Node) -> bool,
     reductions: FxHashSet<SinkId>,
+    /// Those whose emits may change places.
+    sums: FxHashSet<SinkId>,
     changed: bool,
 }
 
@@ -51,6 +59,7 @@ impl Merger<'_> {
     fn block(&mut self, block: &mut Block) {
         for node in &mut block.nodes {
             let sinks = node.as_loop().into_iter().flat_map(|parallel| &parallel.sinks);
+            self.sums.extend(sinks.clone().filter(|sink| sink.is_sum()).map(|sink| sink.id));
             self.reductions.extend(sinks.filter(|sink| sink.operator().is_some()).map(|sink| sink.id));
             node.blocks_mut().into_iter().for_each(|inner| self.block(inner));
         }
@@ -174,7 +183,7 @@ impl Merger<'_> {
         let mut sinks = first.outer_sinks.clone();
         let conflicts = |entry: &Entry, read: &FxHashSet<Value>, sinks: &[SinkId]| {
             entry.overwrites.iter().any(|array| read.contains(array))
-                || entry.outer_sinks.iter().any(|sink| sinks.contains(sink))
+                || entry.outer_sinks.iter().any(|sink| sinks.contains(sink) && !self.sums.contains(sink))
         };
         let mut follows = Vec::new();
         for entry in between {
@@ -196,8 +205,9 @@ impl Merger<'_> {
 
     fn pays(&self, first: &Entry, second: &Entry) -> bool {
         let shares = |value: &Value| self.values.is_array(*value) && first.uses.contains(value);
-        let is_related =
-            first.node.outputs().any(|output| second.uses.contains(&output)) || second.uses.iter().any(shares);
+        let is_related = first.node.outputs().any(|output| second.uses.contains(&output))
+            || second.uses.iter().any(shares)
+            || first.outer_sinks.iter().any(|sink| self.sums.contains(sink) && second.outer_sinks.contains(sink));
         // Accumulating into an outer loop's cells may need a mapping of its own, which would hold the rest back.
         let accumulates = |entry: &Entry| entry.outer_sinks.iter().any(|sink| self.reductions.contains(sink));
         // A GPU cannot keep an order while its threads share cells.

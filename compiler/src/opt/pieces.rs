@@ -8,7 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::apply;
 use super::hoist::{Worth, hoist_invariants};
-use crate::ir::{BinaryOp, Builder, Lambda, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::ir::{
+    BinaryOp, Builder, Lambda, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values,
+};
 use crate::mapping::{Feeds, Work};
 
 /// The deepest nest that is opened up.
@@ -68,11 +70,21 @@ impl Pass for Cutter<'_> {
         let length = (self.appetite.piece_work / work).max(1.0) as u64;
         let length = (length.next_power_of_two() as i64).min(4096.max(self.appetite.piece_work as i64 / 8));
         let is_even = !node.definitions().contains(&values.owner(nest.inner.extent));
-        let (few, long) = (values.estimate(rows.extent).is_some_and(|rows| rows < self.appetite.rows), values.estimate(nest.inner.extent));
+        let (few, long) = (
+            values.estimate(rows.extent).is_some_and(|rows| rows < self.appetite.rows),
+            values.estimate(nest.inner.extent),
+        );
         match self.appetite.short_row {
             _ if is_even && self.appetite.flat_maps && nest.is_map(values) => nest.cut_evenly(rewriter, 1),
-            _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => nest.cut_evenly(rewriter, length),
-            Some(short) if !is_even && self.uneven && nest.fed.is_empty() && values[nest.inner.extent].range.1 > length.into() => {
+            _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
+                nest.cut_evenly(rewriter, length)
+            }
+            Some(short)
+                if !is_even
+                    && self.uneven
+                    && nest.fed.is_empty()
+                    && values[nest.inner.extent].range.1 > length.into() =>
+            {
                 nest.cut_long_rows(rewriter, short.min(length), length);
             }
             _ => return rewriter.copy(&mut Plain, node),
@@ -84,13 +96,17 @@ impl Pass for Cutter<'_> {
 impl<'a> Nest<'a> {
     fn of(outer: &'a Node, rows: &'a Loop, values: &Values) -> Option<Self> {
         let nodes = &rows.body.nodes;
-        let at = nodes.iter().position(|node| !matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. } | Op::Emit { .. }))?;
+        let at = nodes.iter().position(|node| {
+            !matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. } | Op::Emit { .. })
+        })?;
         let (preamble, node, rest) = (&nodes[..at], &nodes[at], &nodes[at + 1..]);
         let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions());
         let fed_elsewhere: FxHashSet<_> = preamble.iter().chain(rest).flat_map(Node::outer_sinks).collect();
         let is_closed = |lambda: &Lambda| {
             let mut is_closed = true;
-            lambda.body.uses(&mut |value| is_closed &= value != rows.index && !preamble.iter().any(|node| node.results.contains(&value)));
+            lambda.body.uses(&mut |value| {
+                is_closed &= value != rows.index && !preamble.iter().any(|node| node.results.contains(&value))
+            });
             is_closed
         };
         let is_partial = |sink: &Sink| {
@@ -109,7 +125,10 @@ impl<'a> Nest<'a> {
     fn is_map(&self, values: &Values) -> bool {
         let is_plain = |sink: &Sink| !self.fed.contains(&sink.id) || sink.operator().is_none() || sink.shape.is_empty();
         let is_row = values.estimate(self.inner.extent).is_none_or(|length| length > 1);
-        self.inner.sinks.is_empty() && self.rows.sinks.iter().all(is_plain) && is_row && Feeds::of(self.rest).all.is_empty()
+        self.inner.sinks.is_empty()
+            && self.rows.sinks.iter().all(is_plain)
+            && is_row
+            && Feeds::of(self.rest).all.is_empty()
     }
 
     fn cut_evenly(&self, rewriter: &mut Rewriter, length: i64) {
@@ -143,7 +162,8 @@ impl<'a> Nest<'a> {
         let (pieces, build) = (pieces_of_row(rewriter).1, &mut rewriter.build);
         let index = build.element(pieces);
         let counter = build.reduce_sink(&open, BinaryOp::Add, index, &[]);
-        let (firsts, owners) = (build.write_sink(&open, index, &[rows]), build.write_sink(&open, index, &counter.results));
+        let (firsts, owners) =
+            (build.write_sink(&open, index, &[rows]), build.write_sink(&open, index, &counter.results));
         let first = build.emit_running(counter.id, &[pieces])[0];
         build.emit(firsts.id, &[open.index], &[first]);
         let listing = build.begin_loop(pieces);
@@ -174,7 +194,13 @@ impl<'a> Nest<'a> {
 
     /// Gives an array of partial results for each result of the inner loop. `locate` gives a piece's row, and its
     /// number in that row.
-    fn run_pieces(&self, rewriter: &mut Rewriter, all: Value, length: i64, locate: impl FnOnce(&mut Builder, Value) -> (Value, Value)) -> Vec<Value> {
+    fn run_pieces(
+        &self,
+        rewriter: &mut Rewriter,
+        all: Value,
+        length: i64,
+        locate: impl FnOnce(&mut Builder, Value) -> (Value, Value),
+    ) -> Vec<Value> {
         let open = rewriter.build.begin_loop(all);
         self.copy_sinks(rewriter, &open, true);
         let (row, number) = locate(&mut rewriter.build, open.index);
@@ -209,7 +235,11 @@ impl<'a> Nest<'a> {
             return rewriter.splice(&mut Plain, &self.inner.body);
         }
         let open = rewriter.build.begin_loop(count);
-        let totals = self.inner.sinks.iter().flat_map(|sink| rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape)).results);
+        let totals = self
+            .inner
+            .sinks
+            .iter()
+            .flat_map(|sink| rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape)).results);
         let totals = totals.collect();
         let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, open.index));
         rewriter.bind(self.inner.index, index);
