@@ -13,6 +13,13 @@ pub fn remove_dead(block: &mut Block, values: &Values, interface: &Interface) {
     live.sweep(block);
 }
 
+/// What of `node` makes `outputs`.
+pub fn slice(node: &Node, outputs: &[Value], values: &Values, interface: &Interface) -> Option<Node> {
+    let mut block = Block { nodes: vec![node.clone()], results: outputs.to_vec() };
+    remove_dead(&mut block, values, interface);
+    block.nodes.pop()
+}
+
 struct Liveness<'a> {
     values: &'a Values,
     interface: &'a Interface,

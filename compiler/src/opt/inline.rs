@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::apply;
-use super::dead::remove_dead;
+use super::dead::slice;
 use crate::ir::{
     BinaryOp, Block, Builder, Def, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, SinkKind, Value, Values,
 };
@@ -201,9 +201,7 @@ impl Inliner<'_> {
         if node.is_observable(&build.interface) || !node.outer_sinks().is_empty() {
             return None;
         }
-        let mut block = Block { nodes: vec![node.clone()], results: vec![array] };
-        remove_dead(&mut block, values, &build.interface);
-        let node = block.nodes.pop()?;
+        let node = slice(node, &[array], values, &build.interface)?;
         let mut levels = vec![node.as_loop().filter(|nest| nest.sinks.len() == 1)?];
         let mut work = Vec::new();
         loop {

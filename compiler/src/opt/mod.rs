@@ -4,15 +4,18 @@ mod accumulate;
 mod alternate;
 mod best;
 mod bucket;
+mod cost;
 mod dead;
 mod hoist;
 mod inline;
 mod interchange;
 mod jam;
+mod join;
 mod localize;
 mod memory;
 mod merge;
 mod pieces;
+mod remake;
 mod running;
 mod share;
 mod specialize;
@@ -43,6 +46,7 @@ pub fn fuse(program: &mut Program, apart: &dyn Fn(&Node) -> bool) {
             || inline::inline_single_uses(program, apart)
             || interchange::interchange(program)
             || (merge::merge_loops(program, apart) | share::share_sinks(program))
+            || remake::remake_for_readers(program, apart)
             || (hoist::hoist_invariants(program, Worth::Any) | alternate::alternate_buffers(program));
         if !changed {
             break;

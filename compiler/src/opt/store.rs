@@ -4,11 +4,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::apply;
+use super::cost::{REPEATABLE_COST, cost};
 use super::running::Running;
 use crate::ir::{Block, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
-
-/// Less work than this for each element is faster done twice than written and read back.
-const REPEATABLE_COST: usize = 64;
 
 pub fn store_costly_terms(program: &mut Program) {
     apply(program, &mut Storer);
@@ -81,18 +79,4 @@ fn needed(block: &Block, running: &Running, wanted: &mut FxHashSet<Value>, value
     }
     positions.reverse();
     positions
-}
-
-/// Roughly how many simple instructions a node takes. Work of unknown length counts as costly.
-fn cost(node: &Node, values: &Values) -> usize {
-    let times = |count| values.cells(&[count]).unwrap_or(REPEATABLE_COST);
-    let times = match &node.op {
-        Op::Scalar(expr) => return expr.cost(),
-        Op::Extern { .. } => return REPEATABLE_COST,
-        Op::Loop(parallel) => times(parallel.extent),
-        Op::Repeat(repeat) => times(repeat.count),
-        _ => 1,
-    };
-    let inside = node.blocks().into_iter().flat_map(|block| &block.nodes).map(|node| cost(node, values));
-    inside.fold(1, usize::saturating_add).saturating_mul(times)
 }

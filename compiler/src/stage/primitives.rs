@@ -61,6 +61,13 @@ impl<'m> Stager<'m> {
             ("__count", [Value::Group(group)]) => self.integer_literal(group.fields.len() as i128).into(),
             ("__leaves", [x]) => Value::tuple(self.data(x)?),
             ("__map_leaves", [f, x, more @ ..]) => self.map_matching_leaves(f, x, more)?,
+            ("__map_numbered_leaves", [f, x]) => {
+                let mut positions = 0..;
+                self.map_leaves(x, 0, |stager, leaf| {
+                    let position = stager.integer_literal(positions.next().unwrap_or(0));
+                    stager.call_on_leaves(f, vec![position, leaf])
+                })?
+            }
             ("__table", [Value::Group(columns)]) => Value::group(columns.names.clone(), columns.fields.clone(), 1),
             ("__known", [x]) => self.boolean(self.is_known(x)).into(),
             ("__common", [a, b]) => Value::tuple([self.mixed_with(a, b)?, self.mixed_with(b, a)?]),

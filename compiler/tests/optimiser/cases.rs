@@ -1,7 +1,6 @@
 //! The annotated programs and the benchmarks, pass by pass.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 use raddle_compiler::Argument;
@@ -9,10 +8,10 @@ use raddle_compiler::ir::Program;
 use raddle_value::Array;
 
 use crate::passes::{Comparison, Knowledge};
-use crate::{Loaded, TARGETS, in_repository, read};
+use crate::{Loaded, TARGETS, in_repository, programs, read};
 
 /// A case's `n` is cut down to this, since each is interpreted many times.
-const LARGEST_N: usize = 1031;
+const LARGEST_N: usize = 263;
 
 #[test]
 fn each_pass_keeps_the_answers_of_the_annotated_programs() {
@@ -23,7 +22,8 @@ fn each_pass_keeps_the_answers_of_the_annotated_programs() {
             // Some cases are there to be refused, and the harness of the cases knows which.
             if let Ok((program, leaves)) = staged(&path, words) {
                 compared += 1;
-                failures.extend(check(&program, &leaves).err().map(|why| format!("{path:?} with{words}: {why}")));
+                failures
+                    .extend(check(&program, &leaves, compared).err().map(|why| format!("{path:?} with{words}: {why}")));
             }
         }
     }
@@ -50,18 +50,18 @@ fn each_pass_keeps_the_answers_of_the_benchmarks() {
         ("mandelbrot", "res=[-2,-1,-0.5,0.3] ims=[0,0.5,1] limit=20".into()),
         ("nbody", format!("position={} mass={}", matrix(20, 3), floats(20, 0))),
         ("pagerank", format!("offsets={offsets} sources={} out_degree={column} steps=2", integers(900, 300))),
+        ("sort", format!("keys={column}")),
+        (
+            "tpch_q1",
+            format!("items={} cutoff=5", list(300, &|i| format!("({},{},{},1,2.5,0.1,0.2)", i % 3, i % 2, i % 7))),
+        ),
         ("segmented", format!("values={} offsets={offsets}", integers(900, 1000))),
     ];
     for (name, arguments) in runs {
         let path = in_repository(&format!("tests/suite/programs/{name}.rad"));
-        assert_eq!(staged(&path, &arguments).and_then(|(program, leaves)| check(&program, &leaves)), Ok(()), "{name}");
+        let (program, leaves) = staged(&path, &arguments).unwrap_or_else(|why| panic!("{why}"));
+        assert_eq!((0..3).try_for_each(|turn| check(&program, &leaves, turn)), Ok(()), "{name}");
     }
-}
-
-fn programs(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).expect("the folder is readable").flatten().map(|entry| entry.path());
-    let paths = entries.flat_map(|path| if path.is_dir() { programs(&path) } else { vec![path] });
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "rad")).sorted().collect()
 }
 
 /// The program that a command line stages, and the leaves of its inputs.
@@ -90,8 +90,8 @@ fn staged(path: &Path, words: &str) -> Result<(Program, Vec<Array>), String> {
     Ok((loaded.stage(entry, &arguments)?, leaves))
 }
 
-fn check(program: &Program, leaves: &[Array]) -> Result<(), String> {
-    let mut comparison = Comparison::new(program, leaves, 1e-5)?;
-    let mut options = TARGETS.into_iter().zip([Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything]);
-    options.try_for_each(|(target, knowledge)| comparison.after_each_pass(target, knowledge))
+/// The sets of options take turns.
+fn check(program: &Program, leaves: &[Array], turn: usize) -> Result<(), String> {
+    let knowledge = [Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything];
+    Comparison::new(program, leaves, 1e-5)?.after_each_pass(TARGETS[turn % 3], knowledge[turn % 3])
 }

@@ -110,12 +110,35 @@ fn the_benchmarks_take_their_fewest_passes() {
 }
 
 #[test]
+fn groups_of_filtered_rows_store_no_row_while_their_keys_are_dense() {
+    let mut program = optimised(&open("tests/suite/programs/tpch_q1.rad"), "main", 0, 0);
+    for node in &mut program.body.nodes {
+        if let Op::If { otherwise: sorting, .. } = &mut node.op {
+            sorting.nodes.clear();
+        }
+    }
+    let rows = program.values[program.interface.inputs[0].value].shape[0];
+    let over_rows = |node: &Node| node.as_loop().is_some_and(|parallel| parallel.extent == rows);
+    let stores = |node: &Node| {
+        node.as_loop().is_some_and(|parallel| parallel.sinks.iter().any(|sink| sink.operator().is_none()))
+    };
+    // One pass finds the keys' bounds, and one adds.
+    assert_eq!(count(&program, over_rows), 2, "{program}");
+    assert_eq!(
+        count(&program, |node| over_rows(node) && (stores(node) || node.any(&mut Node::is_running))),
+        0,
+        "{program}"
+    );
+}
+
+#[test]
 fn common_idioms_fuse() {
     let expected = [
         ("let y = exp(x); (sum(y), max(y, initial = 0), y)", [1, 1, 0]),
         ("let kept = x[x > 0]; (len(kept), sum(kept), mean(kept * kept))", [1, 0, 0]),
         ("sum([a * b for (a, b) in zip(x, reverse(x)) if a < b])", [1, 0, 0]),
         ("sum([x[i + 1] - x[i] for i in 0..n - 1])", [1, 0, 0]),
+        ("variance(x[x > 0])", [2, 0, 0]),
         ("(x - mean(x)) / std(x)", [3, 1, 0]),
         ("sum(if n > 9 { x * 2 } else { x + 1 })", [1, 0, 0]),
         ("var above = 0; for a in x { if a > 1 { above += 1 } }; above", [1, 0, 0]),

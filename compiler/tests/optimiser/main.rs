@@ -1,15 +1,18 @@
-//! The optimiser: each pass keeps a program's meaning, and together they fuse what they promise to.
+//! The optimiser: each pass keeps a program's meaning, together they fuse what they promise to, and no
+//! source text makes the compiler panic.
 
 mod cases;
 mod fusion;
 #[path = "../../../tests/differential/generate/mod.rs"]
 mod generate;
+mod mutants;
 mod passes;
 mod random;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use raddle_compiler::ir::Program;
 use raddle_compiler::target::{Cpu, Gpu, Target};
 use raddle_compiler::{Argument, Module, Sources, load, stage};
@@ -19,6 +22,12 @@ const TARGETS: [Target; 3] = [Target::Cpp(CPU), Target::Cuda(CPU, Gpu { arch: 90
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn programs(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).expect("the folder is readable").flatten().map(|entry| entry.path());
+    let paths = entries.flat_map(|path| if path.is_dir() { programs(&path) } else { vec![path] });
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "rad")).sorted().collect()
 }
 
 fn read(path: &Path) -> Result<String, String> {

@@ -11,7 +11,7 @@ use crate::{Loaded, TARGETS};
 #[test]
 fn each_pass_keeps_the_answers_of_generated_programs() {
     let mut failed = Vec::new();
-    for batch in Batch::chosen(200) {
+    for batch in Batch::chosen(200, 1) {
         let text: String = batch.programs.iter().map(|program| program.text.as_str()).collect();
         let loaded = Loaded::new(Path::new("batch.rad"), &text).unwrap_or_else(|why| panic!("{why}"));
         for program in &batch.programs {

@@ -1,6 +1,6 @@
 //! Arrays of a given shape, and those whose length only a run shows.
 
-use raddle_value::ScalarType::{self, Bool, I32, I64, U8};
+use raddle_value::ScalarType::{self, Bool, I32, I64, U8, U32, U64};
 
 use super::scalar::summed;
 use super::{Generator, Size, TAME, Term, cells};
@@ -55,7 +55,7 @@ impl Generator<'_> {
     pub fn ragged(&mut self, element: ScalarType, row: &[Size], depth: u32) -> Term {
         let size = self.beside(row);
         let (shape, end) = (size.over(row), &size.text);
-        let (array, most) = match self.rng.u8(..11) {
+        let (array, most) = match self.rng.u8(..12) {
             0 | 1 => {
                 let (xs, mask) = (self.array(element, &shape, depth), self.array(Bool, &shape[..1], depth));
                 (xs.with(format!("{xs}[{mask}]")), size.most)
@@ -69,6 +69,7 @@ impl Generator<'_> {
                 let (a, b) = (self.array(element, &shape, depth), self.ragged(element, row, 0));
                 (a.with(format!("concat({a}, {b})")).bounded(a.bound.max(b.bound)), size.most + b.shape[0].most)
             }
+            5 if self.runs < 10 => (self.groups(element, &shape, depth), size.most),
             _ => self.repeating(&size, |generator| {
                 let (mut clauses, runs) = (format!("for {}", generator.clause(&size)), generator.runs);
                 for _ in 0..generator.rng.u8(1..3) {
@@ -79,6 +80,24 @@ impl Generator<'_> {
             }),
         };
         array.shaped(&[&[Size { text: String::new(), most }], row].concat())
+    }
+
+    /// Something for each distinct key of the rows of `shape`.
+    fn groups(&mut self, element: ScalarType, shape: &[Size], depth: u32) -> Term {
+        let types = [Bool, U8, I32, I64, U32, U64];
+        let [first, second] = [self.pick(&types), self.pick(&types)].map(|key| self.array(key, &shape[..1], depth));
+        let (keys, field) =
+            if self.rng.bool() { (format!("zip({first}, {second})"), ".0") } else { (first.text.clone(), "") };
+        let most = shape[0].most.max(1) as f64;
+        let xs = self.array(element, shape, depth).room_for(most);
+        let groups = match self.rng.u8(..if shape.len() == 1 { 5 } else { 2 }) {
+            0 => Term::scalar(format!("group_sum({keys}, {xs}).1"), summed(element), xs.bound * most),
+            1 => self.folded(&format!("(|rows, init, op| group_reduce({keys}, rows, init, op).1)($"), &xs, true),
+            2 => first.with(format!("group_count({keys}).0{field}")),
+            3 => first.with(format!("unique({keys}){field}")),
+            _ => Term::scalar(format!("group_count({keys}).1"), I64, 0.0),
+        };
+        groups.cast(element)
     }
 
     fn further_clause(&mut self, row: &[Size], depth: u32) -> String {
@@ -95,6 +114,11 @@ impl Generator<'_> {
         let reversed: Vec<_> = shape.iter().rev().cloned().collect();
         let sizes: String = shape.iter().map(|size| format!(", {}", size.text)).collect();
         let (form, from) = self.pick(&[("reverse(@)", shape), ("transpose(@)", &reversed), ("reshape(@#)", &reversed)]);
+        if self.runs * cells(shape) * 8 <= self.inputs.work && self.rng.u8(..3) == 0 {
+            let xs = self.array(element, shape, depth);
+            let order = Term::scalar(format!("argsort({xs})"), I64, 0.0);
+            return self.pick(&[xs.with(format!("sort({xs})")), order]);
+        }
         let xs = self.array(element, from, depth);
         xs.with(form.replace('#', &sizes).replace('@', &xs.text))
     }

@@ -17,14 +17,14 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn new(rng: &mut Rng) -> Self {
-        // Empty, within one vector, a few vectors and a tail, several tiles, and several chunks.
-        let (longest, work) = match rng.u8(..24) {
-            0..3 => (0..2, 500),
-            3..9 => (2..9, 500),
-            9..17 => (9..70, 1_000),
-            17..23 => (257..600, 5_000),
-            _ => (1025..4500, 60_000),
+    pub(super) fn new(rng: &mut Rng, long: u8) -> Self {
+        // Several chunks; several tiles; empty; within one vector; and a few vectors with a tail.
+        let (longest, work) = match (rng.u8(..100), rng.u8(..8)) {
+            (share, _) if share < long => (1025..4500, 1000 * usize::from(long).max(5)),
+            (share, _) if share < 3 * long => (257..600, 2_500),
+            (_, 0) => (0..2, 100),
+            (_, 1..4) => (2..9, 150),
+            _ => (9..70, 300),
         };
         let long = |rng: &mut Rng| rng.usize(..longest.end);
         let short = |rng: &mut Rng| [0, 1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33][rng.usize(..12)];

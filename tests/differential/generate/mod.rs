@@ -22,6 +22,13 @@ const TAME: f64 = 61.0;
 /// An `f32` holds every whole number up to twice this.
 const EXACT: f64 = 8e6;
 
+/// `COUNT` seeds from `SEED`, as the environment gives them.
+pub fn chosen_seeds(default_count: u64) -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse().expect("SEED and COUNT are numbers"));
+    let first = number("SEED").unwrap_or(0);
+    first..first + number("COUNT").unwrap_or(default_count)
+}
+
 /// Programs that share their inputs. Seeds of one batch are consecutive, so a seed names a program in any run.
 pub struct Batch {
     pub inputs: Inputs,
@@ -39,18 +46,16 @@ pub struct Generated {
 impl Batch {
     const PROGRAMS: u64 = 20;
 
-    /// The programs that the variables `SEED` and `COUNT` choose.
-    pub fn chosen(default_count: u64) -> impl Iterator<Item = Self> {
-        let number = |name| std::env::var(name).ok().map(|text| text.parse().expect("SEED and COUNT are numbers"));
-        let first = number("SEED").unwrap_or(0);
-        let end: u64 = first + number("COUNT").unwrap_or(default_count);
+    /// `long` is how many batches in a hundred have inputs of thousands of rows; twice as many have hundreds.
+    pub fn chosen(default_count: u64, long: u8) -> impl Iterator<Item = Self> {
+        let Range { start: first, end } = chosen_seeds(default_count);
         (first / Self::PROGRAMS..end.div_ceil(Self::PROGRAMS)).map(move |batch| {
-            Self::new(batch, first.max(batch * Self::PROGRAMS)..end.min((batch + 1) * Self::PROGRAMS))
+            Self::new(batch, long, first.max(batch * Self::PROGRAMS)..end.min((batch + 1) * Self::PROGRAMS))
         })
     }
 
-    fn new(number: u64, seeds: Range<u64>) -> Self {
-        let inputs = Inputs::new(&mut Rng::with_seed(!number));
+    fn new(number: u64, long: u8, seeds: Range<u64>) -> Self {
+        let inputs = Inputs::new(&mut Rng::with_seed(!number), long);
         Self { programs: seeds.map(|seed| Generator::new(&inputs, seed).program()).collect(), inputs }
     }
 }

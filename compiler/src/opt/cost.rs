@@ -1,0 +1,20 @@
+//! What work costs, for the passes that choose between repeating it and storing it.
+
+use crate::ir::{Node, Op, Values};
+
+/// Less work than this for each element is faster done twice than written and read back.
+pub const REPEATABLE_COST: usize = 64;
+
+/// Roughly how many simple instructions a node takes. Work of unknown length counts as costly.
+pub fn cost(node: &Node, values: &Values) -> usize {
+    let times = |count| values.cells(&[count]).unwrap_or(REPEATABLE_COST);
+    let times = match &node.op {
+        Op::Scalar(expr) => return expr.cost(),
+        Op::Extern { .. } => return REPEATABLE_COST,
+        Op::Loop(parallel) => times(parallel.extent),
+        Op::Repeat(repeat) => times(repeat.count),
+        _ => 1,
+    };
+    let inside = node.blocks().into_iter().flat_map(|block| &block.nodes).map(|node| cost(node, values));
+    inside.fold(1, usize::saturating_add).saturating_mul(times)
+}
