@@ -31,7 +31,7 @@ static inline void __syncwarp(unsigned mask = ~0u) { shim_meet_warp(mask, 0, tru
 SHIM_UNWATCHED unsigned __ballot_sync(unsigned mask, int vote) {
   const unsigned long long* votes = shim_meet_warp(mask, vote != 0, false);
   unsigned bits = 0;
-  for (int lane = 0; lane < 32; lane++) bits |= unsigned(votes[lane]) << lane;
+  for (int lane = 0; lane < 32; lane++) bits |= unsigned(votes[lane] == 1) << lane;
   return bits;
 }
 

@@ -18,7 +18,7 @@ extern shim_index threadIdx, blockIdx, blockDim, gridDim;
 // Waits for every thread of the block that has not returned, and gives the sum of their votes.
 int shim_meet_block(int vote);
 
-// Likewise for a warp, giving each lane's word, or 0 for one that has returned. A shuffle or a vote orders no memory.
+// Likewise for a warp, giving each lane's word, or poison for one that has returned. A shuffle or a vote orders no memory.
 const unsigned long long* shim_meet_warp(unsigned mask, unsigned long long word, bool orders_memory);
 
 void shim_touch(const volatile void* address, unsigned long bytes, shim_access);

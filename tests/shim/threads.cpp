@@ -80,7 +80,7 @@ void run_warp(unsigned first, unsigned end) {
     if (any([](Fibre& fibre) { return fibre.state == AT_BLOCK_BARRIER; })) fail("deadlock: a warp waits at two kinds of barrier");
     for (unsigned thread = first; thread < first + WARP; thread++) {
       const bool waits = thread < end && fibres[thread].state == AT_WARP_BARRIER;
-      warp_offers[thread - first] = waits ? fibres[thread].offer : 0;
+      warp_offers[thread - first] = waits ? fibres[thread].offer : poison * 0x0101010101010101ULL;
       if (!waits) continue;
       fibres[thread].state = READY;
       if (fibres[thread].orders_memory) times.warp_barrier = ++times.now;
