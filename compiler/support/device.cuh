@@ -14,6 +14,13 @@ RD_MATH_2(fmod) RD_MATH_2(pow) RD_MATH_2(atan2)
 
 template <class T> RD_INLINE T rd_popcount(T a) { return T(__popcll(rd_to_word(a))); }
 
+// For a positive divisor and a dividend that is not negative. A loop finds the reciprocal once, and has no branch.
+RD_INLINE i64 rd_natural_floordiv(i64 a, i64 b) {
+  const i64 below = __umul64hi(a, ~0ULL / u64(b));
+  return below + (a - below * b >= b);
+}
+RD_INLINE i64 rd_natural_mod(i64 a, i64 b) { return a - rd_natural_floordiv(a, b) * b; }
+
 // The runtime's allocations are aligned, and saying so lets a row load in vectors.
 template <class T> RD_INLINE T* rd_aligned(T* pointer) { return static_cast<T*>(__builtin_assume_aligned(pointer, 256)); }
 

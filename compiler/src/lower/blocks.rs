@@ -11,6 +11,7 @@ use super::code::{INDEX, Range};
 use super::kernel::Launch;
 use super::place::Place;
 use super::sinks::Store;
+use crate::ir::Value;
 use crate::lir::{Expr, Intrinsic, Stmt, Type};
 use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, THREADS};
 
@@ -177,8 +178,8 @@ impl<'a> Lowering<'a> {
                 let places =
                     first.elements().into_iter().map(|element| self.new_dealt(&name, element, &sink.shape, group));
                 let own = Store { places: places.collect(), ..first.clone() };
-                let (rows, rounds) = self.dealt_sizes(&own, group);
-                self.clear(&own, Range::unrolled(rows * rounds));
+                let [before, along, after] = self.around_dealt_axis(&sink.shape);
+                self.clear(&own, Range::unrolled(before * along.div_ceil(group.into()) * after));
                 own
             }
             home => {
@@ -194,10 +195,11 @@ impl<'a> Lowering<'a> {
         self.stores.insert(sink.id, own);
     }
 
-    /// The rows of a sink, and how many columns of each a thread of a group has.
-    fn dealt_sizes(&self, store: &Store, group: usize) -> (Expr, Expr) {
-        let (rows, columns) = store.sink.shape.split_at(store.sink.shape.len().saturating_sub(1));
-        (self.cells(rows), self.cells(columns).div_ceil(group.into()))
+    /// The cells before the axis that a group deals out, along it, and after it.
+    fn around_dealt_axis(&self, shape: &[Value]) -> [Expr; 3] {
+        let (before, rest) = shape.split_at(self.dealt_axis(shape));
+        let (along, after) = rest.split_at(rest.len().min(1));
+        [before, along, after].map(|sizes| self.cells(sizes))
     }
 
     fn add_up_copies(&mut self, all_copies: &[Copies<'a>], thread: &Expr) {
@@ -205,12 +207,13 @@ impl<'a> Lowering<'a> {
             // A thread on its own is a group of one.
             let (registers, group) = (self.stores[&copies.first.sink.id].clone(), THREADS / copies.count);
             let copy = copies.first.shifted(&(thread.clone() / group * copies.distance.clone()));
-            let (rows, rounds) = self.dealt_sizes(&registers, group);
-            let columns = self.cells(&copy.sink.shape[copy.sink.shape.len().saturating_sub(1)..]);
-            self.each("cell", Range::unrolled(rows * rounds.clone()), |this, cell| {
-                let column = cell.clone() % rounds.clone() * group + thread.clone() % group;
-                let to = cell.clone() / rounds * columns.clone() + column.clone();
-                this.when(column.less(columns), |this| this.move_cell((&copy.places, &to), (&registers, &cell)));
+            let [before, along, after] = self.around_dealt_axis(&copy.sink.shape);
+            let rounds = along.clone().div_ceil(group.into());
+            self.each("cell", Range::unrolled(before * rounds.clone() * after.clone()), |this, cell| {
+                let line = cell.clone() / after.clone();
+                let own = line.clone() % rounds.clone() * group + thread.clone() % group;
+                let to = (line / rounds * along.clone() + own.clone()) * after.clone() + cell.clone() % after;
+                this.when(own.less(along), |this| this.move_cell((&copy.places, &to), (&registers, &cell)));
             });
         }
         self.when(Expr::truth(!all_copies.is_empty()), |this| {

@@ -6,7 +6,7 @@ use raddle_value::Scalar;
 use super::Lowering;
 use super::code::INDEX;
 use super::place::Place;
-use crate::ir::{BinaryOp, Block, Repeat, Value};
+use crate::ir::{self, BinaryOp, Block, Def, Repeat, UnaryOp, Value, Values};
 use crate::lir::{Expr, For, Stmt, Type, Var};
 
 /// What a block gives for one of its results.
@@ -91,20 +91,24 @@ impl<'a> Lowering<'a> {
         let body = self.nested(|this| {
             let mask = alive.map(|alive| Expr::from(this.snapshot("active", alive.into())));
             this.under(mask.clone().or(this.mask()), |this| {
-                let mut outcomes = this.block(&repeat.body);
-                let stop = this.snapshot("", this.get(stop));
-                outcomes.remove(0);
-                let outcomes = outcomes
-                    .into_iter()
-                    .enumerate()
-                    .map(|(at, next)| this.set_aside(next, at, &meetings, repeat.state[at]));
-                let outcomes = outcomes.collect_vec();
-                this.meet(&meetings, outcomes, mask);
-                if let Some(alive) = alive {
-                    let goes_on = Expr::from(stop).negated().binary(BinaryOp::And, has_rounds(Expr::from(index) + 1));
-                    this.assign(alive, Expr::from(alive).binary(BinaryOp::And, goes_on));
+                this.nodes(&repeat.body.nodes);
+                let stop = Expr::from(this.snapshot("", this.get(stop)));
+                let unless_stopped = next_unless_stopped(repeat, this.values);
+                let next = unless_stopped.as_deref().unwrap_or(&repeat.body.results[1..]).iter().enumerate();
+                let next = next
+                    .map(|(at, &next)| this.set_aside(this.outcome(next), at, &meetings, repeat.state[at]))
+                    .collect_vec();
+                let goes_on = alive
+                    .map(|alive| this.atom("goes_on", Expr::from(alive).binary(BinaryOp::And, stop.clone().negated())));
+                match (unless_stopped, &goes_on) {
+                    (None, _) => this.meet(&meetings, next, mask),
+                    (Some(_), Some(_)) => this.meet(&meetings, next, goes_on.clone()),
+                    (Some(_), None) => this.when(stop.clone().negated(), |this| this.meet(&meetings, next, None)),
                 }
-                until.into_iter().for_each(|until| this.assign(until, alive.map_or(stop.into(), is_over)));
+                if let Some((alive, goes_on)) = alive.zip(goes_on) {
+                    this.assign(alive, goes_on.binary(BinaryOp::And, has_rounds(Expr::from(index) + 1)));
+                }
+                until.into_iter().for_each(|until| this.assign(until, alive.map_or(stop.clone(), is_over)));
             });
         });
         let unroll =
@@ -236,4 +240,14 @@ impl<'a> Lowering<'a> {
         self.copy(&owned, &place, Expr::product(sizes));
         owned
     }
+}
+
+/// The next state of a `while` loop whose last round changes nothing, without the selections that say so.
+fn next_unless_stopped(repeat: &Repeat, values: &Values) -> Option<Vec<Value>> {
+    let Def::Scalar(ir::Expr::Unary(UnaryOp::Not, goes_on)) = values[repeat.body.results[0]].def else { return None };
+    let next = repeat.body.results[1..].iter().zip(&repeat.state).map(|(&next, &state)| match values[next].def {
+        Def::Scalar(ir::Expr::Select(condition, next, old)) if condition == goes_on && old == state => Some(next),
+        _ => None,
+    });
+    next.collect()
 }

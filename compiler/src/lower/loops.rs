@@ -150,8 +150,6 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn unroll(&self, trips: Option<usize>, body: &Block) -> Option<usize> {
-        trips.filter(|&trips| {
-            self.kernel.as_ref().is_some_and(|kernel| kernel.mapping.unrolls(trips, body, self.values))
-        })
+        self.kernel.as_ref()?.mapping.unroll(trips, body, self.values)
     }
 }

@@ -79,7 +79,7 @@ impl Lowering<'_> {
                     self.push(Stmt::Input { var, word });
                     self.module.sizes.extend((value != input.value).then_some(var));
                     match is_array {
-                        true => _ = self.arrays.insert(value, Place::owned(var)),
+                        true => _ = self.arrays.insert(value, Place::whole(var)),
                         false => _ = self.scalars.insert(value, var.into()),
                     }
                 }

@@ -7,7 +7,7 @@ use super::Lowering;
 use super::place::Place;
 use crate::ir::{self, BinaryOp, Node, Op, UnaryOp, Value};
 use crate::lir::{Access, Expr, ExprKind, Intrinsic, Printed, Stmt, Type};
-use crate::mapping::Spread;
+use crate::mapping::{Processor, Spread};
 
 impl<'a> Lowering<'a> {
     pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
@@ -40,6 +40,12 @@ impl<'a> Lowering<'a> {
             }
             Op::Copy(array) if self.kernel.is_none() => {
                 let of = self.arrays[array].var;
+                // An input stays on the GPU from call to call, so its copy need not cross to it each time.
+                if !self.arrays[array].is_owned
+                    && self.mappings.values().any(|mapping| mapping.processor == Processor::Gpu)
+                {
+                    self.open(of, true, Access::Read);
+                }
                 let var = self.var_for(result(), of.ty);
                 self.push(Stmt::Duplicate { var, of });
                 self.arrays.insert(result(), Place::owned(var));

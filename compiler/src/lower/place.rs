@@ -18,8 +18,8 @@ pub struct Place {
     pub lanes: Option<usize>,
     /// The lanes that were active when it was made. The others hold nothing of value.
     pub mask: Option<Expr>,
-    /// It holds only one in so many of the columns, and other GPU threads hold the rest.
-    pub dealt: Option<usize>,
+    /// Along this axis it holds only one cell in so many, and other GPU threads hold the rest.
+    pub dealt: Option<(usize, usize)>,
     /// Whether it has to be released.
     pub is_owned: bool,
 }

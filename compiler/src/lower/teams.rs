@@ -1,6 +1,7 @@
 //! How a block's threads divide their rows: one each, or a group of threads to a row, which deals out its inner loops.
 
 use itertools::Itertools;
+use raddle_value::ScalarType;
 
 use super::Lowering;
 use super::code::Range;
@@ -29,7 +30,9 @@ impl<'a> Lowering<'a> {
             let first = self.atom("first", start + thread.clone() * each.clone());
             self.rows(parallel, Range::new(first.clone(), (first + each).min(end)));
         } else if !plan.stages.has_late() {
-            self.each(&name, Range::new(start + thread.clone(), end).by(THREADS), |this, index| {
+            let is_flat = parallel.body.nodes.iter().all(|node| node.blocks().is_empty());
+            let unroll = self.unroll(None, &parallel.body).filter(|_| is_flat).map(|rounds| rounds.min(4));
+            self.each(&name, Range { unroll, ..Range::new(start + thread.clone(), end).by(THREADS) }, |this, index| {
                 this.prefetch_rows(plan, parallel, &index);
                 this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
             });
@@ -165,17 +168,15 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Room for this thread's columns of an array that its group deals out.
-    pub(super) fn new_dealt(
-        &mut self,
-        name: &str,
-        element: raddle_value::ScalarType,
-        shape: &[Value],
-        width: usize,
-    ) -> Place {
-        let mut sizes = self.capacities(shape).unwrap_or_default();
-        sizes.last_mut().into_iter().for_each(|columns| *columns = columns.clone().div_ceil(width.into()));
-        Place { dealt: Some(width), ..self.new_sized(name, element, sizes, None) }
+    /// Room for this thread's share of an array that its group deals out.
+    pub(super) fn new_dealt(&mut self, name: &str, element: ScalarType, shape: &[Value], width: usize) -> Place {
+        let (mut sizes, axis) = (self.capacities(shape).unwrap_or_default(), self.dealt_axis(shape));
+        sizes[axis] = sizes[axis].clone().div_ceil(width.into());
+        Place { dealt: Some((axis, width)), ..self.new_sized(name, element, sizes, None) }
+    }
+
+    pub(super) fn dealt_axis(&self, shape: &[Value]) -> usize {
+        if self.blocks().is_some_and(|plan| plan.owns_rows) { 0 } else { shape.len().saturating_sub(1) }
     }
 
     pub(super) fn dealt_width(&self, array: Value) -> Option<usize> {
@@ -184,22 +185,18 @@ impl<'a> Lowering<'a> {
 
     /// The cell that some indices name in a place, which may hold only this thread's columns.
     pub(super) fn cell_in(&self, place: &Place, shape: &[Value], indices: &[Value]) -> Cell {
-        match (place.dealt, indices.split_last()) {
-            (Some(width), Some((&column, rest))) => {
-                let row = rest
-                    .iter()
-                    .zip(shape)
-                    .fold(Expr::from(0), |row, (&index, &size)| row * self.get(size) + self.get(index));
-                Cell::Same(row * self.get(shape[rest.len()]).div_ceil(width.into()) + self.get(column) / width)
-            }
-            _ => self.cell(shape, indices),
-        }
+        let Some((dealt, width)) = place.dealt else { return self.cell(shape, indices) };
+        let axes = self.get_all(shape).into_iter().zip(self.get_all(indices)).enumerate();
+        Cell::Same(axes.fold(0.into(), |cell, (axis, (size, index))| match axis == dealt {
+            true => cell * size.div_ceil(width.into()) + index / width,
+            false => cell * size + index,
+        }))
     }
 
     /// In a group, leaves an emit to the one thread that owns its cell.
     pub(super) fn as_owner(&mut self, store: &Store, indices: &[Value], write: impl FnOnce(&mut Self)) {
         let is_outermost = self.kernel().outermost.sinks.iter().any(|sink| sink.id == store.sink.id);
-        match (&self.group, indices.last()) {
+        match (&self.group, indices.get(self.dealt_axis(indices))) {
             (Some(group), _) if group.dealing.is_some() => write(self),
             (Some(group), Some(&column)) if store.home.is_some_and(Home::is_grouped) => {
                 self.when((self.get(column) % group.size).equals(group.member.clone()), write);

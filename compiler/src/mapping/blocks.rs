@@ -45,6 +45,8 @@ pub struct Blocks {
     pub stages: Stages,
     pub is_all_late: bool,
     pub group: usize,
+    /// Whether a thread of a group owns rows of the grouped sinks. Otherwise it owns columns.
+    pub owns_rows: bool,
     pub teamwork: Teamwork,
     /// Whether each thread must take a run of neighbouring rows, since an operator is not commutative.
     pub in_order: bool,
@@ -81,7 +83,7 @@ impl Blocks {
         let by_column = reductions.iter().filter(|sink| !sink.shape.is_empty() && feeds.is_dense(sink.id, values));
         let by_column = by_column.map(|sink| (sink.id, Home::Group)).collect();
         let is_team = reductions.iter().all(|sink| sink.is_commutative())
-            && Dealer { rows: parallel, values, homes: &by_column, group: WARP }.repays_team();
+            && Dealer { rows: parallel, values, homes: &by_column, group: WARP, owns_rows: false }.repays_team();
         for &sink in &reductions {
             let is_dense = feeds.is_dense(sink.id, values);
             let all_fit = all_fit && !(is_team && is_dense);
@@ -106,8 +108,9 @@ impl Blocks {
         let ordered = reductions.iter().filter(|sink| !sink.is_commutative()).collect_vec();
         let is_serial = !grouped.is_empty() && !ordered.is_empty();
         let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
-        let columns =
-            grouped.iter().map(|sink| sink.shape.last().and_then(|&size| values.cells(&[size]))).max().flatten();
+        let owns_rows = !is_team && !is_serial && bytes <= room && can_own_rows(&grouped, &feeds, values);
+        let owned = |sink: &Sink| Self::owner(&sink.shape, owns_rows);
+        let columns = grouped.iter().map(|sink| owned(sink).and_then(|size| values.cells(&[size]))).max().flatten();
         let least = if is_serial {
             THREADS
         } else {
@@ -126,14 +129,15 @@ impl Blocks {
         if stages.has_late() && !can_hand_over(&stages, parallel, values, SHARED_BYTES - CACHE_BYTES - used) {
             stages = Stages::split(body, values, |_| true);
         }
-        let teamwork = Dealer { rows: parallel, values, homes: &homes, group }.deal(&stages.late(body).collect_vec());
+        let teamwork =
+            Dealer { rows: parallel, values, homes: &homes, group, owns_rows }.deal(&stages.late(body).collect_vec());
 
         let mut registers = REGISTER_CELLS;
         for sink in grouped.into_iter().filter(|sink| home == Home::Group && feeds.is_dense(sink.id, values)) {
-            let is_dealt = feeds
-                .to(sink.id)
-                .all(|feed| feed.indices.last().is_some_and(|column| teamwork.loops.contains_key(column)));
-            let columns = sink.shape.last().and_then(|&size| values.cells(&[size])).unwrap_or(1).max(1);
+            let is_dealt = feeds.to(sink.id).all(|feed| {
+                Self::owner(feed.indices, owns_rows).is_some_and(|column| teamwork.loops.contains_key(&column))
+            });
+            let columns = owned(sink).and_then(|size| values.cells(&[size])).unwrap_or(1).max(1);
             let cells = values.cells(&sink.shape).unwrap_or(0) / columns * columns.div_ceil(group) * sink.results.len();
             if let Some(left) = registers.checked_sub(cells).filter(|_| is_dealt) {
                 registers = left;
@@ -141,7 +145,21 @@ impl Blocks {
             }
         }
         let is_all_late = stages.has_late() && stages.early(body).next().is_none();
-        Self { homes, stages, is_all_late, group, teamwork, in_order, cached: cached(node, parallel, values) }
+        Self {
+            homes,
+            stages,
+            is_all_late,
+            group,
+            owns_rows,
+            teamwork,
+            in_order,
+            cached: cached(node, parallel, values),
+        }
+    }
+
+    /// The index, or the size, along the axis that a group's threads share out.
+    pub fn owner(indices: &[Value], owns_rows: bool) -> Option<Value> {
+        if owns_rows { indices.first().copied() } else { indices.last().copied() }
     }
 
     /// The rows that a block works on at once.
@@ -203,6 +221,20 @@ impl Blocks {
         }
         phrases
     }
+}
+
+/// Whether a thread can keep a whole row of each sink in registers, and so share out all the work of the loop over rows.
+fn can_own_rows(sinks: &[&Sink], feeds: &Feeds, values: &Values) -> bool {
+    let own_cells = |sink: &&Sink| {
+        let is_outermost = feeds
+            .to(sink.id)
+            .all(|feed| feed.loops.first().is_some_and(|rows| feed.indices.first() == Some(&rows.index)));
+        let rows = values
+            .cells(sink.shape.get(..1)?)
+            .filter(|&rows| rows >= 8 && is_outermost && feeds.is_dense(sink.id, values))?;
+        Some(rows.div_ceil(WARP) * values.cells(&sink.shape[1..])? * sink.results.len())
+    };
+    sinks.iter().map(own_cells).sum::<Option<usize>>().is_some_and(|cells| cells <= REGISTER_CELLS)
 }
 
 fn is_atomic(sink: &Sink, values: &Values) -> bool {

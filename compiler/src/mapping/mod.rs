@@ -79,10 +79,12 @@ impl Mapping {
         }
     }
 
-    /// Whether `trips` copies of `body` are few enough to write out.
-    pub fn unrolls(&self, trips: usize, body: &Block, values: &Values) -> bool {
-        let limit = if self.processor == Processor::Gpu { 768 } else { 128 };
-        unrolled_size(body, values).is_some_and(|size| size.saturating_mul(trips) <= limit)
+    /// How many rounds of a loop to write out: all of them if that is little code. On a GPU, several rounds of a long
+    /// loop keep more loads in flight.
+    pub fn unroll(&self, trips: Option<usize>, body: &Block, values: &Values) -> Option<usize> {
+        let (size, on_gpu) = (unrolled_size(body, values)?, self.processor == Processor::Gpu);
+        let whole = trips.filter(|trips| size.saturating_mul(*trips) <= if on_gpu { 768 } else { 128 });
+        whole.or([8, 4].into_iter().find(|rounds| on_gpu && size * rounds <= 512))
     }
 
     /// A phrase for each decision.

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::blocks::{Home, WARP};
+use super::blocks::{Blocks, Home, WARP};
 use super::{Feeds, Spreads, Work};
 use crate::ir::{Loop, Node, Op, Sink, SinkId, Value, Values};
 
@@ -31,6 +31,7 @@ pub(super) struct Dealer<'a> {
     pub values: &'a Values,
     pub homes: &'a FxHashMap<SinkId, Home>,
     pub group: usize,
+    pub owns_rows: bool,
 }
 
 impl Dealer<'_> {
@@ -89,7 +90,7 @@ impl Dealer<'_> {
     fn width(&self, node: &Node, inner: &Loop) -> Option<usize> {
         let (feeds, outer) = (Feeds::of(&inner.body.nodes), Feeds::of([node]));
         let can_feed = outer.all.iter().all(|feed| match self.homes.get(&feed.sink) {
-            Some(home) if home.is_grouped() => feed.indices.last() == Some(&inner.index),
+            Some(home) if home.is_grouped() => Blocks::owner(feed.indices, self.owns_rows) == Some(inner.index),
             _ => self.rows.sinks.iter().any(|sink| sink.id == feed.sink),
         });
         let can_own = |sink: &Sink| match sink.operator() {

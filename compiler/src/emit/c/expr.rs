@@ -129,6 +129,15 @@ impl Printer<'_> {
             ir::Expr::Unary(op, a) => {
                 self.call(&op.name(), element.is_float() && !matches!(op, UnaryOp::Neg | UnaryOp::Abs), &[a])
             }
+            ir::Expr::Binary(op, a, b)
+                if divides(*op)
+                    && !wraps
+                    && self.is_cuda
+                    && element == ScalarType::I64
+                    && b.as_constant().is_none() =>
+            {
+                self.call(&format!("natural_{}", op.name()), false, &[a, b])
+            }
             ir::Expr::Binary(op, a, b) => match infix(*op)
                 .filter(|_| !must_call && !(divides(*op) && (wraps || in_lanes)))
             {

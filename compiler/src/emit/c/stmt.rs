@@ -34,14 +34,16 @@ impl Printer<'_> {
     }
 
     fn range(&mut self, For { index, start, end, step, until, unroll, body }: &For) {
+        let is_endless = end.as_integer() == Some(i64::MAX.into());
         let [start, end, step] = [start, end, step].map(|part| self.number(part));
         let index = self.names.get(*index);
-        let goes_on = until.map(|done| format!("!{} && ", self.names.get(done))).unwrap_or_default();
+        let mut tests = until.map(|done| format!("!{}", self.names.get(done))).into_iter().collect_vec();
+        tests.extend((!is_endless || tests.is_empty()).then(|| format!("{index} < {end}")));
         let advance = if step == "1" { format!("{index}++") } else { format!("{index} += {step}") };
         if let Some(rounds) = unroll {
             self.out.line(format_args!("#pragma {}unroll {rounds}", if self.is_cuda { "" } else { "GCC " }));
         }
-        self.out.open(format_args!("for (i64 {index} = {start}; {goes_on}{index} < {end}; {advance})"));
+        self.out.open(format_args!("for (i64 {index} = {start}; {}; {advance})", tests.join(" && ")));
         self.block(body);
         self.out.close();
     }
