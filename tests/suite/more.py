@@ -1,0 +1,186 @@
+#!/usr/bin/env python3
+"""Ten more workloads for compare.py's command line: five to tune on, and five that show whether the gains carry over.
+
+The first five run by default, and the others with --held-out.
+"""
+
+import sys
+from pathlib import Path
+
+import compare
+import numpy as np
+from philox import normal_draw
+from scipy import signal, sparse, spatial, special
+from workloads import Workload, normal
+
+PEER_MODULES = {"cpu": ["more_numba", "more_jax"], "gpu": ["more_jax"]}
+
+
+def classified(rng, n, d, classes):
+    labels = rng.integers(0, classes, n, dtype=np.int32)
+    return normal(rng, classes, d)[labels] / 2 + normal(rng, n, d), labels
+
+
+def neighbours(rng, n):
+    x, labels = classified(rng, n + n // 16, 16, 10)
+    return dict(train=x[:n], labels=labels[:n], queries=x[n:], k=5, classes=10)
+
+
+def knn(train, labels, queries, k, classes):
+    votes = labels[spatial.KDTree(train).query(queries, k)[1]]
+    return dict(predicted=(votes[:, :, None] == np.arange(classes)).sum(1).argmax(1))
+
+
+def measurements(rng, n):
+    return dict(x=rng.standard_normal((n, 24)) @ rng.standard_normal((24, 24)) + rng.uniform(-50, 50, 24))
+
+
+def correlation(x):
+    return dict(mu=x.mean(0), sd=x.std(0), span=np.ptp(x, axis=0), correlation=np.corrcoef(x.T))
+
+
+def picture(rng, n):
+    return dict(image=rng.integers(0, 256, (n, n + 2), dtype=np.uint8))
+
+
+def blur(image):
+    taps = np.array([[1, 4, 6, 4, 1]], np.int32)
+    totals = signal.convolve2d(signal.convolve2d(image, taps, "valid"), taps.T, "valid")
+    return dict(blurred=((totals + 128) // 256).astype(np.uint8))
+
+
+def simulation(rng, n):
+    return dict(paths=n, dates=52, seed=int(rng.integers(2**31)))
+
+
+def asian_option(paths, dates, seed):
+    shocks = normal_draw(np, seed, np.arange(paths * dates, dtype=np.uint64)).reshape(paths, dates)
+    prices = 100 * np.exp(np.cumsum(0.03 / dates + 0.2 * shocks / np.sqrt(dates), 1))
+    payoffs = np.exp(-0.05) * np.maximum(prices.mean(1) - 100, 0)
+    return dict(price=payoffs.mean(), error=payoffs.std() / np.sqrt(paths))
+
+
+def server_log(rng, n):
+    requests = dict(
+        time=rng.integers(0, 86_400, n),
+        endpoint=(200 * rng.random(n, dtype=np.float32) ** 2).astype(np.int32),
+        status=rng.choice(np.array([200, 304, 404, 500], np.int32), n, p=[0.75, 0.15, 0.08, 0.02]),
+        micros=np.exp(8.5 + normal(rng, n)).astype(np.int32),
+        bytes=rng.integers(100, 1_000_000, n, dtype=np.int32),
+    )
+    return dict(requests=requests, endpoints=200, since=30_000)
+
+
+def latencies(requests, endpoints, since):
+    good = (requests["time"] >= since) & (requests["status"] < 400)
+    endpoint, micros = requests["endpoint"][good], requests["micros"][good]
+    slowest = np.zeros(endpoints, np.int32)
+    np.maximum.at(slowest, endpoint, micros)
+    return dict(
+        histogram=np.bincount(endpoint * 32 + np.minimum(micros // 1000, 31), minlength=endpoints * 32).reshape(-1, 32),
+        bytes=np.bincount(endpoint, requests["bytes"][good], endpoints),
+        slowest=slowest,
+    )
+
+
+def network(rng, n):
+    x, y = classified(rng, n, 32, 10)
+    return dict(x=x, y=y, first=normal(rng, 32, 64) / 6, second=normal(rng, 64, 10) / 8, steps=5)
+
+
+def perceptron(x, y, first, second, steps):
+    x, w1, w2 = (a.astype(float) for a in (x, first, second))
+    for _ in range(steps):
+        hidden = np.maximum(x @ w1, 0)
+        wrong = (special.softmax(hidden @ w2, 1) - np.eye(w2.shape[1])[y]) / len(x)
+        w1, w2 = w1 - 0.5 * x.T @ ((hidden > 0) * (wrong @ w2.T)), w2 - 0.5 * hidden.T @ wrong
+    return dict(w1=w1, w2=w2)
+
+
+def survey(rng, n):
+    x, y = classified(rng, n, 20, 4)
+    return dict(x=np.clip(2 * x + 6, 0, 11).astype(np.uint8), y=y, classes=4, levels=12)
+
+
+def categorical_bayes(x, y, classes, levels):
+    counts = np.array([[np.bincount(column, minlength=levels) for column in x[y == c].T] for c in range(classes)])
+    members = np.bincount(y, minlength=classes)
+    likelihood = np.log((counts + 1) / (members + levels)[:, None, None])
+    scores = np.log(members / len(x))[:, None] + sum(likelihood[:, j, column] for j, column in enumerate(x.T))
+    return dict(counts=counts, predicted=scores.argmax(0))
+
+
+def chemicals(rng, n):
+    return dict(u0=1 - rng.random((n, n)) / 2, v0=rng.random((n, n)) / 2, steps=20)
+
+
+def gray_scott(u0, v0, steps):
+    def laplacian(a):
+        return a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:] - 4 * a[1:-1, 1:-1]
+
+    u, v = u0.copy(), v0.copy()
+    inner_u, inner_v = u[1:-1, 1:-1], v[1:-1, 1:-1]
+    for _ in range(steps):
+        reaction = inner_u * inner_v**2
+        inner_u += 0.16 * laplacian(u) - reaction + 0.04 * (1 - inner_u)
+        inner_v += 0.08 * laplacian(v) + reaction - 0.1 * inner_v
+    return dict(u=u, v=v)
+
+
+def mesh(rng, n):
+    """The Laplacian of a graph whose edges join nearby vertices, shifted to be positive definite."""
+    tails = rng.integers(0, n, 5 * n)
+    edges = sparse.coo_array((rng.random(5 * n), (tails, (tails + rng.integers(1, 1000, 5 * n)) % n)), (n, n))
+    edges = edges + edges.T
+    a = sparse.csr_array(sparse.diags_array(edges.sum(1) + 0.1) - edges)
+    starts, columns = a.indptr.astype(np.int64), a.indices.astype(np.int32)
+    return dict(starts=starts, columns=columns, values=a.data, b=rng.standard_normal(n), steps=20)
+
+
+def conjugate_gradient(starts, columns, values, b, steps):
+    a = sparse.csr_array((values, columns, starts), (len(b), len(b)))
+    return dict(x=sparse.linalg.cg(a, b, rtol=0, maxiter=steps)[0])
+
+
+def scattered(rng, n):
+    samples = dict(x=3 * normal(rng, n), y=normal(rng, n) + 1)
+    return dict(samples=samples, places=dict(x=2 * normal(rng, n // 8), y=normal(rng, n // 8)))
+
+
+def density(samples, places):
+    points, wanted = (np.stack([table["x"], table["y"]], 1).astype(float) for table in (samples, places))
+    widths = len(points) ** (-1 / 6) * points.std(0)
+    means = [np.exp(-0.5 * (((points - place) / widths) ** 2).sum(1)).mean() for place in wanted]
+    return dict(density=np.array(means) / (2 * np.pi * widths.prod()))
+
+
+def table(*rows):
+    folder = Path(__file__).parent / "more"
+    return {
+        reference.__name__: Workload(
+            folder / f"{reference.__name__}.rad", make, reference, dict(small=small, cpu=cpu, gpu=gpu), tolerance
+        )
+        for reference, make, small, cpu, gpu, tolerance in rows
+    }
+
+
+TUNING = table(
+    (knn, neighbours, 1_031, 32_003, 131_101, 3e-2),
+    (correlation, measurements, 2_053, 1_000_003, 16_000_057, 1e-9),
+    (blur, picture, 127, 8_009, 24_001, 0),
+    (asian_option, simulation, 257, 100_003, 4_000_037, 1e-9),
+    (latencies, server_log, 16_411, 16_000_057, 128_000_003, 0),
+)
+HELD_OUT = table(
+    (perceptron, network, 1_031, 200_003, 4_000_037, 1e-4),
+    (categorical_bayes, survey, 2_053, 2_000_003, 32_000_011, 1e-9),
+    (gray_scott, chemicals, 67, 2_003, 8_009, 1e-10),
+    (conjugate_gradient, mesh, 2_053, 500_009, 8_000_009, 1e-8),
+    (density, scattered, 1_031, 32_003, 262_147, 1e-4),
+)
+
+if __name__ == "__main__":
+    held_out = "--held-out" in sys.argv
+    if held_out:
+        sys.argv.remove("--held-out")
+    sys.exit(compare.main(HELD_OUT if held_out else TUNING, PEER_MODULES))
