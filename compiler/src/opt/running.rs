@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use crate::ir::{Block, Loop, Node, Op, Sink, Value};
 
 pub struct Running<'a> {
-    /// The loop's sinks that give a running total.
+    /// The loop's sinks that give a running total, and the count of a filter even if it never keeps a row.
     pub sinks: Vec<&'a Sink>,
     /// Whether what one of them adds up depends on a running total.
     pub is_chained: bool,
@@ -15,7 +15,9 @@ pub struct Running<'a> {
 impl<'a> Running<'a> {
     pub fn of(parallel: &'a Loop) -> Self {
         let is_running = |sink: &&Sink| {
-            sink.shape.is_empty() && parallel.body.any(&mut |node| node.is_running() && node.emits_to(sink.id))
+            let is_count = parallel.sinks.iter().any(|other| other.shape.first() == sink.results.first());
+            sink.shape.is_empty()
+                && (is_count || parallel.body.any(&mut |node| node.is_running() && node.emits_to(sink.id)))
         };
         let sinks = parallel.sinks.iter().filter(is_running).collect();
         let mut running = Self { sinks, is_chained: false, dependent: FxHashSet::default() };

@@ -199,7 +199,7 @@ struct Offset<'a> {
 impl Pass for Offset<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         rewriter.copy(self, node);
-        if let Some(at) = self.running.sinks.iter().position(|sink| node.emits_to(sink.id)) {
+        if let Some(at) = self.running.sinks.iter().position(|sink| node.is_running() && node.emits_to(sink.id)) {
             let totals = rewriter.combine(self.running.sinks[at], &self.offsets[at], &rewriter.get_all(&node.results));
             rewriter.bind_all(&node.results, &totals);
         }

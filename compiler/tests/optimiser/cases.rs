@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use raddle_compiler::Argument;
 use raddle_compiler::ir::Program;
+use raddle_compiler::{Argument, Sources};
 use raddle_value::Array;
 
 use crate::passes::{Comparison, Knowledge};
@@ -20,10 +20,9 @@ fn each_pass_keeps_the_answers_of_the_annotated_programs() {
         let text = read(&path).expect("the case is readable");
         for words in text.lines().filter_map(|line| line.strip_prefix("# run:")) {
             // Some cases are there to be refused, and the harness of the cases knows which.
-            if let Ok((program, leaves)) = staged(&path, words) {
+            if let Ok(staged) = stage(&path, words) {
                 compared += 1;
-                failures
-                    .extend(check(&program, &leaves, compared).err().map(|why| format!("{path:?} with{words}: {why}")));
+                failures.extend(check(&staged, compared).err().map(|why| format!("{path:?} with{words}: {why}")));
             }
         }
     }
@@ -59,13 +58,20 @@ fn each_pass_keeps_the_answers_of_the_benchmarks() {
     ];
     for (name, arguments) in runs {
         let path = in_repository(&format!("tests/suite/programs/{name}.rad"));
-        let (program, leaves) = staged(&path, &arguments).unwrap_or_else(|why| panic!("{why}"));
-        assert_eq!((0..3).try_for_each(|turn| check(&program, &leaves, turn)), Ok(()), "{name}");
+        let staged = stage(&path, &arguments).unwrap_or_else(|why| panic!("{why}"));
+        assert_eq!((0..3).try_for_each(|turn| check(&staged, turn)), Ok(()), "{name}");
     }
 }
 
-/// The program that a command line stages, and the leaves of its inputs.
-fn staged(path: &Path, words: &str) -> Result<(Program, Vec<Array>), String> {
+struct Staged {
+    program: Program,
+    /// Of its inputs.
+    leaves: Vec<Array>,
+    sources: Sources,
+}
+
+/// The program that a command line stages.
+fn stage(path: &Path, words: &str) -> Result<Staged, String> {
     let loaded = Loaded::new(path, &read(path)?)?;
     let entry = match loaded.module.entry_names()[..] {
         [only] => only,
@@ -87,11 +93,12 @@ fn staged(path: &Path, words: &str) -> Result<(Program, Vec<Array>), String> {
         leaves.extend(value.leaves().into_iter().filter(|_| !parameter.is_static).cloned());
         arguments.push(if parameter.is_static { Argument::Static(value) } else { Argument::Input });
     }
-    Ok((loaded.stage(entry, &arguments)?, leaves))
+    Ok(Staged { program: loaded.stage(entry, &arguments)?, leaves, sources: loaded.sources })
 }
 
 /// The sets of options take turns.
-fn check(program: &Program, leaves: &[Array], turn: usize) -> Result<(), String> {
+fn check(staged: &Staged, turn: usize) -> Result<(), String> {
     let knowledge = [Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything];
-    Comparison::new(program, leaves, 1e-5)?.after_each_pass(TARGETS[turn % 3], knowledge[turn % 3])
+    Comparison::new(&staged.program, &staged.sources, &staged.leaves, 1e-5)?
+        .after_each_pass(TARGETS[turn % 3], knowledge[turn % 3])
 }

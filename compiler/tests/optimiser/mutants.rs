@@ -1,4 +1,4 @@
-//! Damaged copies of real programs: each gets a diagnostic, or stages and optimises to valid IR. `SEED` and `COUNT`
+//! Damaged copies of real programs: each gets a diagnostic, or compiles through valid IR. `SEED` and `COUNT`
 //! choose them.
 
 use std::panic;
@@ -50,10 +50,9 @@ fn compile(path: &Path, text: &str, seed: u64) -> Result<(), String> {
         let signature = loaded.module.signature(entry).map_err(|error| loaded.sources.render(&error, true))?;
         let arguments =
             signature.parameters.iter().map(|given| if given.is_static { Argument::Default } else { Argument::Input });
-        let mut program = loaded.stage(entry, &arguments.collect_vec())?;
+        let program = loaded.stage(entry, &arguments.collect_vec())?;
         let options = Options { target: TARGETS[seed as usize % 3], known: Vec::new(), fix_all: false };
-        pipeline::optimise(&mut program, &options, &mut |_, _| {});
-        assert_eq!(program.verify(), Ok(()));
+        pipeline::compile(program, &loaded.sources, &options, &mut |_, program| assert_eq!(program.verify(), Ok(())));
     }
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! Interprets a program after each pass, and compares what it does with what the staged program does.
+//! It generates the code too, which shows that no back end panics.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::panic::{self, AssertUnwindSafe};
 
+use raddle_compiler::Sources;
 use raddle_compiler::interp::{self, Host, Stop};
 use raddle_compiler::ir::{InputSource, Program};
 use raddle_compiler::pipeline::{self, Known, Options};
@@ -12,6 +14,7 @@ use raddle_value::{Array, Scalar, ScalarType};
 
 pub struct Comparison<'a> {
     staged: &'a Program,
+    sources: &'a Sources,
     inputs: Vec<Array>,
     /// The relative difference allowed between floats.
     tolerance: f64,
@@ -34,12 +37,14 @@ struct Outcome {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(staged: &'a Program, arguments: &[Array], tolerance: f64) -> Result<Self, String> {
+    pub fn new(staged: &'a Program, sources: &'a Sources, arguments: &[Array], tolerance: f64) -> Result<Self, String> {
         staged.verify()?;
         let inputs = inputs(staged, arguments);
         match run(staged, &inputs) {
             Outcome { result: Err(Stop::Internal(why)), .. } => Err(format!("as staged: {why}")),
-            expected => Ok(Self { staged, inputs, tolerance, expected, seen: HashSet::from([staged.to_string()]) }),
+            expected => {
+                Ok(Self { staged, sources, inputs, tolerance, expected, seen: HashSet::from([staged.to_string()]) })
+            }
         }
     }
 
@@ -66,15 +71,15 @@ impl<'a> Comparison<'a> {
         };
         let fix_all = knowledge == Knowledge::Everything;
         let options = Options { target, known: self.inputs.iter().map(known).collect(), fix_all };
-        let (mut verdict, mut copy) = (Ok(()), self.staged.clone());
+        let (mut verdict, copy, sources) = (Ok(()), self.staged.clone(), self.sources);
         let mut trace = |pass: &str, program: &Program| {
             if verdict.is_ok() && is_chosen(pass) && self.seen.insert(program.to_string()) {
                 let agreement = program.verify().and_then(|()| self.compare(&run(program, &self.inputs)));
                 verdict = agreement.map_err(|why| format!("after `{pass}`: {why}"));
             }
         };
-        let optimise = AssertUnwindSafe(|| pipeline::optimise(&mut copy, &options, &mut trace));
-        let finished = panic::catch_unwind(optimise).map_err(|why| format!("{:?}", why.downcast_ref::<String>()));
+        let compile = AssertUnwindSafe(|| drop(pipeline::compile(copy, sources, &options, &mut trace)));
+        let finished = panic::catch_unwind(compile).map_err(|why| format!("{:?}", why.downcast_ref::<String>()));
         verdict.and(finished).map_err(|why| format!("{why}, for {target:?} knowing {knowledge:?}"))
     }
 

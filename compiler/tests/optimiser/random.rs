@@ -31,7 +31,7 @@ fn each_pass_keeps_the_answers_of_generated_programs() {
 fn check(loaded: &Loaded, batch: &Batch, seed: u64, trip: Option<u64>) -> Result<(), String> {
     let arguments: Vec<_> = batch.inputs.arguments(trip).into_iter().map(|argument| argument.1).collect();
     let staged = loaded.stage(&format!("p{seed}"), &vec![Argument::Input; arguments.len()])?;
-    let mut comparison = Comparison::new(&staged, &arguments, 0.0)?;
+    let mut comparison = Comparison::new(&staged, &loaded.sources, &arguments, 0.0)?;
     if comparison.stop().is_some() != trip.is_some() {
         return Err(format!("as staged, with the trip {trip:?}, it stops with {:?}", comparison.stop()));
     }
