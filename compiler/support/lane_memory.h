@@ -107,9 +107,30 @@ template <class T, class I, class B, int N> RD_INLINE void rd_scatter(T* to, rd_
   }
 }
 
+template <class T, class B, int N> RD_INLINE void rd_pack(T* to, rd_lanes<T, N> x, rd_mask<B, N> mask) {
+  if constexpr (rd_is_split<T, N>) {
+    rd_pack(to, x.low, rd_part<0, N / 2>(mask)), rd_pack(to + rd_count(rd_part<0, N / 2>(mask)), x.high, rd_part<1, N / 2>(mask));
+  } else {
+    const unsigned active = rd_lane_bits(rd_convert<rd_signed<T>>(mask.bits));
+#if defined(__AVX512F__)
+    typedef rd_vector<rd_signed<T>, N> V;
+    const unsigned first = (1u << __builtin_popcount(active)) - 1;
+    if constexpr (sizeof(T) == 4 && N == 16) return __builtin_ia32_storedqusi512_mask((i32*)to, __builtin_ia32_compresssi512_mask((V)x.v, (V)x.v, active), first);
+    if constexpr (sizeof(T) == 8 && N == 8) return __builtin_ia32_storedqudi512_mask((i64*)to, __builtin_ia32_compressdi512_mask((V)x.v, (V)x.v, active), first);
+#endif
+    // Without a branch: what is not kept is written over by the next lane, or goes to a spare cell.
+    T all[N], spare;
+    rd_store(all, x);
+    T* const end = to + __builtin_popcount(active);
+#pragma GCC unroll 16
+    for (int lane = 0; lane < N; lane++) *(to < end ? to : &spare) = all[lane], to += active >> lane & 1;
+  }
+}
+
 // A `bool` is a byte in memory and a mask in lanes.
 template <int N, class... Mask> RD_INLINE auto rd_load_flags(const bool* from, Mask... mask) { return rd_load<N>((const u8*)from, mask...) != u8(0); }
 template <class B, int N, class... Mask> RD_INLINE void rd_store(bool* to, rd_mask<B, N> x, Mask... mask) { rd_store((u8*)to, rd_convert<u8>(x), mask...); }
+template <class B, class C, int N> RD_INLINE void rd_pack(bool* to, rd_mask<C, N> x, rd_mask<B, N> mask) { rd_pack((u8*)to, rd_convert<u8>(x), mask); }
 template <int N, class I, class B> RD_INLINE auto rd_gather_flags(const bool* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
   return rd_gather<N>((const u8*)from, indices, stride, mask) != u8(0);
 }
@@ -127,14 +148,14 @@ template <int Width, int Column, int Source, int N> struct rd_column_from {
 
 template <int Width, int Column, int Source, class T, int N> RD_INLINE rd_vector<T, N> rd_column(const rd_vector<T, N>* rows) {
   if constexpr (Source == 0) return rows[0];
-  else return rd_shuffle<rd_column_from<Width, Column, Source, N>, T, N>(rd_column<Width, Column, Source - 1, T, N>(rows), rows[Source], rd_count<N>{});
+  else return rd_shuffle<rd_column_from<Width, Column, Source, N>, T, N>(rd_column<Width, Column, Source - 1, T, N>(rows), rows[Source], rd_up_to<N>{});
 }
 
 // Parts even elements from odd ones until `Count` registers hold a column each.
 template <int Count, class T, int N, int... I> RD_INLINE void rd_unzip(rd_vector<T, N>* rows, rd_numbers<I...>) {
 #pragma GCC unroll 4
   for (int round = 1; round < Count; round *= 2) {
-    const rd_vector<T, N> parted[] = {rd_shuffle<rd_every<2 * I / Count, 2>, T, N>(rows[2 * I % Count], rows[(2 * I + 1) % Count], rd_count<N>{})...};
+    const rd_vector<T, N> parted[] = {rd_shuffle<rd_every<2 * I / Count, 2>, T, N>(rows[2 * I % Count], rows[(2 * I + 1) % Count], rd_up_to<N>{})...};
     ((rows[I] = parted[I]), ...);
   }
 }
@@ -167,11 +188,11 @@ template <int Lanes, int Width, class T> RD_INLINE void rd_columns(T* to, const 
     constexpr int ahead = 4096 + Lanes * Width * sizeof(T);
 #pragma GCC unroll 16
     for (unsigned line = 0; line < N * Width * sizeof(T); line += 64) __builtin_prefetch((const char*)from + ahead + line);
-    if constexpr (is_packed) rd_transpose<Lanes, Width, N>(to + lane, from, rd_count<Width>{});
+    if constexpr (is_packed) rd_transpose<Lanes, Width, N>(to + lane, from, rd_up_to<Width>{});
     else {
       for (int column = 0; column < Width; column += N) {
         const int start = Width < N || column + N <= Width ? column : Width - N;
-        rd_transpose<Lanes, Width, N>(to + start * Lanes + lane, from + start, rd_count<N>{});
+        rd_transpose<Lanes, Width, N>(to + start * Lanes + lane, from + start, rd_up_to<N>{});
       }
     }
   }

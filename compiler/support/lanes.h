@@ -13,8 +13,8 @@ template <class T, int N, bool = rd_is_split<T, N>> struct rd_lanes { rd_vector<
 template <class T, int N> struct rd_lanes<T, N, true> { rd_lanes<T, N / 2> low, high; };
 
 template <int... I> struct rd_numbers {};
-template <int N, int... I> struct rd_count : rd_count<N - 1, N - 1, I...> {};
-template <int... I> struct rd_count<0, I...> : rd_numbers<I...> {};
+template <int N, int... I> struct rd_up_to : rd_up_to<N - 1, N - 1, I...> {};
+template <int... I> struct rd_up_to<0, I...> : rd_numbers<I...> {};
 
 // Lane `i` of the result is lane `Pick::from(i)` of `a` followed by `b`.
 template <class Pick, class T, int N, int... I>
@@ -31,14 +31,14 @@ template <int First, int Step> struct rd_every { static constexpr int from(int i
 
 template <int Part, int M, class T, int N> RD_INLINE rd_lanes<T, M> rd_part(const rd_lanes<T, N>& x) {
   if constexpr (M == N) return x;
-  else if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<Part * M, 1>, rd_held<T>, N>(x.v, x.v, rd_count<M>{})};
+  else if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<Part * M, 1>, rd_held<T>, N>(x.v, x.v, rd_up_to<M>{})};
   else if constexpr (Part * M < N / 2) return rd_part<Part, M>(x.low);
   else return rd_part<Part - N / 2 / M, M>(x.high);
 }
 
 template <class T, int N> RD_INLINE rd_lanes<T, 2 * N> rd_join(const rd_lanes<T, N>& low, const rd_lanes<T, N>& high) {
   if constexpr (rd_is_split<T, 2 * N>) return {low, high};
-  else return {rd_shuffle<rd_every<0, 1>, rd_held<T>, N>(low.v, high.v, rd_count<2 * N>{})};
+  else return {rd_shuffle<rd_every<0, 1>, rd_held<T>, N>(low.v, high.v, rd_up_to<2 * N>{})};
 }
 
 template <class T, int... I> RD_INLINE rd_vector<T, sizeof...(I)> rd_repeat(T x, rd_numbers<I...>) {
@@ -47,7 +47,7 @@ template <class T, int... I> RD_INLINE rd_vector<T, sizeof...(I)> rd_repeat(T x,
 
 template <class T, int N> RD_INLINE rd_lanes<T, N> rd_splat(rd_scalar<T> x) {
   if constexpr (rd_is_split<T, N>) return {rd_splat<T, N / 2>(x), rd_splat<T, N / 2>(x)};
-  else return {rd_repeat(rd_held<T>(x), rd_count<N>{})};
+  else return {rd_repeat(rd_held<T>(x), rd_up_to<N>{})};
 }
 
 template <class T, int First, int... I> RD_INLINE rd_vector<T, sizeof...(I)> rd_rising(rd_numbers<I...>) {
@@ -56,7 +56,7 @@ template <class T, int First, int... I> RD_INLINE rd_vector<T, sizeof...(I)> rd_
 
 template <class T, int N, int First = 0> RD_INLINE rd_lanes<T, N> rd_iota() {
   if constexpr (rd_is_split<T, N>) return {rd_iota<T, N / 2, First>(), rd_iota<T, N / 2, First + N / 2>()};
-  else return {rd_rising<T, First>(rd_count<N>{})};
+  else return {rd_rising<T, First>(rd_up_to<N>{})};
 }
 
 template <class T, int N> RD_INLINE T rd_lane(const rd_lanes<T, N>& x, i64 lane) {
@@ -209,3 +209,18 @@ template <class B, int N> RD_INLINE i64 rd_first_lane(rd_mask<B, N> x) {
   if constexpr (!rd_is_split<B, N>) return __builtin_ctz(rd_lane_bits(x.bits));
   else return rd_any(rd_part<0, N / 2>(x)) ? rd_first_lane(rd_part<0, N / 2>(x)) : N / 2 + rd_first_lane(rd_part<1, N / 2>(x));
 }
+
+template <class B, int N> RD_INLINE i64 rd_count(rd_mask<B, N> x) {
+  if constexpr (rd_is_split<B, N>) return rd_count(rd_part<0, N / 2>(x)) + rd_count(rd_part<1, N / 2>(x));
+  else return __builtin_popcount(rd_lane_bits(x.bits));
+}
+
+// The last `By` lanes of `before`, a power of two, and then the first lanes of `x`.
+template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_slide(rd_lanes<T, N> before, rd_lanes<T, N> x) {
+  if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<N - By, 1>, rd_held<T>, N>(before.v, x.v, rd_up_to<N>{})};
+  else if constexpr (By == N) return before;
+  else return {rd_slide<By>(before.high, x.low), rd_slide<By>(x.low, x.high)};
+}
+
+template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_shift(rd_lanes<T, N> x, rd_scalar<T> fill) { return rd_slide<By>(rd_splat<T, N>(fill), x); }
+template <int By, class B, int N> RD_INLINE rd_mask<B, N> rd_shift(rd_mask<B, N> x, bool fill) { return {rd_shift<By>(x.bits, -B(fill))}; }

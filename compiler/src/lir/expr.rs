@@ -52,6 +52,12 @@ pub enum Intrinsic {
     Any,
     /// `(mask)`: the number of the first lane that is set.
     FirstLane,
+    /// `(mask)`: how many lanes are set.
+    Count,
+    /// `(vector, scalar)`: each lane moved up by so many, with the scalar in the lowest.
+    Shift(usize),
+    /// `(pointer, vector, mask)`: stores the active lanes side by side.
+    Pack,
     /// `(vector)`: one of its equal parts.
     Part(usize),
     /// `(pointer, mask)`

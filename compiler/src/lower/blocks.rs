@@ -15,6 +15,10 @@ use crate::ir::Value;
 use crate::lir::{Expr, Intrinsic, Stmt, Type};
 use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, THREADS};
 
+/// A map's blocks stay short, so that those running at once work on neighbouring memory, and share it in cache.
+const MAP_TILES: usize = 8;
+const MOST_MAP_BLOCKS: usize = 1 << 30;
+
 /// Enough for several waves on the largest GPU, so that the last one wastes little.
 const MOST_BLOCKS: usize = 16384;
 const MOST_REDUCING_BLOCKS: usize = 8192;
@@ -64,7 +68,7 @@ impl<'a> Lowering<'a> {
         let (extent, cells) = (self.get(launch.parallel.extent), self.total_cells(&results).max(1.into()));
         let within = |limit: usize| Expr::from(limit) / cells.clone();
         let most = match results.is_empty() {
-            true => MOST_BLOCKS.into(),
+            true => (extent.clone() / (MAP_TILES * plan.tile())).max(MOST_BLOCKS.into()).min(MOST_MAP_BLOCKS.into()),
             false => within(PARTIAL_CELLS)
                 .min(MOST_REDUCING_BLOCKS.into())
                 .max(within(MOST_PARTIAL_CELLS).min(LEAST_BLOCKS.into())),

@@ -9,6 +9,7 @@ mod kernel;
 mod loops;
 mod nodes;
 mod place;
+mod scans;
 mod sinks;
 mod teams;
 mod tiles;

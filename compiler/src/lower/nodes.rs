@@ -22,7 +22,10 @@ impl<'a> Lowering<'a> {
     fn node(&mut self, node: &'a Node) {
         let result = || node.results[0];
         match &node.op {
-            Op::Scalar(expr) => self.define(result(), self.scalar(*expr, result())),
+            Op::Scalar(expr) => {
+                self.follow_packed(*expr, result());
+                self.define(result(), self.scalar(*expr, result()));
+            }
             Op::Read { array, indices } => {
                 self.prefetch_stream(*array, indices);
                 self.define(result(), self.read(*array, indices));

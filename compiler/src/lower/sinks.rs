@@ -83,6 +83,9 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn emit(&mut self, sink: SinkId, indices: &[Value], values: &[Value], running: &[Value]) {
         let store = self.stores[&sink].clone();
+        if !running.is_empty() && self.tile.is_some() && store.places[0].lanes.is_none() {
+            return self.scan_lanes(&store, values, running);
+        }
         let key = self.tile.as_ref().and_then(|tile| tile.key.clone()).filter(|key| key.sinks.contains(&sink));
         let shape = &store.sink.shape;
         let cell = match key.as_ref().map(|key| (key, self.cell(&shape[1..], &indices[1..]))) {
@@ -96,6 +99,7 @@ impl<'a> Lowering<'a> {
         let values = values.iter().zip(&store.places).map(narrowed).collect_vec();
         let mask = key.map(|key| key.mask).or_else(|| self.lanes_to_change(&store.places[0]));
         self.as_owner(&store, indices, |this| match (store.sink.operator(), store.home, cell) {
+            (None, ..) if this.store_packed(&store.places[0], indices, &values[0]) => {}
             (None, _, cell) => this.store(&store.places[0], cell, values[0].clone()),
             (Some(&Operator::Binary(op)), Some(Home::BlockAtomic | Home::GridAtomic), Cell::Same(cell)) => {
                 let place = &store.places[0];

@@ -11,6 +11,9 @@ use crate::ir::{Loop, Op, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::mapping::{Blocks, Home, Split, THREADS};
 
+/// With wider rows, what all blocks ask for in advance would leave the cache before its use.
+const NARROW_ROW_BYTES: usize = 64;
+
 /// Threads that all run the same row.
 #[derive(Clone)]
 pub struct Group {
@@ -99,7 +102,17 @@ impl<'a> Lowering<'a> {
             Op::Read { array, indices } if indices[0] == parallel.index => arrays.push(*array),
             op => has_loops |= matches!(op, Op::Loop(_)),
         });
-        arrays.retain(|array| has_loops && self.kernel().is_outer(*array, self.values) && !plan.cached.contains(array));
+        let is_narrow = |array: Value| {
+            self.values
+                .cells(&self.values[array].shape[1..])
+                .is_some_and(|cells| cells * self.values[array].element.bytes() <= NARROW_ROW_BYTES)
+        };
+        arrays.retain(|array| {
+            has_loops
+                && is_narrow(*array)
+                && self.kernel().is_outer(*array, self.values)
+                && !plan.cached.contains(array)
+        });
         for array in arrays.into_iter().unique() {
             let (shape, pointer, next) = (&self.values[array].shape, self.arrays[&array].var, index.clone() + THREADS);
             self.when(next.clone().less(self.get(shape[0])), |this| {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Lowering;
 use super::code::Range;
 use super::place::{Cell, Place};
+use super::scans::Packed;
 use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
 use crate::lir::{Expr, Intrinsic, Type};
 use crate::mapping::{Feeds, Lanes, Spread};
@@ -20,6 +21,7 @@ pub struct Tile<'a> {
     mask: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
     prefetched: Vec<(Value, Vec<Value>)>,
+    pub packed: FxHashMap<Value, Packed>,
     pub key: Option<Key>,
 }
 
@@ -41,7 +43,14 @@ impl<'a> Lowering<'a> {
             let rows = this.atom("rows", rows);
             let numbers = Expr::iota(Type::Vector(ScalarType::I32, lanes.count));
             let mask = lanes.masked.then(|| this.atom("active", numbers.less(rows.clone().cast(ScalarType::I32))));
-            this.tile = Some(Tile { lanes, mask, columns: FxHashMap::default(), prefetched: Vec::new(), key: None });
+            this.tile = Some(Tile {
+                lanes,
+                mask,
+                columns: FxHashMap::default(),
+                prefetched: Vec::new(),
+                packed: FxHashMap::default(),
+                key: None,
+            });
             this.at_index(parallel, first.clone(), |this| {
                 this.in_lanes(lanes.stages.early(body));
                 match lanes.key {

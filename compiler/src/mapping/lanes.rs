@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::{UNKNOWN_TRIPS, Work, is_open_ended, own_cost};
 use super::{Feeds, Mapping, Spread, Spreads, Stages, capacity};
-use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Expr, Lambda, Loop, Node, Op, Sink, SinkId, Value, Values};
 use crate::target::Cpu;
 
 /// The guess for a length that is unknown but the same throughout a kernel.
@@ -69,8 +69,17 @@ pub(super) fn plan(node: &Node, values: &Values, cpu: Cpu, mapping: &mut Mapping
     node.walk(&mut |node| {
         sinks.extend(node.as_loop().into_iter().flat_map(|inner| &inner.sinks).map(|sink| (sink.id, sink)))
     });
-    let mut planner =
-        Planner { values, cpu, sinks, inside: node.definitions(), chosen: FxHashMap::default(), obstacle: None };
+    let mut counters = Vec::new();
+    node.walk(&mut |node| counters.extend(node.results.first().filter(|_| node.is_running())));
+    let mut planner = Planner {
+        values,
+        cpu,
+        sinks,
+        inside: node.definitions(),
+        counters,
+        chosen: FxHashMap::default(),
+        obstacle: None,
+    };
     let cost = planner.best(node);
     mapping.speedup = (cost.plain / cost.best).max(1.0);
     mapping.lanes = planner.chosen;
@@ -84,6 +93,8 @@ struct Planner<'a> {
     cpu: Cpu,
     sinks: FxHashMap<SinkId, &'a Sink>,
     inside: FxHashSet<Value>,
+    /// The running counts of filters.
+    counters: Vec<Value>,
     chosen: FxHashMap<Value, Lanes>,
     obstacle: Option<&'static str>,
 }
@@ -105,6 +116,9 @@ impl Planner<'_> {
             true => Cost { plain: own_cost(node), best: own_cost(node) },
             false => Cost { plain: total(|cost| cost.plain), best: total(|cost| cost.best) },
         };
+        if matches!(node.op, Op::If { .. }) && !node.is_rare(self.values) {
+            cost = Cost { plain: cost.plain + MISPREDICTION / 4.0, best: cost.best + MISPREDICTION / 4.0 };
+        }
         if let Op::Loop(parallel) = &node.op {
             for lanes in self.candidates(node, parallel) {
                 let in_lanes = self.loop_cost(parallel, &lanes, self.trips(node), &inner);
@@ -166,7 +180,8 @@ impl Planner<'_> {
             let in_lanes = in_lanes.collect_vec();
             let feeds = Feeds::of(in_lanes.iter().copied());
             let is_private = |sink: &SinkId| {
-                self.sinks[sink].operator().is_some() && !feeds.to(*sink).all(|feed| spreads.are_adjacent(feed.indices))
+                self.sinks[sink].operator().is_some()
+                    && !feeds.to(*sink).all(|feed| feed.is_running || spreads.are_adjacent(feed.indices))
             };
             let private = feeds.sinks().into_iter().filter(is_private).collect_vec();
             let native = self.cpu.vector_bytes / self.main_width(&in_lanes, &spreads);
@@ -204,7 +219,8 @@ impl Planner<'_> {
         sink.operator()?;
         let is_small = self.values.cells(&sink.shape).is_some_and(|cells| cells <= PRIVATE_CELLS);
         if feeds.to(id).any(|feed| feed.is_running) {
-            Some("each iteration needs the running total of those before it")
+            let is_plain = sink.lambda().is_none_or(Lambda::is_plain) && feeds.to(id).all(|feed| feed.loops.is_empty());
+            (!is_plain).then_some("each iteration needs the running total of those before it")
         } else if !sink.is_plainly_commutative() {
             Some("its operator is not a plain commutative one")
         } else if keyed == 0 && feeds.to(id).all(|feed| spreads.are_adjacent(feed.indices)) {
@@ -424,6 +440,13 @@ impl Planner<'_> {
                 _ => access(indices, result),
             },
             (Op::Update { indices, value, .. }, _) => access(indices, *value),
+            (Op::Emit { values, .. }, [_, ..]) if self.values.integer(values[0]) == Some(1) => 3.0,
+            (Op::Emit { values, .. }, [_, ..]) => {
+                values.iter().map(|&value| 2.0 * (lanes.count as f64).log2() * self.registers(value, lanes)).sum()
+            }
+            (Op::Emit { indices, values, .. }, _) if matches!(indices[..], [index] if self.counters.iter().any(|&count| self.values.depends_on(index, count))) => {
+                self.registers(values[0], lanes) * if self.cpu.vector_bytes == 64 { 4.0 } else { 8.0 }
+            }
             (Op::Emit { indices, values, .. }, _) => {
                 values.iter().map(|&value| own_cost(node) * access(indices, value)).sum()
             }
