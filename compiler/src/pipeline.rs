@@ -76,6 +76,7 @@ pub type Trace<'a> = &'a mut dyn FnMut(&str, &Program);
 pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace: Trace) -> Compiled {
     optimise(&mut program, options, trace);
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
+        opt::join_indices(&mut program);
         let schedule = Schedule::new(&program, options.target);
         let (module, interface) = (lower(&program, &schedule.mappings), program.interface.clone());
         let (host, device) = match options.target {
@@ -122,5 +123,7 @@ const STACK_BYTES: usize = 64 << 20;
 const CPU_SCAN_LEVELS: [(i64, i64); 1] = [(2048, 256)];
 const GPU_SCAN_LEVELS: [(i64, i64); 3] = [(16, 4096), (64, 64), (64, 64)];
 
-const CPU_APPETITE: Appetite = Appetite { rows: 128, piece_work: 262_144.0, flat_maps: false, short_row: None };
-const GPU_APPETITE: Appetite = Appetite { rows: 16384, piece_work: 16384.0, flat_maps: true, short_row: Some(32) };
+const CPU_APPETITE: Appetite =
+    Appetite { rows: 128, piece_work: 262_144.0, flat_maps: false, columns_per_row: 64, short_row: None };
+const GPU_APPETITE: Appetite =
+    Appetite { rows: 16384, piece_work: 16384.0, flat_maps: true, columns_per_row: 1, short_row: Some(32) };

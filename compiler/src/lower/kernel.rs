@@ -222,7 +222,7 @@ impl<'a> Lowering<'a> {
 
     /// Room for an array, which is bound to it.
     pub(super) fn new_array(&mut self, array: Value) -> Place {
-        let (info, lanes) = (&self.values[array], self.tile.as_ref().map(|tile| tile.lanes.count));
+        let (info, lanes) = (&self.values[array], self.tile.as_ref().map(|tile| tile.count));
         let wanted = self.kernel.as_ref().and_then(|kernel| kernel.destinations.get(&array).cloned());
         let name = self.name_of(array, "array");
         let place = wanted.unwrap_or_else(|| match self.dealt_width(array) {

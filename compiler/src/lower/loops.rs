@@ -44,7 +44,7 @@ impl<'a> Lowering<'a> {
         }
         if sink.shape.is_empty() || types != self.total_types(sink, false) {
             let role = if sink.shape.is_empty() && !is_long { "" } else { "_wide" };
-            return self.start(sink, role, &types, self.tile.as_ref().map(|tile| tile.lanes.count));
+            return self.start(sink, role, &types, self.tile.as_ref().map(|tile| tile.count));
         }
         let store = Store::new(sink, sink.results.iter().map(|&result| self.new_array(result)).collect());
         if sink.operator().is_some() {
@@ -87,8 +87,17 @@ impl<'a> Lowering<'a> {
             }),
             None => self.run_block(parallel, Range::new(start, tiled_end.clone()), &privates, lanes),
         }
-        if tiled_end != end {
-            self.rows(parallel, Range::new(tiled_end, end));
+        let mut rest = Range::new(tiled_end, end);
+        for (lanes, width) in lanes
+            .zip(rest.trips())
+            .into_iter()
+            .flat_map(|(lanes, left)| lanes.narrower(left).map(move |width| (lanes, width)))
+        {
+            self.tiles(parallel, Range::new(rest.start.clone(), rest.start.clone() + width), lanes, width);
+            rest.start = rest.start + width;
+        }
+        if rest.start != rest.end {
+            self.rows(parallel, rest);
         }
     }
 
@@ -116,7 +125,7 @@ impl<'a> Lowering<'a> {
             self.stores.insert(private.sink, Store { is_long: total.is_long && private.span.is_none(), ..copy });
         }
         match lanes {
-            Some(lanes) => self.tiles(parallel, range, lanes),
+            Some(lanes) => self.tiles(parallel, range, lanes, lanes.count),
             None => self.rows(parallel, range),
         }
         for total in totals {

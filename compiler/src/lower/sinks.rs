@@ -127,7 +127,7 @@ impl<'a> Lowering<'a> {
             let merged = self.merge(store.sink, held, values, true);
             return store.places.iter().zip(merged).for_each(|(place, value)| self.store(place, cell.clone(), value));
         };
-        for part in 0..tile.lanes.count / lanes {
+        for part in 0..tile.count / lanes {
             let values = values.iter().map(|value| value.clone().part(part, lanes)).collect();
             let merged = self.merge(store.sink, held.clone(), values, true);
             let mask = mask.clone().map_or(Expr::truth(true), |mask| mask.part(part, lanes));

@@ -18,6 +18,7 @@ const PREFETCH_BYTES: usize = 3072;
 /// At least one lane is always active, so uniform work under a mask is work that some iteration does.
 pub struct Tile<'a> {
     pub lanes: &'a Lanes,
+    pub count: usize,
     mask: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
     prefetched: Vec<(Value, Vec<Value>)>,
@@ -35,15 +36,16 @@ pub struct Key {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes) {
-        let (body, end, range) = (&parallel.body, range.end.clone(), range.by(lanes.count));
+    pub(super) fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes, count: usize) {
+        let (body, end, range) = (&parallel.body, range.end.clone(), range.by(count));
         let range = Range { unroll: self.unroll(range.trips(), body), ..range };
         self.each(&self.name_of(parallel.index, "i"), range, |this, first| {
-            let rows = if lanes.masked { (end - first.clone()).min(lanes.count.into()) } else { lanes.count.into() };
+            let rows = if lanes.masked { (end - first.clone()).min(count.into()) } else { count.into() };
             let rows = this.atom("rows", rows);
-            let numbers = Expr::iota(Type::Vector(ScalarType::I32, lanes.count));
+            let numbers = Expr::iota(Type::Vector(ScalarType::I32, count));
             let mask = lanes.masked.then(|| this.atom("active", numbers.less(rows.clone().cast(ScalarType::I32))));
             this.tile = Some(Tile {
+                count,
                 lanes,
                 mask,
                 columns: FxHashMap::default(),
@@ -69,7 +71,7 @@ impl<'a> Lowering<'a> {
 
     /// The type of a value that may differ between the iterations now running.
     pub(super) fn lane_type(&self, element: ScalarType) -> Type {
-        Type::with_lanes(element, self.tile.as_ref().map(|tile| tile.lanes.count))
+        Type::with_lanes(element, self.tile.as_ref().map(|tile| tile.count))
     }
 
     /// The active lanes, unless all are.
@@ -106,7 +108,7 @@ impl<'a> Lowering<'a> {
             (is_large && !tile.prefetched.contains(&row), self.cell(&info.shape, indices))
         {
             let (pointer, bytes) = (self.arrays[&array].var, info.element.bytes());
-            for line in (0..tile.lanes.count * bytes).step_by(CACHE_LINE) {
+            for line in (0..tile.count * bytes).step_by(CACHE_LINE) {
                 self.perform(
                     Intrinsic::Prefetch,
                     vec![Expr::offset(pointer, cell.clone() + (PREFETCH_BYTES + line) / bytes)],

@@ -49,6 +49,12 @@ pub struct Lanes {
 }
 
 impl Lanes {
+    /// The widths of the tiles that take what is left over of a constant length. Reductions would pay to fold each.
+    pub fn narrower(&self, left: usize) -> impl Iterator<Item = usize> {
+        let is_simple = self.private.is_empty() && self.transposed.is_empty() && !self.stages.has_late();
+        [32, 16, 8, 4].into_iter().filter(move |width| is_simple && left & width != 0)
+    }
+
     pub(super) fn describe(&self, which: &str) -> Vec<String> {
         let mut phrases = vec![format!("{which} in {} SIMD lanes", self.count)];
         phrases.extend((!self.transposed.is_empty()).then(|| "rows turned into columns, a tile at a time".to_owned()));
@@ -120,9 +126,11 @@ impl Planner<'_> {
             cost = Cost { plain: cost.plain + MISPREDICTION / 4.0, best: cost.best + MISPREDICTION / 4.0 };
         }
         if let Op::Loop(parallel) = &node.op {
+            let without_own_lanes = cost.best;
             for lanes in self.candidates(node, parallel) {
                 let in_lanes = self.loop_cost(parallel, &lanes, self.trips(node), &inner);
-                if in_lanes < cost.best {
+                // A small gain is not worth the time that it takes to compile.
+                if in_lanes < cost.best.min(0.9 * without_own_lanes) {
                     cost.best = in_lanes;
                     self.chosen.insert(parallel.index, lanes);
                 }
@@ -398,10 +406,27 @@ impl Planner<'_> {
         let is_exact = self.values.constant(parallel.extent).is_some();
         let left = if is_exact { trips % count } else { trips.min(count / 2.0) };
         let last = match lanes.masked {
-            true => tile * f64::from(u8::from(left > 0.0)) + 2.0 * (trips / count).ceil(),
-            false => left * row_cost(&mut body.nodes.iter()) + if is_exact { 0.0 } else { MISPREDICTION },
+            true => {
+                tile * f64::from(u8::from(left > 0.0)) + self.masking_cost(parallel, lanes) * (trips / count).ceil()
+            }
+            false if is_exact => {
+                let narrower = lanes.narrower(left as usize).collect_vec();
+                let tiles = narrower.iter().map(|&width| tile * width.max(lanes.native) as f64 / count).sum::<f64>();
+                tiles + (left - narrower.iter().sum::<usize>() as f64) * row_cost(&mut body.nodes.iter())
+            }
+            false => left * row_cost(&mut body.nodes.iter()) + MISPREDICTION,
         };
         (trips - left) / count * tile + last + folding
+    }
+
+    /// A load cannot take its value from a masked store that is still on its way.
+    fn masking_cost(&self, parallel: &Loop, lanes: &Lanes) -> f64 {
+        let feeds = Feeds::of(lanes.stages.early(&parallel.body));
+        let is_read_back = |sink: &SinkId| {
+            !lanes.private.contains(sink)
+                && (self.sinks[sink].operator().is_some() || self.values.cells(&self.sinks[sink].shape).is_some())
+        };
+        2.0 + MISPREDICTION / 2.0 * feeds.sinks().iter().filter(|sink| is_read_back(sink)).count() as f64
     }
 
     /// Masked adds come four to a cycle and wait for nothing, so they count for less than other operations.

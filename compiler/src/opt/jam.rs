@@ -28,6 +28,7 @@ pub fn jam(program: &mut Program, updates: bool, apart: &dyn Fn(&Node) -> bool) 
         apply(program, &mut jammer);
         // One round for each level of a nest.
         (0..3).all(|_| merge::merge_loops(program, apart));
+        apply(program, &mut Adder::default());
     }
 }
 
@@ -144,6 +145,37 @@ impl Pass for Jammer {
             }
             Vec::new()
         });
+        rewriter.build.end_loop(open);
+    }
+}
+
+/// Adds up what one iteration of a loop gives to one cell of an array, so that the cell is loaded and stored once.
+#[derive(Default)]
+struct Adder {
+    sums: FxHashSet<SinkId>,
+}
+
+impl Pass for Adder {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Some(old) = node.as_loop() else { return rewriter.copy(self, node) };
+        self.sums.extend(old.sinks.iter().filter(|sink| sink.is_sum() && !sink.shape.is_empty()).map(|sink| sink.id));
+        let open = rewriter.begin_loop(self, old);
+        let mut cells = Vec::<(SinkId, &[Value], Value)>::new();
+        for node in &old.body.nodes {
+            match &node.op {
+                Op::Emit { sink, indices, values } if self.sums.contains(sink) => {
+                    let term = rewriter.get(values[0]);
+                    match cells.iter_mut().find(|cell| cell.0 == *sink && cell.1 == indices) {
+                        Some(cell) => cell.2 = rewriter.build.binary(BinaryOp::Add, cell.2, term),
+                        None => cells.push((*sink, indices, term)),
+                    }
+                }
+                _ => rewriter.splice_nodes(self, [node]),
+            }
+        }
+        for (sink, indices, total) in cells {
+            rewriter.build.emit(rewriter.sink(sink), &rewriter.get_all(indices), &[total]);
+        }
         rewriter.build.end_loop(open);
     }
 }

@@ -11,6 +11,7 @@ mod inline;
 mod interchange;
 mod jam;
 mod join;
+mod linear;
 mod localize;
 mod memory;
 mod merge;
@@ -24,6 +25,7 @@ mod store;
 
 pub use best::tune_best;
 pub use jam::jam;
+pub use linear::join_indices;
 pub use localize::localize;
 pub use memory::plan_memory;
 pub use pieces::{Appetite, cut_into_pieces};

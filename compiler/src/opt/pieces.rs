@@ -24,6 +24,8 @@ pub struct Appetite {
     pub piece_work: f64,
     /// Whether each element of a nest of maps should be a row, for neighbouring threads to touch neighbouring memory.
     pub flat_maps: bool,
+    /// A reduction down the columns of a matrix this much wider than tall is shared out by column.
+    pub columns_per_row: i128,
     /// The longest row that one thread keeps, where lengths depend on the data.
     pub short_row: Option<i64>,
 }
@@ -75,7 +77,18 @@ impl Pass for Cutter<'_> {
             values.estimate(nest.inner.extent),
         );
         match self.appetite.short_row {
-            _ if is_even && self.appetite.flat_maps && nest.is_map(values) => nest.cut_evenly(rewriter, 1),
+            _ if is_even
+                && nest.reduces_columns()
+                && values
+                    .estimate(rows.extent)
+                    .zip(long)
+                    .is_some_and(|(rows, columns)| rows * self.appetite.columns_per_row <= columns) =>
+            {
+                nest.turn(rewriter);
+            }
+            _ if is_even && (self.appetite.flat_maps || nest.is_elementwise(values)) && nest.is_map(values) => {
+                nest.cut_evenly(rewriter, 1)
+            }
             _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
                 nest.cut_evenly(rewriter, length)
             }
@@ -129,6 +142,59 @@ impl<'a> Nest<'a> {
             && self.rows.sinks.iter().all(is_plain)
             && is_row
             && Feeds::of(self.rest).all.is_empty()
+    }
+
+    /// Whether the two indices only ever name the same cell of matrices of the nest's own width.
+    fn is_elementwise(&self, values: &Values) -> bool {
+        let (pair, mut loose) = ([self.rows.index, self.inner.index], 0);
+        self.rows.body.uses(&mut |value| loose += usize::from(pair.contains(&value)));
+        for node in &self.inner.body.nodes {
+            let (shape, indices) = match &node.op {
+                Op::Read { array, indices } => (Some(&values[*array].shape), indices),
+                Op::Emit { sink, indices, .. } => {
+                    (self.rows.sinks.iter().find(|own| own.id == *sink).map(|own| &own.shape), indices)
+                }
+                _ => continue,
+            };
+            loose -= 2 * usize::from(indices[..] == pair && shape.is_some_and(|shape| shape[1] == self.inner.extent));
+        }
+        loose == 0
+    }
+
+    /// Whether all that the nest does is reduce each column of a matrix.
+    fn reduces_columns(&self) -> bool {
+        let feeds = Feeds::of([self.node]);
+        let is_by_column = |sink: &Sink| {
+            sink.operator().is_some()
+                && sink.shape == [self.inner.extent]
+                && feeds.to(sink.id).all(|feed| feed.indices == [self.inner.index])
+        };
+        let is_bare = self.inner.sinks.is_empty() && self.rest.is_empty() && self.fed.len() == self.rows.sinks.len();
+        is_bare
+            && self.rows.sinks.iter().all(is_by_column)
+            && !self.preamble.iter().any(|node| matches!(node.op, Op::Check { .. }))
+    }
+
+    /// Runs the rows inside the columns.
+    fn turn(&self, rewriter: &mut Rewriter) {
+        let columns = rewriter.begin_bare_loop(self.inner);
+        let rows = rewriter.begin_bare_loop(self.rows);
+        let totals = self
+            .rows
+            .sinks
+            .iter()
+            .flat_map(|sink| rewriter.copy_sink(&mut Plain, &rows, sink, &[]).results)
+            .collect_vec();
+        rewriter.splice_nodes(&mut Plain, self.preamble);
+        rewriter.splice(&mut ToScalars(&self.fed), &self.inner.body);
+        rewriter.build.end_loop(rows);
+        for (&result, total) in self.rows.sinks.iter().flat_map(|sink| &sink.results).zip(totals) {
+            let sink =
+                rewriter.build.write_sink(&columns, rewriter.build.element(total), &[rewriter.get(self.inner.extent)]);
+            rewriter.build.emit(sink.id, &[columns.index], &[total]);
+            rewriter.bind(result, sink.results[0]);
+        }
+        rewriter.build.end_loop(columns);
     }
 
     fn cut_evenly(&self, rewriter: &mut Rewriter, length: i64) {
@@ -283,6 +349,20 @@ impl<'a> Nest<'a> {
     fn copy_sinks(&self, rewriter: &mut Rewriter, open: &OpenLoop, fed: bool) {
         for sink in self.rows.sinks.iter().filter(|sink| self.fed.contains(&sink.id) == fed) {
             rewriter.copy_sink(&mut Plain, open, sink, &rewriter.get_all(&sink.shape));
+        }
+    }
+}
+
+/// Sends the emits to some sinks to their only cell.
+struct ToScalars<'a>(&'a [SinkId]);
+
+impl Pass for ToScalars<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Emit { sink, values, .. } if self.0.contains(sink) => {
+                rewriter.build.emit(rewriter.sink(*sink), &[], &rewriter.get_all(values))
+            }
+            _ => rewriter.copy(self, node),
         }
     }
 }
