@@ -5,6 +5,12 @@ template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load(const T* from) {
   if constexpr (rd_is_split<T, N>) return {rd_load<N / 2>(from), rd_load<N / 2>(from + N / 2)};
   else {
     const rd_vector<T, N> loaded = *reinterpret_cast<const typename rd_unaligned<T, N>::type*>(from);
+#if defined(__AVX512F__) && !defined(__clang__)
+    if constexpr (sizeof(T) == 1 && N == 16) return {__builtin_ia32_pmovzxbd512_mask((rd_vector<char, 16>)loaded, rd_vector<i32, 16>{}, -1)};
+#endif
+#if defined(__AVX2__) && !defined(__clang__)
+    if constexpr (sizeof(T) == 1 && N == 8) return {__builtin_ia32_pmovzxbd256((rd_vector<char, 16>)rd_vector<i64, 2>{(i64)loaded, 0})};
+#endif
     // g++ widens by more than one step a lane at a time.
     if constexpr (sizeof(T) == 1) return {__builtin_convertvector(__builtin_convertvector(loaded, rd_vector<short, N>), rd_vector<i32, N>)};
     else return {loaded};

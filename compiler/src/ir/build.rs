@@ -35,6 +35,8 @@ pub struct Scope {
     shared: FxHashMap<Key, Value>,
     sinks: Vec<Sink>,
     repeats: bool,
+    /// For a loop's body, the most times that it runs.
+    trips: Option<i128>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -180,6 +182,7 @@ impl Builder {
         let key = Key::Read(array, indices.to_vec());
         self.lookup(&key).unwrap_or_else(|| {
             let value = self.push_one(Op::Read { array, indices: indices.to_vec() }, self.element(array), Vec::new());
+            self.values[value].range = self.values[array].range;
             self.scope().shared.insert(key, value);
             value
         })
@@ -188,6 +191,9 @@ impl Builder {
     pub fn vector(&mut self, elements: Vec<Value>) -> Value {
         let (element, size) = (self.element(elements[0]), self.integer(elements.len() as i64));
         let value = self.push_one(Op::Vector(elements.clone()), element, vec![size]);
+        let ranges = elements.iter().map(|&element| self.values[element].range);
+        self.values[value].range =
+            ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(self.values[value].range);
         self.vectors.insert(value, elements);
         value
     }
@@ -310,6 +316,9 @@ impl Builder {
             self.values[results[1]].range = (0, 0);
         }
         let sink = Sink { id: self.values.add_sink(), kind, shape: shape.to_vec(), results };
+        if self.follows_emits(&sink) {
+            self.values[sink.results[0]].range = (0, 0);
+        }
         self.sink_depths.insert(sink.id, open.depth);
         self.scopes[open.depth].sinks.push(sink.clone());
         sink
@@ -365,7 +374,34 @@ impl Builder {
             let position = target.results[1];
             self.values[position].range.1 = self.values[position].range.1.max(self.values[values[1]].range.1);
         }
+        self.widen_range(sink, values[0]);
         self.push(Op::Emit { sink, indices: indices.to_vec(), values: values.to_vec() }, Vec::new());
+    }
+
+    /// Whether the range of an integer sink's cells is built up from its emits.
+    fn follows_emits(&self, sink: &Sink) -> bool {
+        let adds_to_zero = sink.is_sum() && self.values.integer(sink.identity()[0]) == Some(0);
+        self.element(sink.results[0]).is_integer()
+            && (adds_to_zero || matches!(sink.kind, SinkKind::Write { base: None }))
+    }
+
+    fn widen_range(&mut self, id: SinkId, value: Value) {
+        let sink = self.open_sink(id);
+        let (result, (low, high)) = (sink.results[0], self.values[value].range);
+        let (held, Some(whole)) =
+            (self.values[result].range, self.element(result).range().filter(|_| self.follows_emits(sink)))
+        else {
+            return;
+        };
+        let times =
+            self.scopes[self.sink_depths[&id]..].iter().filter_map(|scope| scope.trips).fold(1, i128::saturating_mul);
+        let after = |held: i128, term: i128| held.saturating_add(term.saturating_mul(times));
+        let wider = if sink.is_sum() {
+            (after(held.0, low.min(0)), after(held.1, high.max(0)))
+        } else {
+            (held.0.min(low), held.1.max(high))
+        };
+        self.values[result].range = if whole.0 <= wider.0 && wider.1 <= whole.1 { wider } else { whole };
     }
 
     /// Emits to a scalar reduction, and gives its running total from before these values. A sink takes one such emit
@@ -374,6 +410,7 @@ impl Builder {
         let totals = self.open_sink(sink).results.clone();
         let results: Vec<_> =
             totals.iter().map(|&total| self.fresh_array(self.element(total), &[], self.depth())).collect();
+        self.widen_range(sink, values[0]);
         let one = self.integer(1);
         if self.open_sink(sink).is_sum() && values == [one] {
             let starts_at_zero = matches!(&self.open_sink(sink).kind,
@@ -434,7 +471,7 @@ impl Builder {
     }
 
     fn begin_repeating(&mut self, extent: Value) -> Value {
-        self.scopes.push(Scope { repeats: true, ..Scope::default() });
+        self.scopes.push(Scope { repeats: true, trips: Some(self.values[extent].range.1.max(0)), ..Scope::default() });
         let index = self.fresh_array(ScalarType::I64, &[], self.depth());
         self.values[index].def = Def::Index { extent };
         self.values[index].range = (0, (self.values[extent].range.1 - 1).max(0));

@@ -22,7 +22,7 @@ pub struct ValueInfo {
     pub def: Def,
     /// The user's name for it.
     pub name: Option<Arc<str>>,
-    /// Bounds on a scalar that is not a float, both included.
+    /// Bounds, both included, on a scalar that is not a float or on each element of an array.
     pub range: (i128, i128),
     /// For a size among the inputs, the value that it has in the run being compiled for.
     pub expected: Option<i128>,

@@ -5,7 +5,7 @@ use raddle_value::ScalarType;
 use rustc_hash::FxHashMap;
 
 use super::Lowering;
-use super::code::Range;
+use super::code::{INDEX, Range};
 use super::place::{Cell, Place};
 use super::scans::Packed;
 use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
@@ -178,12 +178,39 @@ impl<'a> Lowering<'a> {
             place
         });
         let places = places.collect_vec();
+        let branch = lanes.stages.sole_branch(&parallel.body).filter(|_| lanes.is_filtered);
+        let (kept, rows) = match branch {
+            Some((condition, _)) => self.kept_rows(condition),
+            None => (None, rows),
+        };
+        // Only what is indexed by the loop's own index is sure to be defined by now.
+        for node in lanes.stages.late(&parallel.body) {
+            node.walk(&mut |node| match &node.op {
+                Op::Read { array, indices } if indices[..] == [parallel.index] => self.prefetch_stream(*array, indices),
+                _ => {}
+            });
+        }
         self.tile = None;
         let unroll = lanes.stages.late(&parallel.body).all(|node| node.size() <= 8).then_some(4);
         self.each("row", Range { unroll, ..Range::new(0, rows) }, |this, row| {
+            let row = kept.map_or(row.clone(), |kept| this.atom("kept_row", kept.read(row).cast(ScalarType::I64)));
             ramps.iter().for_each(|&ramp| this.define(ramp, this.get(ramp) + row.clone()));
             varying.iter().zip(places).for_each(|(&value, place)| this.take_over(value, place.lane(row.clone())));
-            this.nodes(lanes.stages.late(&parallel.body));
+            match branch {
+                Some((_, then)) => this.nodes(
+                    lanes.stages.late(&parallel.body).filter(|node| node.blocks().is_empty()).chain(&then.nodes),
+                ),
+                None => this.nodes(lanes.stages.late(&parallel.body)),
+            }
         });
+    }
+
+    /// The numbers of the active lanes in which a condition holds, and how many there are.
+    fn kept_rows(&mut self, condition: Value) -> (Option<Place>, Expr) {
+        let (keeps, numbers) =
+            (self.atom("keeps", self.among_active(self.get(condition))), self.lane_type(ScalarType::I32));
+        let kept = self.new_local("kept", ScalarType::I32, &[], numbers.lanes()).var;
+        self.perform(Intrinsic::Pack, vec![kept.into(), Expr::iota(numbers), keeps.clone()]);
+        (Some(Place::whole(kept)), Expr::intrinsic(INDEX, Intrinsic::Count, vec![keeps]))
     }
 }

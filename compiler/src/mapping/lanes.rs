@@ -18,6 +18,12 @@ const LEAST_WORK: f64 = 2000.0;
 /// Operations lost when a loop ends where the processor did not expect.
 const MISPREDICTION: f64 = 40.0;
 
+/// A branch on the data, which is mispredicted now and then.
+const BRANCH: f64 = MISPREDICTION / 4.0;
+
+/// A tile whose rows are filtered is long, since the end of those that remain is mispredicted.
+const FILTERED_LANES: usize = 64;
+
 /// The values that an expression holds while it is evaluated.
 const TEMPORARIES: usize = 3;
 
@@ -42,6 +48,8 @@ pub struct Lanes {
     pub stages: Stages,
     /// With a key, the late stage runs in lanes once for each of its values. Otherwise it runs once for each row.
     pub key: Option<(Value, usize)>,
+    /// Whether the late stage is one branch, so that only the rows that take it need be visited.
+    pub is_filtered: bool,
     /// The arrays, with the index of a row, whose rows in the tile are turned into columns.
     pub transposed: Vec<(Value, Value)>,
     /// The reductions of which each lane has a copy.
@@ -60,6 +68,7 @@ impl Lanes {
         phrases.extend((!self.transposed.is_empty()).then(|| "rows turned into columns, a tile at a time".to_owned()));
         phrases.extend(match self.key {
             Some((_, keys)) => Some(format!("{keys} buckets in every lane, filled under masks")),
+            None if self.is_filtered => Some("then the rows that pass its filter, one by one".to_owned()),
             None => self.stages.has_late().then(|| "then the rest of the tile row by row".to_owned()),
         });
         phrases
@@ -123,7 +132,7 @@ impl Planner<'_> {
             false => Cost { plain: total(|cost| cost.plain), best: total(|cost| cost.best) },
         };
         if matches!(node.op, Op::If { .. }) && !node.is_rare(self.values) {
-            cost = Cost { plain: cost.plain + MISPREDICTION / 4.0, best: cost.best + MISPREDICTION / 4.0 };
+            cost = Cost { plain: cost.plain + BRANCH, best: cost.best + BRANCH };
         }
         if let Op::Loop(parallel) = &node.op {
             let without_own_lanes = cost.best;
@@ -195,11 +204,16 @@ impl Planner<'_> {
             let native = self.cpu.vector_bytes / self.main_width(&in_lanes, &spreads);
             let has_loops =
                 in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
-            let widest = native
-                * self.registers_per_value(
-                    &in_lanes,
-                    has_loops || (!private.is_empty() && !self.is_often_short(parallel.extent)),
-                );
+            let is_filtered = key.is_none()
+                && stages.sole_branch(body).is_some_and(|(condition, _)| spreads.get(condition) == Spread::Varying);
+            let widest = if is_filtered { FILTERED_LANES } else { 0 };
+            let widest = widest.max(
+                native
+                    * self.registers_per_value(
+                        &in_lanes,
+                        has_loops || (!private.is_empty() && !self.is_often_short(parallel.extent)),
+                    ),
+            );
             for count in std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2)) {
                 let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
                 let may_be_short =
@@ -213,6 +227,7 @@ impl Planner<'_> {
                     spreads: spreads.clone(),
                     stages: stages.clone(),
                     key,
+                    is_filtered,
                     transposed: self.transposed(parallel, &in_lanes, &spreads, count),
                     private: private.clone(),
                 }));
@@ -393,7 +408,8 @@ impl Planner<'_> {
             // A row's adds may wait for those of the row before, through memory.
             None if lanes.stages.has_late() => {
                 let handed = lanes.stages.handed_over(body, self.values).len() as f64;
-                count * (row_cost(&mut lanes.stages.late(body)) + handed)
+                let (saved, once) = if lanes.is_filtered { (BRANCH - 1.0, MISPREDICTION) } else { (0.0, 0.0) };
+                count * (row_cost(&mut lanes.stages.late(body)) + handed - saved) + once
             }
             None => 0.0,
         };

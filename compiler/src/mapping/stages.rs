@@ -33,6 +33,15 @@ impl Stages {
         body.nodes.iter().zip(&self.0).filter(|pair| *pair.1).map(|pair| pair.0)
     }
 
+    /// The condition and the body of the late stage, if all that it does is one `if` on something known early.
+    pub fn sole_branch<'a>(&self, body: &'a Block) -> Option<(Value, &'a Block)> {
+        let branch =
+            self.late(body).filter(|node| !matches!(node.op, Op::Scalar(_) | Op::Read { .. })).exactly_one().ok()?;
+        let Op::If { condition, then, otherwise } = &branch.op else { return None };
+        let is_early = self.early(body).any(|node| node.results.contains(condition));
+        (is_early && otherwise.nodes.is_empty() && branch.results.is_empty()).then_some((*condition, then))
+    }
+
     /// What the early stage makes and the late one uses.
     pub fn handed_over(&self, body: &Block, values: &Values) -> Vec<Value> {
         let made: FxHashSet<_> = self.early(body).flat_map(Node::outputs).collect();

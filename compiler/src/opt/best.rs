@@ -1,6 +1,6 @@
-//! Makes `argmin` and `argmax` cheap.
+//! Makes `argmin`, `argmax` and sums of small integers cheap.
 //!
-//! Positions that fit are kept in 32 bits, which doubles the lanes. An inner search ignores NaN and also adds up its
+//! Positions and sums that fit are kept in 32 bits, which doubles the lanes. An inner search ignores NaN and also adds up its
 //! values; only when that sum is NaN is it run again with the exact rule.
 
 use raddle_value::{Scalar, ScalarType};
@@ -81,12 +81,9 @@ impl Pass for Narrower {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
             Op::Emit { sink, indices, values } if self.sinks.contains(sink) => {
-                let position = rewriter.build.cast(ScalarType::I32, rewriter.get(values[1]));
-                rewriter.build.emit(
-                    rewriter.sink(*sink),
-                    &rewriter.get_all(indices),
-                    &[rewriter.get(values[0]), position],
-                );
+                let mut values = rewriter.get_all(values);
+                values.last_mut().into_iter().for_each(|last| *last = rewriter.build.cast(ScalarType::I32, *last));
+                rewriter.build.emit(rewriter.sink(*sink), &rewriter.get_all(indices), &values);
             }
             Op::Loop(parallel) => self.narrow_loop(rewriter, parallel),
             // A choice between positions is made in 32 bits too.
@@ -113,17 +110,19 @@ impl Narrower {
     fn narrow_loop(&mut self, rewriter: &mut Rewriter, parallel: &Loop) {
         let (open, mut positions) = (rewriter.begin_bare_loop(parallel), Vec::new());
         for sink in &parallel.sinks {
+            let last = sink.results.len() - 1;
+            let is_running = || parallel.body.any(&mut |node| node.is_running() && node.emits_to(sink.id));
             match sink.operator() {
-                Some(operator @ Operator::Best { .. })
-                    if sink.shape.is_empty() && rewriter.build.values.fits_i32(sink.results[1]) =>
+                Some(operator @ (Operator::Best { .. } | Operator::Binary(BinaryOp::Add)))
+                    if rewriter.build.values.fits_i32(sink.results[last]) && !is_running() =>
                 {
-                    let (build, zero) = (&mut rewriter.build, Scalar::from_word(ScalarType::I32, 0));
-                    let identity = vec![sink.identity()[0], build.constant(zero)];
-                    let elements = [build.element(sink.results[0]), ScalarType::I32];
+                    let (build, mut identity) = (&mut rewriter.build, sink.identity().to_vec());
+                    identity[last] = build.constant(Scalar::from_word(ScalarType::I32, 0));
+                    let elements: Vec<_> = identity.iter().map(|&start| build.element(start)).collect();
                     let new =
                         build.sink(&open, SinkKind::Reduce { operator: operator.clone(), identity }, &elements, &[]);
                     rewriter.bind_sink(sink, &new);
-                    positions.push((sink.results[1], new.results[1]));
+                    positions.push((sink.results[last], new.results[last]));
                     self.sinks.push(sink.id);
                 }
                 _ => drop(rewriter.copy_sink(self, &open, sink, &rewriter.get_all(&sink.shape))),

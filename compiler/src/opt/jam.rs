@@ -72,6 +72,11 @@ impl<'a> Chooser<'a> {
     /// Whether it is the middle loop of a product: its inner reduction reads one operand that does not depend on it,
     /// and another that does not depend on its parent.
     fn shares_operands(&self, parent: &Loop, middle: &Loop) -> bool {
+        // The parent's rows are to fill the lanes, which they cannot if each has a large array.
+        let is_large = |array: Value| self.values.cells(&self.values[array].shape).is_none();
+        if parent.body.any(&mut |node| node.outputs().any(is_large)) {
+            return false;
+        }
         middle.body.nodes.iter().filter_map(Node::as_loop).any(|inner| {
             let reads = |with: Value, without: Value| {
                 let uses = |indices: &[Value], index| indices.iter().any(|&value| self.values.depends_on(value, index));
