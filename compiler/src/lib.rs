@@ -17,6 +17,7 @@ mod span;
 mod stage;
 mod syntax;
 pub mod target;
+mod unfused;
 
 pub use diagnostic::Diagnostic;
 pub use module::{Module, load};

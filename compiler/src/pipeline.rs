@@ -66,6 +66,8 @@ pub struct Placement {
     pub reason: Option<String>,
     /// Whether the GPU cannot run it, as opposed to it being too small to gain.
     pub declined: bool,
+    /// The earlier nodes that it needs, by their numbers, each with why the two were not fused.
+    pub unfused: Vec<(usize, &'static str)>,
     /// How it is mapped to the hardware, a phrase each.
     pub mapping: Vec<String>,
 }

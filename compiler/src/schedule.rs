@@ -3,6 +3,8 @@
 //! A node is a parallel loop or an extern call that the host's control flow reaches.
 
 use itertools::Itertools;
+use petgraph::Incoming;
+use petgraph::algo::has_path_connecting;
 use petgraph::dot::{Config, Dot};
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
@@ -11,9 +13,13 @@ use crate::ir::{Block, Node, Op, Program, Value};
 use crate::mapping::{self, Mapping, Processor, Work, capacity};
 use crate::pipeline::{Device, Placement};
 use crate::target::Target;
+use crate::unfused::{Distance, why_unfused};
 
 /// Operations below which the CPU ends a loop before a GPU could start it.
 const SMALL_WORK: f64 = 20_000.0;
+
+/// A node that needs very many others is explained by the first few.
+const MOST_REASONS: usize = 8;
 
 pub struct Schedule<'a> {
     /// An edge is an array or a scalar that one node makes and another needs.
@@ -60,14 +66,14 @@ impl<'a> Schedule<'a> {
     }
 
     pub fn placements(&self) -> Vec<Placement> {
-        self.graph.node_weights().map(|task| self.placement(task)).collect()
+        self.graph.node_indices().map(|at| self.placement(at)).collect()
     }
 
     /// The graph for Graphviz.
     pub fn dot(&self) -> String {
         let labelled = self.graph.map(
-            |at, task| {
-                let Placement { name, device, reason, .. } = self.placement(task);
+            |at, _| {
+                let Placement { name, device, reason, .. } = self.placement(at);
                 let device = if device == Device::Gpu { "GPU" } else { "CPU" };
                 [format!("{}: {name}", at.index()), device.to_owned()].into_iter().chain(reason).join("\n")
             },
@@ -144,7 +150,25 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    fn placement(&self, task: &Task) -> Placement {
+    /// For each node that this one needs, why the two are not one.
+    fn unfused(&self, at: NodeIndex) -> Vec<(usize, &'static str)> {
+        let (consumer, sources) = (&self.graph[at], self.graph.neighbors_directed(at, Incoming).sorted().collect_vec());
+        let reasons = sources.iter().filter_map(|&source| {
+            let producer = &self.graph[source];
+            let distance = Distance {
+                other_device: (producer.verdict == Verdict::Gpu) != (consumer.verdict == Verdict::Gpu),
+                other_sequential_loop: producer.repeat != consumer.repeat,
+                has_detour: sources
+                    .iter()
+                    .any(|&other| other > source && has_path_connecting(&self.graph, source, other, None)),
+            };
+            Some((source.index(), why_unfused(producer.node, consumer.node, distance, &self.program.values)?))
+        });
+        reasons.take(MOST_REASONS).collect()
+    }
+
+    fn placement(&self, at: NodeIndex) -> Placement {
+        let task = &self.graph[at];
         let (values, parallel) = (&self.program.values, task.node.as_loop());
         let mapping = parallel.map(|parallel| (parallel, &self.mappings[&parallel.index]));
         let mut spans = Vec::new();
@@ -160,6 +184,7 @@ impl<'a> Schedule<'a> {
                 Verdict::TooSmall(reason) => Some((*reason).to_owned()),
                 Verdict::Gpu | Verdict::NoGpu => mapping.and_then(|(_, mapping)| mapping.refusal.clone()),
             },
+            unfused: self.unfused(at),
             declined: matches!(task.verdict, Verdict::Declined(_)),
             mapping: mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
         }

@@ -9,6 +9,7 @@ pub fn as_json(explanation: &Explanation) -> serde_json::Value {
         json!({
             "device": device(node), "lines": lines, "files": files,
             "mapping": node.mapping, "reason": node.reason, "title": node.title,
+            "unfused": node.unfused.iter().map(|(other, why)| json!({"node": other, "reason": why})).collect::<Vec<_>>(),
         })
     });
     json!({"target": explanation.target.name(), "nodes": nodes.collect::<Vec<_>>()})

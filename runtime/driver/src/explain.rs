@@ -26,6 +26,8 @@ pub struct ExplainedNode {
     pub lines: Vec<SourceLine>,
     /// How it is mapped to the hardware, a phrase each.
     pub mapping: Vec<String>,
+    /// The earlier nodes that it needs, each with why the two were not fused.
+    pub unfused: Vec<(usize, &'static str)>,
     /// Why it is not on the GPU, or not vectorised.
     pub reason: Option<String>,
 }
@@ -66,13 +68,13 @@ impl Explanation {
 
 impl ExplainedNode {
     fn new(placement: &Placement, sources: &Sources) -> Self {
-        let Placement { name, device, stream, spans, reason, mapping, .. } = placement.clone();
+        let Placement { name, device, stream, spans, reason, mapping, unfused, .. } = placement.clone();
         let lines = spans.into_iter().filter(|span| !span.in_prelude()).map(|span| {
             let location = sources.location(span);
             SourceLine { file: location.file, number: location.line, text: sources.line_text(span).into() }
         });
         let lines = lines.sorted().dedup().collect();
-        Self { title: name, on_gpu: device == Device::Gpu, stream, lines, mapping, reason }
+        Self { title: name, on_gpu: device == Device::Gpu, stream, lines, mapping, unfused, reason }
     }
 }
 
@@ -86,6 +88,7 @@ impl fmt::Display for Explanation {
                 .iter()
                 .try_for_each(|line| write!(f, "\n  {}:{}  {}", line.file, line.number, line.text.trim()))?;
             node.mapping.iter().try_for_each(|phrase| write!(f, "\n  mapping: {phrase}"))?;
+            node.unfused.iter().try_for_each(|(other, why)| write!(f, "\n  not fused with node {other}: {why}"))?;
             node.reason.iter().try_for_each(|reason| write!(f, "\n  reason: {reason}"))?;
         }
         Ok(())
