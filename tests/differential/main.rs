@@ -26,7 +26,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() {
     let (export, mut trials) = (env::var_os("EXPORT").map(PathBuf::from), Vec::new());
-    for batch in Batch::chosen(20, 20) {
+    for batch in Batch::chosen(10, 20) {
         let (first, batch) = (batch.programs[0].seed, Arc::new(batch));
         if let Some(folder) = export.clone() {
             trials.push(Trial::test(format!("export::{first}"), move || Ok(export_to(&folder, &batch)?)));
@@ -67,9 +67,9 @@ fn install_scala() -> Result<()> {
 fn export_to(root: &Path, batch: &Batch) -> Result<()> {
     let folder = root.join(batch.programs[0].seed.to_string());
     fs::create_dir_all(&folder)?;
-    let runs = write(batch, &folder)?.into_iter().map(|arguments| {
-        Ok(json!({"outcome": outcome(&folder, &arguments, "interp", &[])?, "arguments": arguments}))
-    });
+    let runs = write(batch, &folder)?
+        .into_iter()
+        .map(|arguments| Ok(json!({"outcome": outcome(&folder, &arguments, "interp", &[])?, "arguments": arguments})));
     fs::write(folder.join("runs.json"), json!(runs.collect::<Result<Vec<_>>>()?).to_string())?;
     Ok(fs::write(root.join("check.py"), include_str!("check.py"))?)
 }

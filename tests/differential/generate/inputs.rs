@@ -74,7 +74,7 @@ impl Inputs {
 
     /// Each parameter's name and value.
     pub fn arguments(&self, trip: Option<u64>) -> Vec<(&str, Array)> {
-        let trip = Scalar::from(trip.map_or(-1, |seed| seed as i64)).into();
+        let trip = Scalar::from_float(F64, trip.map_or(-1.0, |seed| seed as f64)).into();
         self.inputs.iter().map(|(term, array)| (term.text.as_str(), array.clone())).chain([("trip", trip)]).collect()
     }
 
@@ -83,7 +83,7 @@ impl Inputs {
             let sizes: Vec<_> = shape.into_iter().map(|size| size.text).collect();
             format!("{text}: {element}[{}], ", sizes.join(", ")).replace("[]", "")
         });
-        declared.collect::<String>() + "trip: i64"
+        declared.collect::<String>() + "trip: f64"
     }
 
     pub(super) fn terms(&self) -> impl Iterator<Item = Term> {

@@ -35,7 +35,7 @@ pub struct Batch {
     pub programs: Vec<Generated>,
 }
 
-/// `pub fn p{seed}`, which takes all the inputs and then `trip: i64`.
+/// `pub fn p{seed}`, which takes all the inputs and then `trip`. That is a float, so that no value of it causes a new compilation.
 pub struct Generated {
     pub seed: u64,
     pub text: String,

@@ -139,9 +139,10 @@ impl Printer<'_> {
             {
                 self.call(&format!("natural_{}", op.name()), false, &[a, b])
             }
-            ir::Expr::Binary(op, a, b) => match infix(*op)
-                .filter(|_| !must_call && !(divides(*op) && (wraps || in_lanes)))
-            {
+            ir::Expr::Binary(op, a, b) => match infix(*op).filter(|_| {
+                !(must_call && matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul))
+                    && !(divides(*op) && (wraps || in_lanes))
+            }) {
                 Some((symbol, binding)) => self.infix(symbol, binding, a, b),
                 None => self.call(&op.name(), matches!(op, BinaryOp::Fmod | BinaryOp::Pow | BinaryOp::Atan2), &[a, b]),
             },
