@@ -96,12 +96,17 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
-    let passes: [Pass; 9] = [
+    let passes: [Pass; 10] = [
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, if on_gpu { &GPU_SCAN_LEVELS } else { &CPU_SCAN_LEVELS })),
+        ("interiors", &|program| {
+            if !on_gpu {
+                opt::split_interiors(program)
+            }
+        }),
         ("localize", &opt::localize),
         ("tune-best", &opt::tune_best),
         ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),

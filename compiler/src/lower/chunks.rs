@@ -39,7 +39,12 @@ impl<'a> Lowering<'a> {
         let grain = Expr::real(GRAIN).max(cells.clone().cast(F64) * Expr::real(WORK_PER_CELL));
         let least = (grain / self.row_work(launch)).cast(I64).min(Expr::integer(1_u64 << 40));
         let tile = launch.mapping.lanes.get(&parallel.index).map_or(1, |lanes| lanes.count);
-        let rows = least.max(extent.clone().div_ceil(most)).max(1.into()).div_ceil(tile.into()) * tile;
+        // A few chunks divide evenly among threads only if they are a power of two.
+        let wanted = self.atom("wanted", (extent.clone() / least.max(1.into())).min(most));
+        let wanted = [8, 4, 2]
+            .into_iter()
+            .fold(wanted.clone(), |fewer, limit| wanted.clone().less(limit.into()).select((limit / 2).into(), fewer));
+        let rows = extent.clone().div_ceil(wanted).max(1.into()).div_ceil(tile.into()) * tile;
         let rows = self.atom("rows_per_chunk", rows);
         let chunks =
             self.atom("chunks", extent.clone().div_ceil(rows.clone()).max(usize::from(!results.is_empty()).into()));

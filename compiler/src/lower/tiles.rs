@@ -19,6 +19,7 @@ const PREFETCH_BYTES: usize = 3072;
 pub struct Tile<'a> {
     pub lanes: &'a Lanes,
     pub count: usize,
+    parallel: &'a Loop,
     mask: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
     prefetched: Vec<(Value, Vec<Value>)>,
@@ -40,12 +41,14 @@ impl<'a> Lowering<'a> {
         let (body, end, range) = (&parallel.body, range.end.clone(), range.by(count));
         let range = Range { unroll: self.unroll(range.trips(), body), ..range };
         self.each(&self.name_of(parallel.index, "i"), range, |this, first| {
+            let first = if lanes.may_overlap { this.atom("first", first.min(end.clone() - count)) } else { first };
             let rows = if lanes.masked { (end - first.clone()).min(count.into()) } else { count.into() };
             let rows = this.atom("rows", rows);
             let numbers = Expr::iota(Type::Vector(ScalarType::I32, count));
             let mask = lanes.masked.then(|| this.atom("active", numbers.less(rows.clone().cast(ScalarType::I32))));
             this.tile = Some(Tile {
                 count,
+                parallel,
                 lanes,
                 mask,
                 columns: FxHashMap::default(),
@@ -100,6 +103,11 @@ impl<'a> Lowering<'a> {
     /// Asks for what a later tile will read from a large array. The processor would, but not across the end of a page.
     pub(super) fn prefetch_stream(&mut self, array: Value, indices: &[Value]) {
         let Some(tile) = self.tile.as_ref().filter(|tile| tile.lanes.spreads.are_adjacent(indices)) else { return };
+        // A window that an inner loop slides along the row would ask for the same line again and again.
+        let column = indices[indices.len() - 1];
+        if column != tile.parallel.index && tile.parallel.body.nodes.iter().all(|node| node.results != [column]) {
+            return;
+        }
         let (info, row) = (&self.values[array], (array, indices[..indices.len() - 1].to_vec()));
         let is_large = self.values.cells(&info.shape).is_none()
             && self.kernel().is_outer(array, self.values)

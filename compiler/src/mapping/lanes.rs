@@ -44,6 +44,8 @@ pub struct Lanes {
     pub native: usize,
     /// Whether the last tile may be partly empty. Otherwise what is left over runs without lanes.
     pub masked: bool,
+    /// Whether running an iteration twice does no harm, so that the last tile can overlap the one before.
+    pub may_overlap: bool,
     pub spreads: Spreads,
     pub stages: Stages,
     /// With a key, the late stage runs in lanes once for each of its values. Otherwise it runs once for each row.
@@ -201,6 +203,8 @@ impl Planner<'_> {
                     && !feeds.to(*sink).all(|feed| feed.is_running || spreads.are_adjacent(feed.indices))
             };
             let private = feeds.sinks().into_iter().filter(is_private).collect_vec();
+            let only_writes =
+                !stages.has_late() && feeds.sinks().iter().all(|sink| self.sinks[sink].operator().is_none());
             let native = self.cpu.vector_bytes / self.main_width(&in_lanes, &spreads);
             let has_loops =
                 in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
@@ -211,6 +215,7 @@ impl Planner<'_> {
                 native
                     * self.registers_per_value(
                         &in_lanes,
+                        self.cpu.vector_bytes / native,
                         has_loops || (!private.is_empty() && !self.is_often_short(parallel.extent)),
                     ),
             );
@@ -224,6 +229,10 @@ impl Planner<'_> {
                     count,
                     native: native.min(count),
                     masked,
+                    may_overlap: !masked
+                        && !fills
+                        && only_writes
+                        && self.values.cells(&[parallel.extent]).is_none_or(|trips| trips > count),
                     spreads: spreads.clone(),
                     stages: stages.clone(),
                     key,
@@ -356,7 +365,7 @@ impl Planner<'_> {
     }
 
     /// Several registers hide the latency of a carried value, until the body is long enough to run out of them.
-    fn registers_per_value(&self, nodes: &[&Node], carries: bool) -> usize {
+    fn registers_per_value(&self, nodes: &[&Node], lane_bytes: usize, carries: bool) -> usize {
         let straight = |nodes: &mut dyn Iterator<Item = &Node>| nodes.map(own_cost).sum::<f64>();
         let mut longest = straight(&mut nodes.iter().copied());
         for node in nodes {
@@ -364,7 +373,7 @@ impl Planner<'_> {
                 node.blocks().iter().for_each(|block| longest = longest.max(straight(&mut block.nodes.iter())))
             });
         }
-        let live = nodes.iter().map(|node| self.live_values(node)).max().unwrap_or(0) + TEMPORARIES;
+        let live = nodes.iter().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0) + TEMPORARIES;
         let most = (1 << (self.cpu.vector_registers / live).max(2).ilog2()).min(self.cpu.vector_registers / 8);
         match longest {
             _ if !carries => 1,
@@ -375,7 +384,7 @@ impl Planner<'_> {
     }
 
     /// How many values the busiest loop carries or keeps in short arrays, once its short inner loops are written out.
-    fn live_values(&self, node: &Node) -> usize {
+    fn live_values(&self, node: &Node, lane_bytes: usize) -> usize {
         let inner = || node.blocks().into_iter().flat_map(|block| &block.nodes);
         let is_short = |node: &Node| {
             node.as_loop().is_some_and(|inner| {
@@ -386,10 +395,14 @@ impl Planner<'_> {
             return 0;
         }
         if inner().any(|node| !node.blocks().is_empty() && !is_short(node)) {
-            return inner().map(|node| self.live_values(node)).max().unwrap_or(0);
+            return inner().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0);
         }
-        let held = node.outputs().chain(inner().flat_map(Node::outputs).filter(|&value| self.values.is_array(value)));
-        held.filter_map(|value| self.values.cells(&self.values[value].shape)).filter(|&cells| cells <= SHORT_ROW).sum()
+        let held = node.outputs().chain(inner().filter(|node| !node.blocks().is_empty()).flat_map(Node::outputs));
+        let registers = |value: Value| {
+            let cells = self.values.cells(&self.values[value].shape).filter(|&cells| cells <= SHORT_ROW)?;
+            Some(cells * self.values[value].element.bytes().div_ceil(lane_bytes))
+        };
+        held.filter_map(registers).sum()
     }
 
     fn loop_cost(&self, parallel: &Loop, lanes: &Lanes, trips: f64, inner: &[Cost]) -> f64 {
@@ -425,6 +438,7 @@ impl Planner<'_> {
             true => {
                 tile * f64::from(u8::from(left > 0.0)) + self.masking_cost(parallel, lanes) * (trips / count).ceil()
             }
+            false if lanes.may_overlap && (is_exact || !self.is_often_short(parallel.extent)) => tile,
             false if is_exact => {
                 let narrower = lanes.narrower(left as usize).collect_vec();
                 let tiles = narrower.iter().map(|&width| tile * width.max(lanes.native) as f64 / count).sum::<f64>();

@@ -15,6 +15,7 @@ const LEAST_TRIPS: i128 = 12;
 
 /// Fewer cells than this are summed in registers or lanes anyway.
 const LEAST_CELLS: usize = 257;
+const LEAST_CELLS_IN_LANES: usize = 6;
 
 const MOST_NODES: usize = 48;
 
@@ -43,8 +44,9 @@ impl<'a> Chooser<'a> {
     fn visit(&mut self, node: &'a Node, parent: Option<&Loop>) {
         if let Some(parallel) = node.as_loop() {
             self.sinks.extend(parallel.sinks.iter().map(|sink| (sink.id, sink)));
-            let gains =
-                parent.is_some_and(|parent| self.shares_operands(parent, parallel)) || self.mostly_updates(parallel);
+            let gains = parent
+                .is_some_and(|parent| self.may_fill_lanes(parent) && self.shares_operands(parent, parallel))
+                || self.mostly_updates(parallel, parent.is_some_and(|parent| self.may_fill_lanes(parent)));
             if gains && self.can_jam(node, parallel) {
                 self.chosen.insert(parallel.index);
                 return;
@@ -69,14 +71,14 @@ impl<'a> Chooser<'a> {
             && self.values[parallel.extent].range.1 >= COPIES.into()
     }
 
+    /// Whether a loop's rows could fill the lanes, which they cannot if each has a large array.
+    fn may_fill_lanes(&self, parent: &Loop) -> bool {
+        !parent.body.any(&mut |node| node.outputs().any(|array| self.values.cells(&self.values[array].shape).is_none()))
+    }
+
     /// Whether it is the middle loop of a product: its inner reduction reads one operand that does not depend on it,
     /// and another that does not depend on its parent.
     fn shares_operands(&self, parent: &Loop, middle: &Loop) -> bool {
-        // The parent's rows are to fill the lanes, which they cannot if each has a large array.
-        let is_large = |array: Value| self.values.cells(&self.values[array].shape).is_none();
-        if parent.body.any(&mut |node| node.outputs().any(is_large)) {
-            return false;
-        }
         middle.body.nodes.iter().filter_map(Node::as_loop).any(|inner| {
             let reads = |with: Value, without: Value| {
                 let uses = |indices: &[Value], index| indices.iter().any(|&value| self.values.depends_on(value, index));
@@ -90,18 +92,20 @@ impl<'a> Chooser<'a> {
         })
     }
 
-    /// Whether most of its work is one inner loop that adds to every cell of a large array.
-    fn mostly_updates(&self, parallel: &Loop) -> bool {
+    /// Whether most of its work is inner loops that add to every cell of an array in memory. With its parent in lanes,
+    /// even a short array is there.
+    fn mostly_updates(&self, parallel: &Loop, parent_in_lanes: bool) -> bool {
         let work = |nodes: &[Node]| Work::of(nodes, self.values, &|_| true).estimate(self.values);
+        let least = if parent_in_lanes && self.values[parallel.extent].range.1 >= LEAST_TRIPS {
+            LEAST_CELLS_IN_LANES
+        } else {
+            LEAST_CELLS
+        };
         let updates = |node: &&Node| {
             let feeds = Feeds::of([*node]);
-            let is_large = |id: &SinkId| {
-                let sink = self.sinks[id];
-                sink.is_sum()
-                    && feeds.is_dense(*id, self.values)
-                    && self.values.cells(&sink.shape).is_none_or(|cells| cells >= LEAST_CELLS)
-            };
-            node.as_loop().is_some() && !feeds.all.is_empty() && feeds.sinks().iter().all(is_large)
+            let is_dense = |id: &SinkId| self.sinks[id].is_sum() && feeds.is_dense(*id, self.values);
+            let is_large = |id: &SinkId| self.values.cells(&self.sinks[id].shape).is_none_or(|cells| cells >= least);
+            node.as_loop().is_some() && feeds.sinks().iter().all(is_dense) && feeds.sinks().iter().any(is_large)
         };
         let updating: f64 =
             parallel.body.nodes.iter().filter(updates).map(|node| work(std::slice::from_ref(node))).sum();

@@ -9,6 +9,7 @@ mod dead;
 mod hoist;
 mod inline;
 mod interchange;
+mod interior;
 mod jam;
 mod join;
 mod linear;
@@ -24,6 +25,7 @@ mod split;
 mod store;
 
 pub use best::tune_best;
+pub use interior::split_interiors;
 pub use jam::jam;
 pub use linear::join_indices;
 pub use localize::localize;
