@@ -34,6 +34,11 @@ template <int N, class T, class B> RD_INLINE rd_lanes<T, N> rd_load(const T* fro
     const auto bits = rd_convert<rd_signed<T>>(mask.bits);
     const unsigned active = rd_lane_bits(bits);
 #if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 1 && N == 16) {
+      V loaded;
+      __asm__("vpmovzxbd %1, %0%{%2%}%{z%}" : "=v"(loaded) : "m"(*(const T(*)[N])from), "Yk"((unsigned short)active));
+      return {loaded};
+    }
     if constexpr (sizeof(T) == 4 && N == 16) return {(V)__builtin_ia32_loaddqusi512_mask((const i32*)from, rd_vector<i32, 16>{}, active)};
     if constexpr (sizeof(T) == 8 && N == 8) return {(V)__builtin_ia32_loaddqudi512_mask((const i64*)from, rd_vector<i64, 8>{}, active)};
 #endif
@@ -54,6 +59,10 @@ template <class T, class B, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N>
   } else {
     const unsigned active = rd_lane_bits(rd_convert<rd_signed<T>>(mask.bits));
 #if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 1 && N == 16) {
+      __asm__("vpmovdb %1, %0%{%2%}" : "+m"(*(T(*)[N])to) : "v"(x.v), "Yk"((unsigned short)active));
+      return;
+    }
     if constexpr (sizeof(T) == 4 && N == 16) return __builtin_ia32_storedqusi512_mask((i32*)to, (rd_vector<i32, 16>)x.v, active);
     if constexpr (sizeof(T) == 8 && N == 8) return __builtin_ia32_storedqudi512_mask((i64*)to, (rd_vector<i64, 8>)x.v, active);
 #endif

@@ -67,11 +67,49 @@ template <class T, int N> RD_INLINE T rd_lane(const rd_lanes<T, N>& x, i64 lane)
   }
 }
 
+// Converts one register. The special cases are those that a compiler would do by halves, or a lane at a time.
+template <class To, class T, int N> RD_INLINE rd_vector<To, N> rd_convert_register(rd_vector<T, N> x) {
+  typedef rd_vector<To, N> V;
+  constexpr bool widens = sizeof(To) > sizeof(T), is_to_float = rd_is_float<To> && !rd_is_float<T>;
+  if constexpr (sizeof(To) < sizeof(T) && !rd_is_float<To> && !rd_is_float<T>) {
+    const auto halves = (rd_vector<To, 2 * N>)x;
+    return rd_shuffle<rd_every<0, 2>, To, 2 * N>(halves, halves, rd_up_to<N>{});
+  }
+#if defined(__AVX2__) && !defined(__clang__)
+  if constexpr (widens && N >= 4 && rd_is_float<To> >= rd_is_float<T> && (!is_to_float || rd_has_sign<T>)) {
+    V out;
+    if constexpr (rd_is_float<T>) __asm__("vcvtps2pd %1, %0" : "=v"(out) : "vm"(x));
+    else if constexpr (is_to_float) __asm__("vcvtdq2pd %1, %0" : "=v"(out) : "vm"(x));
+    else if constexpr (rd_has_sign<T>) __asm__("vpmovsxdq %1, %0" : "=v"(out) : "vm"(x));
+    else __asm__("vpmovzxdq %1, %0" : "=v"(out) : "vm"(x));
+    return __builtin_constant_p(x[0]) ? __builtin_convertvector(x, V) : out;
+  }
+#elif defined(__aarch64__) && !defined(__clang__)
+  if constexpr (widens && is_to_float) return __builtin_convertvector(__builtin_convertvector(x, rd_vector<i64, N>), V);
+  if constexpr (widens && rd_is_float<To> && rd_is_float<T> && N == 2) {
+    V out;
+    __asm__("fcvtl %0.2d, %1.2s" : "=w"(out) : "w"(x));
+    return out;
+  }
+#endif
+#if defined(__x86_64__) && !defined(__AVX512DQ__)
+  if constexpr (is_to_float && sizeof(T) == 8 && sizeof(To) == 8) {
+    // Each half becomes the fraction of a power of two. Taking those away is exact, so only the sum rounds.
+    const auto word = (rd_vector<u64, N>)x ^ u64(rd_least<T>);
+    const V high = V(word >> 32 | 0x4530000000000000), low = V((word & 0xffffffff) | 0x4330000000000000);
+    return high - (0x1p84 + 0x1p52 - f64(rd_least<T>)) + low;
+  }
+#endif
+  return __builtin_convertvector(x, V);
+}
+
 template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_convert(const rd_lanes<T, N>& x) {
-  if constexpr (rd_is_split<T, N> || rd_is_split<To, N>) {
+  if constexpr (rd_is_split<T, N> && !rd_is_split<To, N> && !rd_is_float<To> && !rd_is_float<T> && sizeof(To) == 4) {
+    return {rd_shuffle<rd_every<0, 2>, To, N>((rd_vector<To, N>)x.low.v, (rd_vector<To, N>)x.high.v, rd_up_to<N>{})};
+  } else if constexpr (rd_is_split<T, N> || rd_is_split<To, N>) {
     return rd_join(rd_convert<To>(rd_part<0, N / 2>(x)), rd_convert<To>(rd_part<1, N / 2>(x)));
   } else {
-    const auto converted = __builtin_convertvector(x.v, rd_vector<rd_held<To>, N>);
+    const auto converted = rd_convert_register<rd_held<To>, rd_held<T>, N>(x.v);
     if constexpr (sizeof(To) == 1) return {converted & 255};
     else return {converted};
   }
@@ -113,10 +151,29 @@ template <class T, class V> RD_INLINE V rd_quotient(V a, V b) {
   }
 }
 
+// For `u64`s below 2^32, which g++ cannot know that they are.
+template <class V> RD_INLINE V rd_product_of_halves(V a, V b) {
+#if defined(__AVX2__) && !defined(__clang__)
+  V product;
+  __asm__("vpmuludq %2, %1, %0" : "=v"(product) : "v"(a), "vm"(b));
+  return product;
+#elif defined(__SSE2__) && !defined(__clang__)
+  return (V)__builtin_ia32_pmuludq128((rd_vector<i32, 4>)a, (rd_vector<i32, 4>)b);
+#elif defined(__aarch64__) && !defined(__clang__)
+  typedef rd_vector<u32, 2> Halves;
+  V product;
+  __asm__("umull %0.2d, %1.2s, %2.2s" : "=w"(product) : "w"(__builtin_convertvector(a, Halves)), "w"(__builtin_convertvector(b, Halves)));
+  return product;
+#else
+  return a * b;
+#endif
+}
+
 RD_OPERATOR(+) RD_OPERATOR(-) RD_OPERATOR(*) RD_OPERATOR(/) RD_OPERATOR(&) RD_OPERATOR(|) RD_OPERATOR(^)
 RD_UNARY(operator-, -a)
 RD_UNARY(operator~, ~a)
 RD_UNARY(rd_popcount, rd_lane_by_lane<T>(a, a, [](T x, T) { return rd_popcount(x); }))
+RD_BINARY(rd_narrow_mul, rd_product_of_halves(a, b))
 RD_BINARY(rd_min, rd_min(a, b))
 RD_BINARY(rd_max, rd_max(a, b))
 RD_BINARY(rd_shl, a << (b & T(8 * sizeof(T) - 1)))
@@ -202,6 +259,9 @@ template <class B, int N> RD_INLINE unsigned rd_lane_bits(rd_lanes<B, N> x) {
 
 template <class B, int N> RD_INLINE bool rd_any(rd_mask<B, N> x) {
   if constexpr (rd_is_split<B, N>) return rd_any(rd_mask<B, N / 2>{x.bits.low | x.bits.high});
+#if defined(__aarch64__)
+  else if constexpr (sizeof(x) == 16) return (((rd_vector<u64, 2>)x.bits.v)[0] | ((rd_vector<u64, 2>)x.bits.v)[1]) != 0;
+#endif
   else return rd_lane_bits(x.bits) != 0;
 }
 

@@ -47,8 +47,8 @@ template <class To, class From> RD_INLINE To rd_truncate(From x) {
 }
 
 // A NaN wins.
-template <class V> RD_INLINE V rd_min(V a, V b) { return (a < b) | (a != a) ? a : b; }
-template <class V> RD_INLINE V rd_max(V a, V b) { return (a > b) | (a != a) ? a : b; }
+template <class V> RD_INLINE V rd_min(V a, V b) { return ((a < b) | (a != a)) ? a : b; }
+template <class V> RD_INLINE V rd_max(V a, V b) { return ((a > b) | (a != a)) ? a : b; }
 
 // Wrapping arithmetic, for a compiler that cannot be told to wrap.
 template <class T> RD_INLINE T rd_add(T a, T b) { return T(rd_unsigned<T>(a) + rd_unsigned<T>(b)); }

@@ -139,6 +139,9 @@ impl Printer<'_> {
             {
                 self.call(&format!("natural_{}", op.name()), false, &[a, b])
             }
+            ir::Expr::Binary(BinaryOp::Mul, a, b) if in_lanes && is_widened_u32(a) && is_widened_u32(b) => {
+                self.call("narrow_mul", false, &[a, b])
+            }
             ir::Expr::Binary(op, a, b) => match infix(*op).filter(|_| {
                 !(must_call && matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul))
                     && !(divides(*op) && (wraps || in_lanes))
@@ -203,6 +206,16 @@ impl Printer<'_> {
 
 fn reader(function: &str, ty: Type) -> String {
     format!("{function}{}<{}>", if ty.element() == ScalarType::Bool { "_flags" } else { "" }, ty.lanes().unwrap_or(1))
+}
+
+fn is_widened_u32(expr: &Expr) -> bool {
+    expr.ty.element() == ScalarType::U64
+        && match &expr.kind {
+            ExprKind::Op { op, .. } => matches!(&**op, ir::Expr::Cast(_, from) if from.ty.element() == ScalarType::U32),
+            ExprKind::Intrinsic(Intrinsic::Splat, scalar) => scalar.iter().all(is_widened_u32),
+            ExprKind::Constant(scalar) => scalar.integer().is_some_and(|value| value < 1 << 32),
+            _ => false,
+        }
 }
 
 fn divides(op: BinaryOp) -> bool {
