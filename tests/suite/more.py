@@ -176,7 +176,7 @@ HELD_OUT = table(
     (categorical_bayes, survey, 2_053, 2_000_003, 32_000_011, 1e-9),
     (gray_scott, chemicals, 67, 2_003, 8_009, 1e-10),
     (conjugate_gradient, mesh, 2_053, 500_009, 8_000_009, 1e-8),
-    (density, scattered, 1_031, 32_003, 262_147, 1e-4),
+    (density, scattered, 1_031, 48_017, 262_147, 1e-4),
 )
 
 if __name__ == "__main__":
