@@ -6,7 +6,9 @@ mod json;
 mod manual;
 #[path = "../shim/mod.rs"]
 mod shim;
+mod toolchains;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -24,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn main() -> io::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/cases").canonicalize()?;
-    let mut trials = Vec::new();
+    let mut trials = toolchains::trials(&root)?;
     let examples = manual::extract_examples(&root.join("../../docs"), Path::new(env!("CARGO_TARGET_TMPDIR")))?;
     for (folder, targets) in [(&root, &TARGETS[..]), (&examples, &TARGETS[..TARGETS.len().min(EXAMPLE_TARGETS)])] {
         for path in programs(folder)? {
@@ -103,11 +105,7 @@ fn check_build(path: &Path, run: &Run) -> Result<(), String> {
 }
 
 fn check_run(path: &Path, target: &str, run: &Run) -> Result<(), String> {
-    let checked = |environment: Vec<_>| {
-        let mut command = on_program("run", path, &run.arguments);
-        let done = Finished::of(command.args(["--json", "--no-fallback", "--target", target]).envs(environment))?;
-        check_outcome(path, run, &done).map(|()| done.stdout)
-    };
+    let checked = |environment| check_run_with(path, target, run, environment);
     if target != "cuda" || uses_real_gpu() {
         return checked(Vec::new()).map(drop);
     }
@@ -117,6 +115,13 @@ fn check_run(path: &Path, target: &str, run: &Run) -> Result<(), String> {
         return Err(format!("the order of threads changes the output from\n{first:.900}\nto\n{second:.900}"));
     }
     Ok(())
+}
+
+/// Gives what it printed.
+fn check_run_with(path: &Path, target: &str, run: &Run, environment: Vec<(&str, OsString)>) -> Result<String, String> {
+    let mut command = on_program("run", path, &run.arguments);
+    let done = Finished::of(command.args(["--json", "--no-fallback", "--target", target]).envs(environment))?;
+    check_outcome(path, run, &done).map(|()| done.stdout)
 }
 
 fn check_outcome(path: &Path, run: &Run, done: &Finished) -> Result<(), String> {
@@ -163,7 +168,8 @@ fn check_explain(path: &Path, explain: &Explain) -> Result<(), String> {
 }
 
 fn raddle() -> assert_cmd::Command {
-    let mut command = assert_cmd::Command::new(env!("CARGO_BIN_EXE_raddle"));
+    let mut command =
+        assert_cmd::Command::new(env::var_os("RADDLE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_raddle").into()));
     command.timeout(TIMEOUT);
     command
 }

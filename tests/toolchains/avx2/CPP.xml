@@ -1,0 +1,3 @@
+<Raddle>
+  <compileFlags>-march=haswell</compileFlags>
+</Raddle>

@@ -1,0 +1,3 @@
+<Raddle>
+  <compileFlags>-march=x86-64</compileFlags>
+</Raddle>

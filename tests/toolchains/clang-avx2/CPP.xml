@@ -1,0 +1,4 @@
+<Raddle>
+  <compiler>clang++</compiler>
+  <compileFlags>-march=haswell</compileFlags>
+</Raddle>

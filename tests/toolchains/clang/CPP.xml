@@ -1,0 +1,3 @@
+<Raddle>
+  <compiler>clang++</compiler>
+</Raddle>
