@@ -4,8 +4,8 @@ use raddle_value::{Scalar, ScalarType};
 
 use super::{BinaryOp, Builder, Def, Expr, UnaryOp, Value};
 
-/// The largest constant power of a float that becomes products, whose error stays within 4 ulp.
-const SMALL_POWER: f64 = 4.0;
+/// The largest constant power of a float that becomes products. Each factor can add half an ulp of error.
+const SMALL_POWER: f64 = 8.0;
 
 impl Builder {
     /// A simpler value that equals `expr`.
@@ -125,11 +125,9 @@ impl Builder {
             BinaryOp::Pow if b == 0.0 => Some(self.constant(Scalar::from_float(self.element(a), 1.0))),
             BinaryOp::Pow if b.fract() == 0.0 && (2.0..=SMALL_POWER).contains(&b) => {
                 let square = self.binary(BinaryOp::Mul, a, a);
-                Some(match b as u8 {
-                    2 => square,
-                    3 => self.binary(BinaryOp::Mul, square, a),
-                    _ => self.binary(BinaryOp::Mul, square, square),
-                })
+                let half = self.constant(Scalar::from_float(self.element(a), (b / 2.0).floor()));
+                let even = self.binary(BinaryOp::Pow, square, half);
+                Some(if b % 2.0 == 0.0 { even } else { self.binary(BinaryOp::Mul, even, a) })
             }
             // The reciprocal of a power of two is exact.
             BinaryOp::Div if b.to_bits() << 12 == 0 && (1e-30..1e30).contains(&b.abs()) => {

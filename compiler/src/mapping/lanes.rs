@@ -30,8 +30,8 @@ const TEMPORARIES: usize = 3;
 /// An array of at most this many cells stays in registers.
 const SHORT_ROW: usize = 8;
 
-/// The most cells of a sink for which each lane keeps its own copy.
-const PRIVATE_CELLS: usize = 256;
+/// The most cells of a sink for which each lane keeps its own copy. More would not fit the first-level cache.
+pub const PRIVATE_CELLS: usize = 768;
 
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
@@ -77,7 +77,7 @@ impl Lanes {
     }
 }
 
-pub(super) fn plan(node: &Node, values: &Values, cpu: Cpu, mapping: &mut Mapping) {
+pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, cpu: Cpu, mapping: &mut Mapping) {
     if Work::fixed(node, values).is_some_and(|work| work < LEAST_WORK) {
         mapping.refusal = Some("it is too small to gain from SIMD".into());
         return;
@@ -92,6 +92,7 @@ pub(super) fn plan(node: &Node, values: &Values, cpu: Cpu, mapping: &mut Mapping
         values,
         cpu,
         sinks,
+        outermost: parallel.index,
         inside: node.definitions(),
         counters,
         chosen: FxHashMap::default(),
@@ -109,6 +110,7 @@ struct Planner<'a> {
     values: &'a Values,
     cpu: Cpu,
     sinks: FxHashMap<SinkId, &'a Sink>,
+    outermost: Value,
     inside: FxHashSet<Value>,
     /// The running counts of filters.
     counters: Vec<Value>,
@@ -224,7 +226,10 @@ impl Planner<'_> {
                 let may_be_short =
                     self.values.constant(parallel.extent).is_some() || self.is_often_short(parallel.extent);
                 let may_mask = !fills && (has_loops || (count >= native && may_be_short));
-                let masks = [(fills || !has_loops).then_some(false), may_mask.then_some(true)];
+                // Rows left to run without lanes are rare where an inner loop's last tile overlaps.
+                let is_overlapped =
+                    only_writes && parallel.index != self.outermost && !self.is_often_short(parallel.extent);
+                let masks = [(fills || !has_loops || is_overlapped).then_some(false), may_mask.then_some(true)];
                 candidates.extend(masks.into_iter().flatten().map(|masked| Lanes {
                     count,
                     native: native.min(count),
@@ -501,6 +506,10 @@ impl Planner<'_> {
             }
             (Op::Emit { indices, values, .. }, _) if matches!(indices[..], [index] if self.counters.iter().any(|&count| self.values.depends_on(index, count))) => {
                 self.registers(values[0], lanes) * if self.cpu.vector_bytes == 64 { 4.0 } else { 8.0 }
+            }
+            // A lane's copy is loaded and stored once for the whole tile.
+            (Op::Emit { sink, indices, values }, _) if !indices.is_empty() && lanes.private.contains(sink) => {
+                values.len() as f64 * (2.0 + self.registers(values[0], lanes) / 4.0)
             }
             (Op::Emit { indices, values, .. }, _) => {
                 values.iter().map(|&value| own_cost(node) * access(indices, value)).sum()

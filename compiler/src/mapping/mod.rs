@@ -12,7 +12,7 @@ mod work;
 
 pub use blocks::{Blocks, Home, THREADS};
 pub use feeds::{BLOCK_ADDS, Feeds};
-pub use lanes::Lanes;
+pub use lanes::{Lanes, PRIVATE_CELLS};
 use rustc_hash::FxHashMap;
 pub use spread::{Spread, Spreads};
 pub use stages::Stages;
@@ -64,7 +64,7 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
     };
     let mut mapping = Mapping { processor, split, lanes: FxHashMap::default(), speedup: 1.0, refusal: None };
     if let Processor::Simd(cpu) = processor {
-        lanes::plan(node, values, cpu, &mut mapping);
+        lanes::plan(node, parallel, values, cpu, &mut mapping);
     }
     mapping
 }

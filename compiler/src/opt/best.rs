@@ -6,7 +6,9 @@
 use raddle_value::{Scalar, ScalarType};
 
 use super::apply;
-use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Plain, Program, Rewriter, Sink, SinkId, SinkKind};
+use crate::ir::{
+    BinaryOp, Expr, Loop, Node, Op, Operator, Pass, Plain, Program, Rewriter, Sink, SinkId, SinkKind, Value, Values,
+};
 
 /// The largest search that is worth having twice.
 const SPECULATED_NODES: usize = 64;
@@ -85,6 +87,14 @@ impl Pass for Narrower {
                 values.last_mut().into_iter().for_each(|last| *last = rewriter.build.cast(ScalarType::I32, *last));
                 rewriter.build.emit(rewriter.sink(*sink), &rewriter.get_all(indices), &values);
             }
+            &Op::Scalar(Expr::Binary(op, a, b))
+                if is_narrow(op, rewriter.get_all(&[a, b]), node.results[0], &rewriter.build.values) =>
+            {
+                let [a, b] = [a, b].map(|operand| rewriter.build.cast(ScalarType::I32, rewriter.get(operand)));
+                let narrow = rewriter.build.binary(op, a, b);
+                let wide = rewriter.build.cast(ScalarType::I64, narrow);
+                rewriter.bind(node.results[0], wide);
+            }
             Op::Loop(parallel) => self.narrow_loop(rewriter, parallel),
             // A choice between positions is made in 32 bits too.
             Op::If { condition, then, otherwise } => {
@@ -135,4 +145,14 @@ impl Narrower {
             rewriter.bind(old, wide);
         }
     }
+}
+
+/// Whether an `i64` operation on what were narrower integers could be done in 32 bits.
+fn is_narrow(op: BinaryOp, operands: Vec<Value>, result: Value, values: &Values) -> bool {
+    let was_narrow = |&operand: &Value| values.constant(operand).is_some() || values.unwidened(operand) != operand;
+    let shifts_alike = !matches!(op, BinaryOp::Shl | BinaryOp::Shr)
+        || values.integer(operands[1]).is_some_and(|count| (0..32).contains(&count));
+    values.fits_i32(result)
+        && shifts_alike
+        && operands.iter().all(|operand| was_narrow(operand) && values.fits_i32(*operand))
 }

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{apply, merge};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Sink, SinkId, Value, Values};
-use crate::mapping::{Feeds, Work};
+use crate::mapping::{Feeds, PRIVATE_CELLS, Work};
 
 /// With four registers to a value, four copies give sixteen sums, which keeps every multiplier busy.
 const COPIES: i64 = 4;
@@ -104,7 +104,14 @@ impl<'a> Chooser<'a> {
         let updates = |node: &&Node| {
             let feeds = Feeds::of([*node]);
             let is_dense = |id: &SinkId| self.sinks[id].is_sum() && feeds.is_dense(*id, self.values);
-            let is_large = |id: &SinkId| self.values.cells(&self.sinks[id].shape).is_none_or(|cells| cells >= least);
+            let is_large = |id: &SinkId| {
+                // Rows that do not fill registers are better added with a copy in each lane, where that fits.
+                let shape = &self.sinks[id].shape;
+                let is_ragged =
+                    shape.last().and_then(|&size| self.values.integer(size)).is_some_and(|size| size % 8 != 0);
+                let least = if is_ragged && least == LEAST_CELLS { PRIVATE_CELLS + 1 } else { least };
+                self.values.cells(shape).is_none_or(|cells| cells >= least)
+            };
             node.as_loop().is_some() && feeds.sinks().iter().all(is_dense) && feeds.sinks().iter().any(is_large)
         };
         let updating: f64 =
