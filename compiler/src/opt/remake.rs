@@ -15,9 +15,12 @@ use crate::ir::{Block, Interface, Loop, Node, Op, Program, SinkKind, Value, Valu
 const MOST_READERS: usize = 3;
 const MOST_NODES: usize = 256;
 
+/// A loop moves in by one branch for each round of fusion, so a deep nest would use up all the rounds.
+const DEEPEST: usize = 3;
+
 pub fn remake_for_readers(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool {
     let changed =
-        Remaker { values: &mut program.values, interface: &program.interface, apart }.block(&mut program.body);
+        Remaker { values: &mut program.values, interface: &program.interface, apart }.block(&mut program.body, 0);
     if changed {
         simplify(program);
     }
@@ -31,7 +34,7 @@ struct Remaker<'a> {
 }
 
 impl Remaker<'_> {
-    fn block(&mut self, block: &mut Block) -> bool {
+    fn block(&mut self, block: &mut Block, depth: usize) -> bool {
         let mut readers = FxHashMap::<Value, Vec<usize>>::default();
         for (at, node) in block.nodes.iter().enumerate() {
             node.free_values(self.values).into_iter().for_each(|value| readers.entry(value).or_default().push(at));
@@ -49,9 +52,9 @@ impl Remaker<'_> {
                 }
             }
         }
-        let outside_kernels = block.nodes.iter_mut().filter(|node| node.as_loop().is_none());
+        let outside_kernels = block.nodes.iter_mut().filter(|node| depth < DEEPEST && node.as_loop().is_none());
         !touched.is_empty()
-            || outside_kernels.flat_map(Node::blocks_mut).fold(false, |any, inner| self.block(inner) | any)
+            || outside_kernels.flat_map(Node::blocks_mut).fold(false, |any, inner| self.block(inner, depth + 1) | any)
     }
 
     /// The part of the loop at `at` that makes its arrays, and the positions of their readers, if each can have its own.

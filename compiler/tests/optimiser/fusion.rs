@@ -188,4 +188,7 @@ fn the_work_of_optimising_grows_linearly() {
         let work = |stages| main_of("x: f32[n]", &(stage.repeat(stages) + end)).values.count();
         assert!(work(200) < 8 * work(50), "{stage}: {} for 50, {} for 200", work(50), work(200));
     }
+    let nest = |depth| "if n > len(x[x > 0]) { x * 2 } else { let x = x + 1\n".repeat(depth) + "x" + &"}".repeat(depth);
+    let work = |depth| main_of("x: f32[n]", &nest(depth)).values.count();
+    assert!(work(40) < 8 * work(10), "nested: {} for 10, {} for 40", work(10), work(40));
 }
