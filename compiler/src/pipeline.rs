@@ -101,7 +101,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
-        ("split-scans", &|program| opt::split_scans(program, if on_gpu { &GPU_SCAN_LEVELS } else { &CPU_SCAN_LEVELS })),
+        ("split-scans", &|program| opt::split_scans(program, on_gpu)),
         ("interiors", &|program| {
             if !on_gpu {
                 opt::split_interiors(program)
@@ -125,10 +125,6 @@ type Pass<'a> = (&'a str, &'a dyn Fn(&mut Program));
 
 /// Passes recurse once for each nested block, and staging limits the nesting.
 const STACK_BYTES: usize = 64 << 20;
-
-/// For each level of a scan, the most iterations in a chunk and the number of chunks to have before chunks grow.
-const CPU_SCAN_LEVELS: [(i64, i64); 1] = [(2048, 256)];
-const GPU_SCAN_LEVELS: [(i64, i64); 3] = [(16, 4096), (64, 64), (64, 64)];
 
 const CPU_APPETITE: Appetite =
     Appetite { rows: 128, piece_work: 262_144.0, flat_maps: false, columns_per_row: 64, short_row: None };

@@ -104,6 +104,10 @@ impl Expr {
         Self::intrinsic(Type::Scalar(ScalarType::I64), Intrinsic::Thread, Vec::new())
     }
 
+    pub fn in_thread(self, thread: Self) -> Self {
+        Self::intrinsic(self.ty, Intrinsic::Shuffle, vec![self, thread])
+    }
+
     pub fn any(self) -> Self {
         Self::intrinsic(Type::Scalar(ScalarType::Bool), Intrinsic::Any, vec![self])
     }

@@ -34,6 +34,7 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>) -> Module 
         code: Vec::new(),
         scalars: FxHashMap::default(),
         arrays: FxHashMap::default(),
+        kept_rows: FxHashMap::default(),
         stores: FxHashMap::default(),
         kernel: None,
         tile: None,
@@ -57,6 +58,8 @@ struct Lowering<'a> {
     /// A variable or a constant for each scalar. A ramp has the value of its first lane.
     scalars: FxHashMap<Value, Expr>,
     arrays: FxHashMap<Value, Place>,
+    /// A GPU thread's copies of rows, by the matrix and the index.
+    kept_rows: FxHashMap<(Value, Value), Place>,
     stores: FxHashMap<SinkId, Store<'a>>,
     /// Absent on the host.
     kernel: Option<OpenKernel<'a>>,

@@ -137,7 +137,7 @@ impl<'a> Lowering<'a> {
 
     fn read(&self, array: Value, indices: &[Value]) -> Expr {
         let shape = &self.values[array].shape;
-        match self.columns(array, indices) {
+        match self.columns(array, indices).or_else(|| self.kept_rows.get(&(array, indices[0]))) {
             Some(columns) => self.load(columns, self.cell(&shape[1..], &indices[1..])),
             None => self.load(&self.arrays[&array], self.cell_in(&self.arrays[&array], shape, indices)),
         }

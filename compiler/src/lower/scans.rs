@@ -1,4 +1,4 @@
-//! Running totals across SIMD lanes, and the packed stores of a filter.
+//! Running totals across SIMD lanes or the threads of a warp, and the packed stores of a filter.
 
 use itertools::Itertools;
 use raddle_value::ScalarType;
@@ -8,7 +8,7 @@ use super::place::Place;
 use super::sinks::Store;
 use crate::ir::{self, BinaryOp, Value};
 use crate::lir::{Expr, Intrinsic};
-use crate::mapping::Spread;
+use crate::mapping::{Spread, WARP};
 
 /// A value that is one more in each lane of `mask` than in the one before.
 #[derive(Clone)]
@@ -50,17 +50,49 @@ impl<'a> Lowering<'a> {
         let widened = |values: Vec<Expr>| {
             values.into_iter().zip(store.elements()).map(|(value, ty)| value.cast(ty)).collect_vec()
         };
-        let spread = carried.iter().map(|total| total.clone().spread(active.ty)).collect();
-        for (&result, before) in running.iter().zip(self.merge(sink, spread, widened(shifted(&totals, 1)), true)) {
-            self.define(result, before.cast(self.values[result].element));
-        }
+        let before = widened(shifted(&totals, 1));
         let whole = match counts {
             true => vec![Expr::intrinsic(carried[0].ty, Intrinsic::Count, vec![active])],
             false => totals.into_iter().map(|total| total.lane((lanes - 1).into())).collect(),
         };
         let packed = counts.then(|| (running[0], Packed { first: carried[0].clone(), mask: self.mask() }));
         self.tile.iter_mut().for_each(|tile| tile.packed.extend(packed.clone()));
-        for (place, total) in store.places.iter().zip(self.merge(sink, carried, whole, true)) {
+        self.advance(store, before, whole, running);
+    }
+
+    /// Feeds each thread's values to a total that they all hold, and defines the total before this thread's.
+    pub(super) fn scan_warp(&mut self, store: &Store<'a>, member: Expr, emitted: &[Value], running: &[Value]) {
+        let (sink, types) = (store.sink, store.elements());
+        let typed = |this: &Self, values: &[Value]| {
+            values.iter().zip(&types).map(|(&value, &ty)| this.get(value).cast(ty)).collect_vec()
+        };
+        let (mut totals, identity) = (typed(self, emitted), typed(self, sink.identity()));
+        let shifted = |this: &mut Self, totals: &[Expr], by: usize| {
+            let earlier = totals.iter().zip(&identity).map(|(total, identity)| {
+                let other = this.snapshot("earlier", total.clone().in_thread(member.clone() + (WARP - by)));
+                member.clone().less(by.into()).select(identity.clone(), other.into())
+            });
+            earlier.collect_vec()
+        };
+        self.perform(Intrinsic::SyncWarp, Vec::new());
+        for step in 0..WARP.ilog2() {
+            let earlier = shifted(self, &totals, 1 << step);
+            totals = self.merge(sink, earlier, totals, true);
+        }
+        let before = shifted(self, &totals, 1);
+        let whole =
+            totals.into_iter().map(|total| self.snapshot("whole", total.in_thread((WARP - 1).into())).into()).collect();
+        self.advance(store, before, whole, running);
+    }
+
+    /// Defines the running totals from those within a round, and adds the whole round to the store.
+    fn advance(&mut self, store: &Store<'a>, before: Vec<Expr>, whole: Vec<Expr>, running: &[Value]) {
+        let carried = store.read(&0.into());
+        let spread = carried.iter().map(|total| total.clone().spread(before[0].ty)).collect();
+        for (&result, before) in running.iter().zip(self.merge(store.sink, spread, before, true)) {
+            self.define(result, before.cast(self.values[result].element));
+        }
+        for (place, total) in store.places.iter().zip(self.merge(store.sink, carried, whole, true)) {
             self.write(place, 0.into(), total);
         }
     }

@@ -86,6 +86,9 @@ impl<'a> Lowering<'a> {
         if !running.is_empty() && self.tile.is_some() && store.places[0].lanes.is_none() {
             return self.scan_lanes(&store, values, running);
         }
+        if let Some(member) = (!running.is_empty()).then(|| self.dealing_member(sink)).flatten() {
+            return self.scan_warp(&store, member, values, running);
+        }
         let key = self.tile.as_ref().and_then(|tile| tile.key.clone()).filter(|key| key.sinks.contains(&sink));
         let shape = &store.sink.shape;
         let cell = match key.as_ref().map(|key| (key, self.cell(&shape[1..], &indices[1..]))) {

@@ -7,7 +7,7 @@ use super::Lowering;
 use super::code::Range;
 use super::place::{Cell, Place};
 use super::sinks::Store;
-use crate::ir::{Loop, Op, Value};
+use crate::ir::{Loop, Op, Sink, SinkId, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::mapping::{Blocks, Home, Split, THREADS};
 
@@ -37,7 +37,7 @@ impl<'a> Lowering<'a> {
             let unroll = self.unroll(None, &parallel.body).filter(|_| is_flat).map(|rounds| rounds.min(4));
             self.each(&name, Range { unroll, ..Range::new(start + thread.clone(), end).by(THREADS) }, |this, index| {
                 this.prefetch_rows(plan, parallel, &index);
-                this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
+                this.early_stage(plan, parallel, index);
             });
         } else if plan.is_all_late {
             self.group = Some(Group {
@@ -68,7 +68,7 @@ impl<'a> Lowering<'a> {
             let index = this.atom(&name, tile.clone() + thread.clone());
             this.prefetch_rows(plan, parallel, &index);
             this.when(index.clone().less(end.clone()), |this| {
-                this.at_index(parallel, index, |this| this.nodes(plan.stages.early(body)));
+                this.early_stage(plan, parallel, index);
                 for (value, place, pitch) in &handed {
                     let own = place.lane(thread.clone() * *pitch);
                     match this.arrays.get(value).cloned() {
@@ -93,6 +93,24 @@ impl<'a> Lowering<'a> {
             this.group = None;
             this.perform(barrier, Vec::new());
         });
+    }
+
+    fn early_stage(&mut self, plan: &'a Blocks, parallel: &'a Loop, index: Expr) {
+        for &array in &plan.kept_rows {
+            let (info, from) = (&self.values[array], self.arrays[&array].clone());
+            let (row, width) = (
+                self.new_local(&format!("{}_row", self.name_of(array, "array")), info.element, &info.shape[1..], None),
+                self.get(info.shape[1]),
+            );
+            let unroll = width.as_integer().map(|width| width.min(256) as usize);
+            let first = self.atom("first", index.clone() * width.clone());
+            self.each("column", Range { unroll, ..Range::new(0, width) }, |this, column| {
+                this.write(&row, column.clone(), from.read(first + column))
+            });
+            self.kept_rows.insert((array, parallel.index), row);
+        }
+        self.at_index(parallel, index, |this| this.nodes(plan.stages.early(&parallel.body)));
+        self.kept_rows.clear();
     }
 
     /// Asks for the rows of this thread's next iteration, which hides their latency behind inner loops.
@@ -156,9 +174,9 @@ impl<'a> Lowering<'a> {
         else {
             return;
         };
-        let reductions = inner.sinks.iter().filter(|sink| sink.operator().is_some()).collect_vec();
+        let is_scan = |sink: &Sink| inner.body.nodes.iter().any(|node| node.is_running() && node.emits_to(sink.id));
+        let reductions = inner.sinks.iter().filter(|sink| sink.operator().is_some() && !is_scan(sink)).collect_vec();
         self.when(Expr::truth(!reductions.is_empty()), |this| this.perform(Intrinsic::SyncWarp, Vec::new()));
-        let from = |value: Expr, lane: Expr| Expr::intrinsic(value.ty, Intrinsic::Shuffle, vec![value, lane]);
         for sink in reductions {
             let store = self.stores[&sink.id].clone();
             self.each("cell", Range::cells(self.cells(&sink.shape)), |this, cell| {
@@ -168,7 +186,7 @@ impl<'a> Lowering<'a> {
                 {
                     let others = totals
                         .iter()
-                        .map(|total| this.snapshot("other", from(total.clone(), member.clone() + distance)).into());
+                        .map(|total| this.snapshot("other", total.clone().in_thread(member.clone() + distance)).into());
                     let others = others.collect();
                     totals = this.merge(sink, totals, others, false);
                 }
@@ -176,9 +194,19 @@ impl<'a> Lowering<'a> {
                     .places
                     .iter()
                     .zip(totals)
-                    .for_each(|(place, total)| this.write(place, cell.clone(), from(total, 0.into())));
+                    .for_each(|(place, total)| this.write(place, cell.clone(), total.in_thread(0.into())));
             });
         }
+    }
+
+    /// This thread's number in its warp, if the warp is dealing out the loop of a sink.
+    pub(super) fn dealing_member(&self, sink: SinkId) -> Option<Expr> {
+        let group = self.group.as_ref()?;
+        let (index, width) = group.dealing?;
+        let owns = |node: &crate::ir::Node| {
+            node.as_loop().is_some_and(|inner| inner.index == index && inner.sinks.iter().any(|own| own.id == sink))
+        };
+        self.kernel().outermost.body.any(&mut { owns }).then(|| group.member.clone() % width)
     }
 
     /// Room for this thread's share of an array that its group deals out.

@@ -11,12 +11,15 @@ use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values}
 
 pub const THREADS: usize = 128;
 
-pub(super) const WARP: usize = 32;
+pub const WARP: usize = 32;
 
 /// What every GPU gives a block, less room for alignment.
 const SHARED_BYTES: usize = 47 << 10;
 const SINK_BYTES: usize = 32 << 10;
 const CACHE_BYTES: usize = 6 << 10;
+
+/// A row with no more columns than this stays in registers unasked.
+const KEPT_COLUMNS: i128 = 32;
 
 /// The most cells that a thread keeps in registers for its group.
 const REGISTER_CELLS: usize = 64;
@@ -52,6 +55,8 @@ pub struct Blocks {
     pub in_order: bool,
     /// Small arrays that each block copies into shared memory.
     pub cached: Vec<Value>,
+    /// Matrices whose row each thread copies, since it reads that row again and again.
+    pub kept_rows: Vec<Value>,
 }
 
 impl Home {
@@ -144,6 +149,7 @@ impl Blocks {
                 homes.insert(sink.id, Home::Columns);
             }
         }
+        let kept_rows = kept_rows(stages.early(body), node, parallel, values);
         let is_all_late = stages.has_late() && stages.early(body).next().is_none();
         Self {
             homes,
@@ -153,6 +159,7 @@ impl Blocks {
             owns_rows,
             teamwork,
             in_order,
+            kept_rows,
             cached: cached(node, parallel, values),
         }
     }
@@ -256,6 +263,25 @@ fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values, room: usize)
         node.overwrites().into_iter().chain(results).any(|array| values.is_array(array) && handed.contains(&array))
     };
     fits && !stages.late(&parallel.body).any(|node| node.any(&mut |node| takes_over(node)))
+}
+
+/// The matrices with wide rows of which a nest of two inner loops reads this iteration's. In a thread's own memory,
+/// neighbouring threads' cells lie side by side.
+fn kept_rows<'a>(early: impl Iterator<Item = &'a Node>, node: &Node, parallel: &Loop, values: &Values) -> Vec<Value> {
+    let (inside, mut arrays) = (node.definitions(), Vec::new());
+    for middle in early.filter_map(Node::as_loop).filter(|middle| values[middle.extent].range.1 >= 4) {
+        for inner in middle.body.nodes.iter().filter(|node| !node.blocks().is_empty()) {
+            inner.walk(&mut |node| match &node.op {
+                Op::Read { array, indices } if matches!(indices[..], [row, column] if row == parallel.index && !values.depends_on(column, middle.index)) => {
+                    let shape = &values[*array].shape;
+                    let is_wide = values.estimate(shape[1]).is_some_and(|width| width > KEPT_COLUMNS);
+                    arrays.extend((is_wide && !inside.contains(array) && values.proves_at_most(parallel.index, 1, shape[0])).then_some(*array));
+                }
+                _ => {}
+            });
+        }
+    }
+    arrays.into_iter().unique().collect()
 }
 
 /// The small arrays from outside that inner loops read.

@@ -178,6 +178,13 @@ impl Planner<'_> {
             self.obstacle = Some("it prints, and lines must come in order");
             return Vec::new();
         }
+        // A loop with a register tile steps over several rows at a time, and its inner loops are meant to have the lanes.
+        let steps_over = |node: &Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Mul, index, _)) if index == parallel.index);
+        if parallel.body.nodes.iter().any(steps_over)
+            && parallel.body.any(&mut |node| node.as_loop().is_some() && !Feeds::of([node]).all.is_empty())
+        {
+            return Vec::new();
+        }
         let (body, spreads) = (&parallel.body, Spreads::of(parallel, self.values));
         let feeds = Feeds::of(&body.nodes);
         let blocked: FxHashMap<_, _> = feeds

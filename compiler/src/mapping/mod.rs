@@ -10,7 +10,7 @@ mod storage;
 mod teams;
 mod work;
 
-pub use blocks::{Blocks, Home, THREADS};
+pub use blocks::{Blocks, Home, THREADS, WARP};
 pub use feeds::{BLOCK_ADDS, Feeds};
 pub use lanes::{Lanes, PRIVATE_CELLS};
 use rustc_hash::FxHashMap;
@@ -83,7 +83,15 @@ impl Mapping {
     /// loop keep more loads in flight.
     pub fn unroll(&self, trips: Option<usize>, body: &Block, values: &Values) -> Option<usize> {
         let (size, on_gpu) = (unrolled_size(body, values)?, self.processor == Processor::Gpu);
-        let whole = trips.filter(|trips| size.saturating_mul(*trips) <= if on_gpu { 768 } else { 128 });
+        let is_innermost = body.nodes.iter().all(|node| node.blocks().is_empty());
+        let limit = if on_gpu && is_innermost {
+            2048
+        } else if on_gpu {
+            768
+        } else {
+            128
+        };
+        let whole = trips.filter(|trips| size.saturating_mul(*trips) <= limit);
         whole.or([8, 4].into_iter().find(|rounds| on_gpu && size * rounds <= 512))
     }
 

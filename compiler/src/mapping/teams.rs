@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{Blocks, Home, WARP};
 use super::{Feeds, Spreads, Work};
-use crate::ir::{Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{Lambda, Loop, Node, Op, Sink, SinkId, Value, Values};
 
 /// A shorter reduction is done sooner by one thread than a warp can add up its parts.
 const LEAST_TRIPS: i128 = 24;
@@ -74,7 +74,7 @@ impl Dealer<'_> {
             body.nodes.iter().filter_map(|node| Some((node, node.as_loop().filter(|inner| is_long(inner))?))).collect();
         let shared: f64 = long.iter().map(|(node, _)| work(std::slice::from_ref(node))).sum();
         let is_wanted = values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS)
-            || long.iter().any(|(_, inner)| streams(inner));
+            || long.iter().any(|(_, inner)| streams(inner) || inner.sinks.iter().any(|sink| self.scans(inner, sink)));
         is_wanted && shared > 0.75 * work(&body.nodes)
     }
 
@@ -96,7 +96,10 @@ impl Dealer<'_> {
         let can_own = |sink: &Sink| match sink.operator() {
             Some(_) => {
                 let is_small = self.values.cells(&sink.shape).is_some_and(|cells| cells <= WARP_CELLS);
-                is_small && sink.is_plainly_commutative() && feeds.to(sink.id).all(|feed| !feed.is_running)
+                match feeds.to(sink.id).any(|feed| feed.is_running) {
+                    true => self.scans(inner, sink),
+                    false => is_small && sink.is_plainly_commutative(),
+                }
             }
             None => {
                 let by_index = feeds.to(sink.id).all(|feed| feed.indices == [inner.index]);
@@ -105,12 +108,19 @@ impl Dealer<'_> {
         };
         let is_long = self.values.estimate(inner.extent).is_none_or(|trips| trips >= LEAST_TRIPS);
         match self.group {
-            _ if !can_feed || node.prints() => None,
+            _ if !can_feed || node.prints() || outer.all.iter().any(|feed| feed.is_running) => None,
             group if inner.sinks.is_empty() => Some(group),
             // Only a warp can add up its parts without memory.
             group if group < WARP || (group > WARP && !outer.all.is_empty()) => None,
             _ => (is_long && inner.sinks.iter().all(can_own)).then_some(WARP),
         }
+    }
+
+    /// Whether a whole warp reaches a sink's running emit together, in every round of its loop.
+    fn scans(&self, inner: &Loop, sink: &Sink) -> bool {
+        let fills = self.values.cells(&[inner.extent]).is_some_and(|trips| trips % WARP == 0);
+        let is_direct = inner.body.nodes.iter().any(|node| node.is_running() && node.emits_to(sink.id));
+        fills && is_direct && sink.lambda().is_none_or(Lambda::is_plain)
     }
 
     /// Whether each cell of a vector is read only by the thread that wrote it.

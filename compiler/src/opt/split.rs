@@ -13,17 +13,29 @@ use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Progra
 /// A loop of at most this many iterations is not worth splitting.
 const SHORT: i128 = 256;
 
-/// For each level, the most iterations in a chunk and the number of chunks to have before chunks grow.
-pub fn split_scans(program: &mut Program, levels: &[(i64, i64)]) {
+/// A thread's chunk has at most this many iterations, and is shorter until there are enough chunks.
+const THREAD_CHUNK: i64 = 2048;
+const THREAD_CHUNKS: i64 = 256;
+
+/// A warp's chunk is a number of runs, which its threads take in turn, each of some iterations.
+const WARP_CHUNK: (i64, i64) = (256, 4);
+const SHORT_WARP_CHUNK: (i64, i64) = (64, 1);
+const SHORT_WARP_LOOP: i128 = 1 << 20;
+
+/// A GPU has so many chunks that their totals are scanned in the same way.
+const WARP_LEVELS: usize = 3;
+
+pub fn split_scans(program: &mut Program, by_warps: bool) {
     store_costly_terms(program);
-    for &level in levels {
-        apply(program, &mut Splitter { level, done: false, in_kernel: false });
+    for level in 0..if by_warps { WARP_LEVELS } else { 1 } {
+        apply(program, &mut Splitter { by_warps, level, done: false, in_kernel: false });
     }
-    apply(program, &mut Splitter { level: (0, 0), done: true, in_kernel: false });
+    apply(program, &mut Splitter { by_warps, level: 0, done: true, in_kernel: false });
 }
 
 struct Splitter {
-    level: (i64, i64),
+    by_warps: bool,
+    level: usize,
     /// What is left stays in order.
     done: bool,
     in_kernel: bool,
@@ -33,7 +45,10 @@ impl Pass for Splitter {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
         let running = Running::of(parallel);
-        let is_long = rewriter.build.values[parallel.extent].range.1 > SHORT;
+        let values = &rewriter.build.values;
+        let is_long =
+            values.estimate(parallel.extent).filter(|_| self.level > 0).unwrap_or(values[parallel.extent].range.1)
+                > SHORT;
         let is_counted = |sink: &Sink| sink.shape.first().is_some_and(|&size| node.outputs().any(|own| own == size));
         let outermost = !std::mem::replace(&mut self.in_kernel, true);
         if !self.done && outermost && is_long && !running.sinks.is_empty() {
@@ -56,10 +71,13 @@ impl Pass for Splitter {
 impl Splitter {
     fn split(&mut self, rewriter: &mut Rewriter, old: &Loop, running: &Running) {
         let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
-        let (longest, wanted, one) = (build.integer(self.level.0), build.integer(self.level.1), build.integer(1));
+        let is_short = build.values.estimate(count).is_some_and(|count| count < SHORT_WARP_LOOP);
+        let runs = self.by_warps.then_some(if is_short { SHORT_WARP_CHUNK } else { WARP_CHUNK });
+        let (longest, wanted, one) = (build.integer(THREAD_CHUNK), build.integer(THREAD_CHUNKS), build.integer(1));
         let size = build.binary(BinaryOp::FloorDiv, count, wanted);
         let size = build.binary(BinaryOp::Min, size, longest);
         let size = build.binary(BinaryOp::Max, size, one);
+        let size = runs.map_or(size, |(runs, length)| build.integer(runs * length));
         let padding = build.binary(BinaryOp::Sub, size, one);
         let padded = build.binary(BinaryOp::Add, count, padding);
         let chunks = build.binary(BinaryOp::FloorDiv, padded, size);
@@ -84,7 +102,10 @@ impl Splitter {
 
         let open = rewriter.build.begin_loop(chunks);
         let (start, length) = span_of(&mut rewriter.build, open.index);
-        let parts = self.totals(rewriter, old, running, length, Some(start));
+        let parts = match runs.filter(|_| running.sinks.iter().any(|sink| !sink.is_commutative())) {
+            Some(runs) => self.scan_runs(rewriter, old, running, (start, runs), |_, _, _| {}),
+            None => self.totals(rewriter, old, running, length, Some(start)),
+        };
         let parts = parts.iter().map(|part| collect(&mut rewriter.build, &open, part)).collect_vec();
         rewriter.build.end_loop(open);
 
@@ -102,12 +123,48 @@ impl Splitter {
         let outer = self.begin_outputs(rewriter, old, running, &totals, chunks);
         let (start, length) = span_of(&mut rewriter.build, outer.index);
         let offsets = offsets.iter().map(|arrays| read(&mut rewriter.build, arrays, outer.index)).collect_vec();
-        let inner = begin_span(rewriter, old, length, Some(start));
-        running.sinks.iter().for_each(|sink| drop(rewriter.copy_sink(&mut Plain, &inner, sink, &[])));
-        rewriter.splice(&mut Offset { running, offsets }, &old.body);
-        rewriter.build.end_loop(inner);
+        let write = |rewriter: &mut Rewriter, (start, length), offsets| {
+            let inner = begin_span(rewriter, old, length, Some(start));
+            running.sinks.iter().for_each(|sink| drop(rewriter.copy_sink(&mut Plain, &inner, sink, &[])));
+            rewriter.splice(&mut Offset { running, offsets }, &old.body);
+            rewriter.build.end_loop(inner);
+        };
+        match runs {
+            Some(runs) => drop(self.scan_runs(rewriter, old, running, (start, runs), |rewriter, span, before| {
+                let sinks = running.sinks.iter().zip(&offsets).zip(before);
+                let offsets = sinks.map(|((sink, offset), before)| rewriter.combine(sink, offset, &before)).collect();
+                write(rewriter, span, offsets);
+            })),
+            None => write(rewriter, (start, length), offsets),
+        }
         rewriter.build.end_loop(outer);
         running.sinks.iter().zip(&totals).for_each(|(sink, total)| rewriter.bind_all(&sink.results, total));
+    }
+
+    /// A loop over the runs of a warp's chunk, which gives the chunk's totals. Whatever branches and loops the old body
+    /// has, each run emits exactly once, so all threads reach that together. `then` gets a run and the totals before it.
+    fn scan_runs(
+        &mut self,
+        rewriter: &mut Rewriter,
+        old: &Loop,
+        running: &Running,
+        (first, (runs, length)): (Value, (i64, i64)),
+        then: impl FnOnce(&mut Rewriter, (Value, Value), Vec<Vec<Value>>),
+    ) -> Vec<Vec<Value>> {
+        let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
+        let (runs, most) = (build.integer(runs), build.integer(length));
+        let open = build.begin_loop(runs);
+        let skipped = build.binary(BinaryOp::Mul, open.index, most);
+        let start = build.binary(BinaryOp::Add, first, skipped);
+        let rest = build.binary(BinaryOp::Sub, count, start);
+        let length = build.binary(BinaryOp::Min, rest, most);
+        let length = build.size(length);
+        let parts = self.totals(rewriter, old, running, length, Some(start));
+        let scans = running.sinks.iter().map(|sink| rewriter.copy_sink(&mut Plain, &open, sink, &[])).collect_vec();
+        let before = scans.iter().zip(parts).map(|(scan, part)| rewriter.build.emit_running(scan.id, &part)).collect();
+        then(rewriter, (start, length), before);
+        rewriter.build.end_loop(open);
+        scans.into_iter().map(|scan| scan.results).collect()
     }
 
     /// The totals of the running sinks over `length` iterations, with nothing else done.
