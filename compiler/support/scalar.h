@@ -58,7 +58,16 @@ template <class T> RD_INLINE T rd_neg(T a) { return rd_sub(T(0), a); }
 
 template <class T> RD_INLINE T rd_abs(T a) {
   if constexpr (rd_is_float<T>) return rd_bitcast<T>(rd_bitcast<rd_signed<T>>(a) & rd_greatest<rd_signed<T>>);
-  else return a < T(0) ? rd_neg(a) : a;
+  else {
+#ifdef __CUDACC__
+    // The GPU's assembler takes the result of its own `abs` never to be negative, though the least integer's is.
+    T negated;
+    if constexpr (sizeof(T) == 8) asm("mul.lo.s64 %0, %1, %2;" : "=l"(negated) : "l"(a), "l"((a >> 63) | 1));
+    else if constexpr (sizeof(T) == 4) asm("mul.lo.s32 %0, %1, %2;" : "=r"(negated) : "r"(a), "r"((a >> 31) | 1));
+    if constexpr (rd_has_sign<T>) return negated;
+#endif
+    return a < T(0) ? rd_neg(a) : a;
+  }
 }
 
 // Both round down, and give 0 for a zero divisor.
