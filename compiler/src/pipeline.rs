@@ -96,9 +96,10 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
-    let passes: [Pass; 10] = [
+    let passes: [Pass; 11] = [
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
+        ("offers", &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, on_gpu)),

@@ -1,6 +1,6 @@
 //! Partitions a program's nodes between the devices, by asking which of them the GPU can generate.
 //!
-//! A node is a parallel loop or an extern call that the host's control flow reaches.
+//! A node is a parallel loop, a native routine or an extern call that the host's control flow reaches.
 
 use itertools::Itertools;
 use petgraph::Incoming;
@@ -86,7 +86,7 @@ impl<'a> Schedule<'a> {
     fn add_block(&mut self, block: &'a Block, repeat: Option<Value>, makers: &mut FxHashMap<Value, Vec<NodeIndex>>) {
         let values = &self.program.values;
         for node in &block.nodes {
-            let is_task = matches!(node.op, Op::Loop(_) | Op::Extern { .. });
+            let is_task = node.is_bulk() || matches!(node.op, Op::Extern { .. });
             let mut used = Vec::new();
             match &node.op {
                 _ if is_task => used = node.free_values(values),
@@ -116,6 +116,9 @@ impl<'a> Schedule<'a> {
     fn ask_gpu(&self, node: &Node) -> Verdict {
         if !matches!(self.target, Target::Cuda(..)) {
             return Verdict::NoGpu;
+        }
+        if let Op::Native { routine, .. } = node.op {
+            return Verdict::Declined(format!("a large `{}` is a native routine of the CPU", routine.name()));
         }
         let (values, inside, mut reason) = (&self.program.values, node.definitions(), None);
         let has_room = |array: Value| {
@@ -186,7 +189,10 @@ impl<'a> Schedule<'a> {
             },
             unfused: self.unfused(at),
             declined: matches!(task.verdict, Verdict::Declined(_)),
-            mapping: mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
+            mapping: match task.node.op {
+                Op::Native { routine, .. } => vec![format!("the native routine `{}`", routine.name())],
+                _ => mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
+            },
         }
     }
 }

@@ -1,11 +1,26 @@
 //! What the compiler knows about the machine that will run a program.
 
+use raddle_value::Routine;
+
+use crate::ir::Feature;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
     Cpp(Cpu),
     /// The CPU runs the control flow, and the nodes that the GPU declines.
     Cuda(Cpu, Gpu),
     Scala,
+}
+
+impl Target {
+    /// Beside a GPU, the CPU's routines take only the work that has too many short steps for it.
+    pub fn has(self, feature: Feature) -> bool {
+        match self {
+            Self::Cpp(_) => feature != Feature::Gpu,
+            Self::Cuda(..) => matches!(feature, Feature::Gpu | Feature::Routine(Routine::Eigh | Routine::Svd)),
+            Self::Scala => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -91,6 +91,11 @@ RD_INLINE void rd_launch(rd_context* run, int kernel, i64 blocks, int threads, b
   if (run->calls->launch(run, kernel, blocks, threads, words, sizeof...(arguments), prints)) rd_fail();
 }
 
+template <class... Words> RD_INLINE void rd_native(rd_context* run, int routine, int arguments, int results, Words... operands) {
+  const rd_word words[] = {rd_word(operands)...};
+  if (run->calls->native(run, routine, words, arguments, results)) rd_fail();
+}
+
 template <class... Values>
 [[noreturn]] __attribute__((cold, noinline)) static void rd_fault(rd_context* run, i64 order, int site, Values... values) {
   const rd_word words[] = {rd_to_word(values)..., 0};

@@ -141,6 +141,25 @@ template <class T, class V, class F> RD_INLINE V rd_lane_by_lane(V a, V b, F f) 
   return a;
 }
 
+// Adds neighbouring bits, then pairs, then nibbles, then bytes. Each mask also clears what a signed shift brings in.
+template <class V> RD_INLINE V rd_count_bits(V a) {
+  using Lane = decltype(+a[0]);
+#ifdef __AVX512VPOPCNTDQ__
+  if constexpr (sizeof(V) == 64) {
+    if constexpr (sizeof(Lane) == 4) asm("vpopcntd %0, %0" : "+v"(a));
+    else asm("vpopcntq %0, %0" : "+v"(a));
+    return a;
+  }
+#endif
+  a = (a & Lane(0x5555555555555555)) + (a >> 1 & Lane(0x5555555555555555));
+  a = (a & Lane(0x3333333333333333)) + (a >> 2 & Lane(0x3333333333333333));
+  a = (a + (a >> 4)) & Lane(0x0f0f0f0f0f0f0f0f);
+  a += a >> 8;
+  a += a >> 16;
+  if constexpr (sizeof(Lane) == 8) a += a >> 32;
+  return a & 127;
+}
+
 // With a constant divisor, these become products and shifts.
 template <class T, class V> RD_INLINE V rd_quotient(V a, V b) {
   const V zero = {}, safe = b == 0 ? zero + 1 : b;
@@ -172,8 +191,8 @@ template <class V> RD_INLINE V rd_product_of_halves(V a, V b) {
 RD_OPERATOR(+) RD_OPERATOR(-) RD_OPERATOR(*) RD_OPERATOR(/) RD_OPERATOR(&) RD_OPERATOR(|) RD_OPERATOR(^)
 RD_UNARY(operator-, -a)
 RD_UNARY(operator~, ~a)
-RD_UNARY(rd_popcount, rd_lane_by_lane<T>(a, a, [](T x, T) { return rd_popcount(x); }))
 RD_BINARY(rd_narrow_mul, rd_product_of_halves(a, b))
+RD_UNARY(rd_popcount, rd_count_bits(a))
 RD_BINARY(rd_min, rd_min(a, b))
 RD_BINARY(rd_max, rd_max(a, b))
 RD_BINARY(rd_shl, a << (b & T(8 * sizeof(T) - 1)))

@@ -47,8 +47,9 @@ template <class To, class From> RD_INLINE To rd_truncate(From x) {
 }
 
 // A NaN wins.
-template <class V> RD_INLINE V rd_min(V a, V b) { return ((a < b) | (a != a)) ? a : b; }
-template <class V> RD_INLINE V rd_max(V a, V b) { return ((a > b) | (a != a)) ? a : b; }
+// Two selects, of which the first is one instruction, leave the compiler no reason to branch.
+template <class V> RD_INLINE V rd_min(V a, V b) { const V least = a < b ? a : b; return a != a ? a : least; }
+template <class V> RD_INLINE V rd_max(V a, V b) { const V greatest = a > b ? a : b; return a != a ? a : greatest; }
 
 // Wrapping arithmetic, for a compiler that cannot be told to wrap.
 template <class T> RD_INLINE T rd_add(T a, T b) { return T(rd_unsigned<T>(a) + rd_unsigned<T>(b)); }

@@ -10,7 +10,7 @@ use super::Stop;
 pub struct Buffer {
     pub element: ScalarType,
     pub shape: Vec<usize>,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 impl Buffer {

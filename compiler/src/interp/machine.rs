@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use super::lifetimes::{Plan, Step};
 use super::sink::{OpenSink, Rule};
 use super::{Host, Stop};
-use crate::ir::{Def, Loop, Op, Program, Repeat, Sink, SinkId, SinkKind, Value, Values};
+use crate::ir::{Def, Feature, Loop, Op, Program, Repeat, Sink, SinkId, SinkKind, Value, Values};
 
 pub struct Machine<'a> {
     values: &'a Values,
@@ -97,6 +97,23 @@ impl<'a> Machine<'a> {
                 let arguments = self.scalars_of(arguments);
                 let result = self.host.call_extern(*function, &arguments);
                 self.bind_scalar(results[0], result)
+            }
+            Op::Offers { feature, margin } => {
+                self.bind_scalar(results[0], (*feature != Feature::Gpu && self.integer(*margin) >= 0).into())
+            }
+            Op::Native { routine, arguments, shapes } => {
+                let arguments =
+                    arguments.iter().map(|&array| self.array(array).cloned()).collect::<Result<Vec<_>, _>>()?;
+                let empty =
+                    |(&result, shape): (_, &Vec<_>)| Buffer::zeros(self.values[result].element, self.sizes(shape)?);
+                let mut buffers = results.iter().zip(shapes).map(empty).collect::<Result<Vec<_>, _>>()?;
+                super::native::call(
+                    self.host,
+                    *routine,
+                    &Vec::from_iter(arguments.iter().map(Rc::as_ref)),
+                    &mut buffers,
+                )?;
+                results.iter().zip(buffers).try_for_each(|(&result, buffer)| self.bind_buffer(result, buffer))
             }
             Op::Copy(array) => self.bind(results[0], Datum::Array(self.array(*array)?.clone())),
             Op::Free(_) => Ok(()),

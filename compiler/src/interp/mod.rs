@@ -6,11 +6,12 @@
 mod buffer;
 mod lifetimes;
 mod machine;
+mod native;
 mod sink;
 
 use std::ops::ControlFlow;
 
-use raddle_value::{Array, Scalar};
+use raddle_value::{Array, RoutineCall, RoutineError, Scalar};
 
 use crate::ir::Program;
 
@@ -28,6 +29,9 @@ pub trait Host {
 
     /// `function` indexes the interface's externs.
     fn call_extern(&mut self, function: usize, arguments: &[Scalar]) -> Scalar;
+
+    /// The interpreter offers every native routine.
+    fn call_native(&mut self, call: RoutineCall) -> Result<(), RoutineError>;
 }
 
 /// Why a run gave no result.

@@ -1,12 +1,12 @@
 //! Builds IR. Equal expressions are shared, constants fold, and a scalar expression lands outside every loop that it
 //! does not depend on, so sizes can be compared by their ids.
 
-use raddle_value::{Scalar, ScalarType};
+use raddle_value::{Routine, Scalar, ScalarType};
 use rustc_hash::FxHashMap;
 
 use super::{
-    BinaryOp, Block, Def, Expr, Input, InputSource, Interface, Lambda, Loop, Node, Op, Operator, Repeat, Sink, SinkId,
-    SinkKind, UnaryOp, Value, Values,
+    BinaryOp, Block, Def, Expr, Feature, Input, InputSource, Interface, Lambda, Loop, Node, Op, Operator, Repeat, Sink,
+    SinkId, SinkKind, UnaryOp, Value, Values,
 };
 use crate::span::Span;
 
@@ -37,6 +37,8 @@ pub struct Scope {
     repeats: bool,
     /// For a loop's body, the most times that it runs.
     trips: Option<i128>,
+    /// Whether it is the body of a parallel loop or of an operator.
+    is_parallel: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -226,6 +228,25 @@ impl Builder {
         self.push_one(Op::Extern { function, arguments }, self.interface.externs[function].result, Vec::new())
     }
 
+    pub fn offers(&mut self, feature: Feature, margin: Value) -> Value {
+        self.push_one(Op::Offers { feature, margin }, ScalarType::Bool, Vec::new())
+    }
+
+    pub fn call_native(
+        &mut self,
+        routine: Routine,
+        arguments: Vec<Value>,
+        results: impl IntoIterator<Item = (ScalarType, Vec<Value>)>,
+    ) -> Vec<Value> {
+        let (elements, shapes): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+        let results = elements.into_iter().zip(&shapes).map(|(element, shape)| {
+            self.fresh_array(element, &shape.iter().copied().map(Some).collect::<Vec<_>>(), self.depth())
+        });
+        let results: Vec<_> = results.collect();
+        self.push(Op::Native { routine, arguments, shapes }, results.clone());
+        results
+    }
+
     // Branches.
 
     /// Opens one side of an `if`.
@@ -283,7 +304,12 @@ impl Builder {
 
     pub fn begin_loop(&mut self, extent: Value) -> OpenLoop {
         let index = self.begin_repeating(extent);
+        self.scope().is_parallel = true;
         OpenLoop { index, extent, depth: self.depth(), span: self.span }
+    }
+
+    pub fn is_in_parallel(&self) -> bool {
+        self.scopes.iter().any(|scope| scope.is_parallel)
     }
 
     /// Whether `value` is defined outside `open`, so that its sinks may name it.
@@ -343,7 +369,7 @@ impl Builder {
 
     /// Opens a user's operator, giving its left and right components. Build it before its loop.
     pub fn begin_operator(&mut self, elements: &[ScalarType]) -> (Vec<Value>, Vec<Value>) {
-        self.scopes.push(Scope { repeats: true, ..Scope::default() });
+        self.scopes.push(Scope { repeats: true, is_parallel: true, ..Scope::default() });
         let mut side = || elements.iter().map(|&element| self.fresh_array(element, &[], self.depth())).collect();
         (side(), side())
     }

@@ -27,7 +27,7 @@ mod walk;
 
 pub use build::{Builder, OpenLoop, OpenRepeat, Scope};
 pub use expr::{BinaryOp, Expr, UnaryOp};
-use raddle_value::{ScalarType, Tree};
+use raddle_value::{Routine, ScalarType, Tree};
 pub use rewrite::{Pass, Plain, Rewriter};
 pub use values::{Def, SinkId, Value, ValueInfo, Values};
 
@@ -164,10 +164,38 @@ pub enum Op {
         function: usize,
         arguments: Vec<Value>,
     },
+    /// A `bool`: whether the target has `feature`, and the `i64` `margin` is expected not to be negative. It chooses
+    /// between equally right translations, and an early pass makes it a constant.
+    Offers {
+        feature: Feature,
+        margin: Value,
+    },
+    /// Calls a routine that the target offers, from outside every [`Loop`]. Its arguments and results are arrays, and
+    /// `shapes` has the sizes of each result.
+    Native {
+        routine: Routine,
+        arguments: Vec<Value>,
+        shapes: Vec<Vec<Value>>,
+    },
     /// The same array in memory of its own. Only the memory pass makes this.
     Copy(Value),
     /// The end of an array's life. Only the memory pass makes this.
     Free(Value),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    Routine(Routine),
+    Gpu,
+}
+
+impl Feature {
+    pub fn name(self) -> String {
+        match self {
+            Self::Routine(routine) => routine.name(),
+            Self::Gpu => "gpu".to_owned(),
+        }
+    }
 }
 
 /// Runs `body` for each `index` in `0..extent`, with the results of doing so in order. `extent` is not negative.

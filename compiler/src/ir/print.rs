@@ -152,6 +152,8 @@ impl<'a> Printer<'a> {
                 let symbol = interface.externs.get(*function).map_or("?", |function| &function.symbol);
                 format!("extern {symbol}({})", self.names(arguments))
             }
+            Op::Offers { feature, margin } => format!("offers {} by {}", feature.name(), self.name(*margin)),
+            Op::Native { routine, arguments, .. } => format!("native {}({})", routine.name(), self.names(arguments)),
             Op::Copy(array) => format!("copy {}", self.name(*array)),
             Op::Free(array) => format!("free {}", self.name(*array)),
         }

@@ -97,6 +97,12 @@ impl Rewriter {
                 vec![self.build.update(self.get(*array), &self.get_all(indices), self.get(*value))]
             }
             Op::Extern { function, arguments } => vec![self.build.call_extern(*function, self.get_all(arguments))],
+            Op::Offers { feature, margin } => vec![self.build.offers(*feature, self.get(*margin))],
+            Op::Native { routine, arguments, shapes } => {
+                let results = node.results.iter().zip(shapes);
+                let results = results.map(|(&result, shape)| (self.build.element(result), self.get_all(shape)));
+                self.build.call_native(*routine, self.get_all(arguments), results.collect::<Vec<_>>())
+            }
             Op::Emit { sink, values, .. } if node.is_running() => {
                 self.build.emit_running(self.sink(*sink), &self.get_all(values))
             }

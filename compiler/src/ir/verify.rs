@@ -157,6 +157,14 @@ impl<'a> Verifier<'a> {
                 self.expect(arguments, &scalars(&function.parameters))?;
                 vec![(function.result, 0)]
             }
+            Op::Offers { margin, .. } => self.integers(&[*margin]).map(|()| vec![(Bool, 0)])?,
+            Op::Native { arguments, shapes, .. } => {
+                require(self.open.is_empty() && !self.in_operator, "a native routine is outside every parallel loop")?;
+                arguments.iter().try_for_each(|&argument| self.array(argument).map(drop))?;
+                shapes.iter().try_for_each(|shape| self.integers(shape))?;
+                let elements = node.results.iter().map(|&result| self.program.values[result].element);
+                elements.zip(shapes.iter().map(Vec::len)).collect()
+            }
             Op::Copy(array) => vec![self.array(*array)?],
             Op::Free(array) => self.array(*array).map(|_| Vec::new())?,
         })

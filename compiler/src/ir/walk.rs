@@ -38,6 +38,10 @@ macro_rules! traversals {
                 Op::Vector(values) | Op::Print { values, .. } | Op::Extern { arguments: values, .. } => {
                     IntoIterator::into_iter(values).for_each(visit)
                 }
+                Op::Offers { margin, .. } => visit(margin),
+                Op::Native { arguments, shapes, .. } => {
+                    IntoIterator::into_iter(arguments).chain(IntoIterator::into_iter(shapes).flatten()).for_each(visit)
+                }
                 Op::Update { array, indices, value } => [array, value].into_iter().chain(indices).for_each(visit),
                 Op::Emit { indices, values, .. } => IntoIterator::into_iter(indices).chain(values).for_each(visit),
                 Op::If { condition, .. } => visit(condition),
@@ -145,6 +149,11 @@ impl Node {
     /// Whether it is an emit that gives a running total, so that its loops carry a value between iterations.
     pub fn is_running(&self) -> bool {
         matches!(self.op, Op::Emit { .. }) && !self.results.is_empty()
+    }
+
+    /// Whether it is itself work on whole arrays that the host shares out: a parallel loop or a native routine.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self.op, Op::Loop(_) | Op::Native { .. })
     }
 
     /// Whether it is itself an emit to `target`.

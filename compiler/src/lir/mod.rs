@@ -6,7 +6,7 @@ mod expr;
 mod tidy;
 
 pub use expr::{Expr, ExprKind, Intrinsic};
-use raddle_value::ScalarType;
+use raddle_value::{Routine, ScalarType};
 
 use crate::span::Span;
 
@@ -123,6 +123,12 @@ pub enum Stmt {
         buffer: Var,
         on_gpu: bool,
         access: Access,
+    },
+    /// Calls a native routine, on a target that offers it. Each operand is a pointer and its sizes; results come last.
+    Native {
+        routine: Routine,
+        operands: Vec<(Var, Vec<Expr>)>,
+        results: usize,
     },
     /// Runs chunks `0..chunks` of [`Module::kernels`]`[kernel]` in parallel. There may be none.
     Run {

@@ -150,6 +150,7 @@ impl Stmt {
             Self::For(range) => vec![&mut range.start, &mut range.end, &mut range.step],
             Self::Fault { order, values, .. } => values.iter_mut().chain([order]).collect(),
             Self::Do(_, values) | Self::Allocate { sizes: values, .. } => values.iter_mut().collect(),
+            Self::Native { operands, .. } => operands.iter_mut().flat_map(|operand| &mut operand.1).collect(),
             Self::Print { order, items, .. } => {
                 let items = items.iter_mut().flat_map(|item| match item {
                     Printed::Scalar(value) => std::slice::from_mut(value),
@@ -167,6 +168,7 @@ impl Stmt {
             Self::Assign(var, _) | Self::Store { to: var, .. } | Self::Release(var) => visit(*var),
             Self::Duplicate { of: var, .. } | Self::Open { buffer: var, .. } => visit(*var),
             Self::For(range) => range.until.into_iter().for_each(&mut *visit),
+            Self::Native { operands, .. } => operands.iter().for_each(|operand| visit(operand.0)),
             Self::Print { items, .. } => items.iter().for_each(|item| {
                 if let Printed::Array { pointer, .. } = item {
                     visit(*pointer);

@@ -1,7 +1,7 @@
 //! Lowers one node. The same code serves the host, a thread and a tile of SIMD lanes.
 
 use itertools::Itertools;
-use raddle_value::ScalarType;
+use raddle_value::{Routine, ScalarType};
 
 use super::Lowering;
 use super::place::Place;
@@ -66,6 +66,8 @@ impl<'a> Lowering<'a> {
             Op::Repeat(repeat) => self.repeat(repeat, &node.results),
             Op::Check { condition, site, values } => self.check(*condition, *site, values),
             Op::Print { site, values } => self.as_leader(|this| this.print(*site, values)),
+            Op::Offers { .. } => unreachable!("an early pass answers it"),
+            Op::Native { routine, arguments, .. } => self.call_native(*routine, arguments, &node.results),
             Op::Extern { function, arguments } => {
                 let kind = ExprKind::Extern { function: *function, arguments: self.get_all(arguments) };
                 self.define(result(), Expr { ty: Type::Scalar(self.values[result()].element), kind });
@@ -156,6 +158,20 @@ impl<'a> Lowering<'a> {
             let values = values.into_iter().map(|value| value.lane(lane.clone())).collect();
             this.push(Stmt::Fault { site, order, values });
         });
+    }
+
+    fn call_native(&mut self, routine: Routine, arguments: &[Value], results: &[Value]) {
+        for &result in results {
+            let (info, name) = (&self.values[result], self.name_of(result, "result"));
+            let buffer = self.allocate(&name, info.element, self.get_all(&info.shape));
+            self.arrays.insert(result, buffer);
+        }
+        let operands = arguments.iter().chain(results).map(|array| {
+            let access = if results.contains(array) { Access::Overwrite } else { Access::Read };
+            (self.open(self.arrays[array].var, false, access), self.get_all(&self.values[*array].shape))
+        });
+        let operands = operands.collect();
+        self.push(Stmt::Native { routine, operands, results: results.len() });
     }
 
     fn print(&mut self, site: usize, values: &[Value]) {

@@ -130,10 +130,16 @@ impl<'a> Lowering<'a> {
             let merged = self.merge(store.sink, held, values, true);
             return store.places.iter().zip(merged).for_each(|(place, value)| self.store(place, cell.clone(), value));
         };
+        let key = tile.key.clone().filter(|key| key.sinks.contains(&store.sink.id));
         for part in 0..tile.count / lanes {
             let values = values.iter().map(|value| value.clone().part(part, lanes)).collect();
             let merged = self.merge(store.sink, held.clone(), values, true);
-            let mask = mask.clone().map_or(Expr::truth(true), |mask| mask.part(part, lanes));
+            // Comparing again, in the width of the cells, costs less than cutting and widening a mask.
+            let width = if store.places[0].element().bytes() == 8 { ScalarType::I64 } else { ScalarType::I32 };
+            let mask = match key.clone() {
+                Some(key) => key.lanes.part(part, lanes).cast(width).equals(key.value.cast(width)),
+                None => mask.clone().map_or(Expr::truth(true), |mask| mask.part(part, lanes)),
+            };
             held =
                 merged.into_iter().zip(held).map(|(new, old)| self.atom("", mask.clone().select(new, old))).collect();
         }

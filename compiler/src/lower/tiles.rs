@@ -31,6 +31,8 @@ pub struct Tile<'a> {
 #[derive(Clone)]
 pub struct Key {
     pub value: Expr,
+    /// The bucket of each lane, or -1.
+    pub lanes: Expr,
     /// The lanes that belong to it. There may be none.
     pub mask: Expr,
     pub sinks: Vec<SinkId>,
@@ -158,13 +160,21 @@ impl<'a> Lowering<'a> {
         let late = || lanes.stages.late(&parallel.body);
         late().for_each(|node| self.transpose_for(node));
         let (key, nowhere) = (self.narrowed(key).cast(ScalarType::I32), Expr::integer(-1).cast(ScalarType::I32));
-        let key = self.atom("key", self.mask().unwrap_or(Expr::truth(true)).select(key, nowhere));
-        self.each("bucket", Range::new(0, keys), |this, value| {
-            let mask = this.atom("belongs", key.equals(value.clone().cast(ScalarType::I32)));
-            let key = Key { value, mask, sinks: Feeds::of(late()).sinks() };
-            this.tile.iter_mut().for_each(|tile| tile.key = Some(key.clone()));
-            this.nodes(late());
-        });
+        let keyed = lanes.stages.keyed(&parallel.body);
+        self.nodes(keyed.operands);
+        let kept = keyed.filter.map(|condition| self.atom("keeps", self.among_active(self.get(condition))));
+        let active = kept.clone().or(self.mask());
+        let key = self.atom("key", active.clone().unwrap_or(Expr::truth(true)).select(key, nowhere));
+        let fill = |this: &mut Self| {
+            this.nodes(keyed.once);
+            this.each("bucket", Range::new(0, keys), |this, value| {
+                let mask = this.atom("belongs", key.clone().equals(value.clone().cast(ScalarType::I32)));
+                let key = Key { value, lanes: key, mask, sinks: Feeds::of(late()).sinks() };
+                this.tile.iter_mut().for_each(|tile| tile.key = Some(key.clone()));
+                this.nodes(keyed.each);
+            });
+        };
+        self.when(kept.map_or(Expr::truth(true), Expr::any), |this| this.under(active, fill));
     }
 
     fn row_by_row(&mut self, parallel: &'a Loop, lanes: &'a Lanes, rows: Expr) {

@@ -21,6 +21,9 @@ const CACHE_BYTES: usize = 6 << 10;
 /// A row with no more columns than this stays in registers unasked.
 const KEPT_COLUMNS: i128 = 32;
 
+/// Where each thread has its own copy of every sink, no rows are handed over, and the sinks may take that room too.
+const PRIVATE_BYTES: usize = 40 << 10;
+
 /// The most cells that a thread keeps in registers for its group.
 const REGISTER_CELLS: usize = 64;
 
@@ -79,12 +82,13 @@ impl Blocks {
             values.cells(&sink.shape).map_or(usize::MAX, |cells| cells.saturating_mul(cell))
         };
         let reductions = parallel.sinks.iter().filter(|sink| sink.operator().is_some());
-        let (mut homes, mut grouped, mut room) = (FxHashMap::default(), Vec::new(), SINK_BYTES);
-        let mut take = |bytes: usize| room.checked_sub(bytes).map(|left| room = left).is_some();
         let reductions = reductions.sorted_by_key(|sink| copy_bytes(sink)).collect_vec();
         // If one large sink needs groups anyway, the others leave it the room.
-        let all_fit =
-            reductions.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add) <= SINK_BYTES / THREADS;
+        let private_bytes = reductions.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
+        let all_fit = private_bytes <= PRIVATE_BYTES / THREADS;
+        let budget = if all_fit { SINK_BYTES.max(private_bytes * THREADS) } else { SINK_BYTES };
+        let (mut homes, mut grouped, mut room) = (FxHashMap::default(), Vec::new(), budget);
+        let mut take = |bytes: usize| room.checked_sub(bytes).map(|left| room = left).is_some();
         let by_column = reductions.iter().filter(|sink| !sink.shape.is_empty() && feeds.is_dense(sink.id, values));
         let by_column = by_column.map(|sink| (sink.id, Home::Group)).collect();
         let is_team = reductions.iter().all(|sink| sink.is_commutative())
@@ -128,7 +132,7 @@ impl Blocks {
         homes.extend(ordered.iter().filter(|_| is_serial).map(|sink| (sink.id, Home::Partial)));
 
         let (group, in_order) = (group.unwrap_or(THREADS), !ordered.is_empty() && !is_serial);
-        let used = SINK_BYTES - room + if home == Home::Group { bytes * (THREADS / group) } else { 0 };
+        let used = budget - room + if home == Home::Group { bytes * (THREADS / group) } else { 0 };
         let is_grouped = |sink: &SinkId| homes.get(sink).is_some_and(|home| home.is_grouped());
         let mut stages = Stages::split(body, values, |node| is_team || node.outer_sinks().iter().any(is_grouped));
         if stages.has_late() && !can_hand_over(&stages, parallel, values, SHARED_BYTES - CACHE_BYTES - used) {

@@ -324,7 +324,12 @@ impl Planner<'_> {
                 && spreads.get(source) == Spread::Varying
         });
         let can_feed = |sink: &SinkId| is_reduction(sink) && self.sink_obstacle(*sink, &feeds, spreads, 1).is_none();
-        (feeds.sinks().iter().all(can_feed) && late().all(can_repeat)).then_some((source?, keys))
+        let keyed = stages.keyed(&parallel.body);
+        let can_precede = |node: &Node| matches!(node.op, Op::Check { .. }) || can_repeat(node);
+        (feeds.sinks().iter().all(can_feed)
+            && keyed.once.iter().all(can_precede)
+            && keyed.each.into_iter().all(can_repeat))
+        .then_some((source?, keys))
     }
 
     fn transposed(&self, parallel: &Loop, nodes: &[&Node], spreads: &Spreads, count: usize) -> Vec<(Value, Value)> {
@@ -427,8 +432,11 @@ impl Planner<'_> {
         let mut tile = 2.0 + lanes.stages.early(body).map(|node| self.lane_cost(node, lanes)).sum::<f64>();
         tile += match lanes.key {
             Some((key, keys)) => {
-                let late = lanes.stages.late(body).filter(|node| !node.outer_sinks().is_empty());
-                keys as f64 * (self.registers(key, lanes) + late.map(|node| self.keyed_cost(node, lanes)).sum::<f64>())
+                let keyed = lanes.stages.keyed(body);
+                let late = keyed.each.into_iter().filter(|node| !node.outer_sinks().is_empty());
+                keyed.operands.into_iter().chain(keyed.once).map(|node| self.lane_cost(node, lanes)).sum::<f64>()
+                    + keys as f64
+                        * (self.registers(key, lanes) + late.map(|node| self.keyed_cost(node, lanes)).sum::<f64>())
             }
             // A row's adds may wait for those of the row before, through memory.
             None if lanes.stages.has_late() => {

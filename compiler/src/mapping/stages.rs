@@ -9,6 +9,15 @@ use crate::ir::{Block, Node, Op, Value, Values};
 #[derive(Clone, Default)]
 pub struct Stages(Vec<bool>);
 
+pub struct Keyed<'a> {
+    /// What runs before the filter.
+    pub operands: Vec<&'a Node>,
+    pub filter: Option<Value>,
+    /// What runs under it once for a tile, and then what runs for each bucket.
+    pub once: &'a [Node],
+    pub each: Vec<&'a Node>,
+}
+
 impl Stages {
     /// Makes late the nodes that `must_wait`, and all that have to follow them.
     pub fn split(body: &Block, values: &Values, must_wait: impl FnMut(&Node) -> bool) -> Self {
@@ -40,6 +49,22 @@ impl Stages {
         let Op::If { condition, then, otherwise } = &branch.op else { return None };
         let is_early = self.early(body).any(|node| node.results.contains(condition));
         (is_early && otherwise.nodes.is_empty() && branch.results.is_empty()).then_some((*condition, then))
+    }
+
+    /// The late stage, for lanes that fill one bucket at a time. A filter around it becomes a part of their masks.
+    pub fn keyed<'a>(&self, body: &'a Block) -> Keyed<'a> {
+        let Some((condition, then)) = self.sole_branch(body) else {
+            return Keyed { operands: Vec::new(), filter: None, once: &[], each: self.late(body).collect() };
+        };
+        let (once, each) = then.nodes.split_at(
+            then.nodes.iter().take_while(|node| node.blocks().is_empty() && node.outer_sinks().is_empty()).count(),
+        );
+        Keyed {
+            operands: self.late(body).filter(|node| node.blocks().is_empty()).collect(),
+            filter: Some(condition),
+            once,
+            each: each.iter().collect(),
+        }
     }
 
     /// What the early stage makes and the late one uses.

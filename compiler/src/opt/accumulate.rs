@@ -34,7 +34,7 @@ impl Pass for Finder {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         // Outside a kernel, the loops within are the ones to run in parallel.
         if let Op::Repeat(repeat) = &node.op
-            && (self.in_kernel || !repeat.body.any(&mut |node| node.as_loop().is_some()))
+            && (self.in_kernel || !repeat.body.any(&mut |node| node.is_bulk()))
             && let Some((steps, work)) = analyse(repeat, &rewriter.build.values).filter(|_| !node.prints())
         {
             let results = self.reduce(rewriter, repeat, &steps, work);

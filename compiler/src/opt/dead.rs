@@ -125,7 +125,7 @@ impl Liveness<'_> {
                     keep(&mut repeat.body.results, &[&[true], &kept[..]].concat());
                 }
                 Op::Loop(parallel) => parallel.sinks.retain(|sink| self.sinks.contains(&sink.id)),
-                Op::Emit { .. } => kept = vec![kept.contains(&true); kept.len()],
+                Op::Emit { .. } | Op::Native { .. } => kept = vec![kept.contains(&true); kept.len()],
                 _ => {}
             }
             keep(&mut node.results, &kept);

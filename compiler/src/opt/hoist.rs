@@ -59,7 +59,7 @@ impl Pass for Hoister {
 impl Hoister {
     /// Those of the invariant nodes that are worth moving, or that come before one and are needed or plain.
     fn worthwhile(&self, parent: &Node, body: &Block, mut positions: Vec<usize>, values: &Values) -> Vec<usize> {
-        let is_loop = |node: &Node| matches!(node.op, Op::Loop(_) | Op::Repeat(_));
+        let is_loop = |node: &Node| node.is_bulk() || matches!(node.op, Op::Repeat(_));
         let (mut needed, mut found) = (FxHashSet::default(), false);
         positions.reverse();
         positions.retain(|&at| {
@@ -96,7 +96,7 @@ fn is_costly(node: &Node, in_sequence: bool, values: &Values) -> bool {
         Op::Scalar(expr) => expr.cost() >= if in_sequence { FUNCTION_COST } else { DIVISION_COST },
         Op::Loop(_) if rows.iter().any(|&row| std::ptr::eq(row, node)) => false,
         Op::Loop(parallel) => parallel.sinks.iter().any(|sink| sink.operator().is_some()),
-        op => matches!(op, Op::Repeat(_) | Op::Extern { .. }),
+        op => matches!(op, Op::Repeat(_) | Op::Extern { .. } | Op::Native { .. }),
     })
 }
 

@@ -96,7 +96,13 @@ impl Merger<'_> {
         let mut lifted: Vec<Node> = Vec::new();
         for mut node in nodes {
             if let Op::If { then, otherwise, .. } = &mut node.op {
-                for side in [then, otherwise] {
+                let arrays_of = |side: &Block| {
+                    let mut arrays = FxHashSet::default();
+                    side.uses(&mut |value| arrays.extend(self.values.is_array(value).then_some(value)));
+                    arrays
+                };
+                let others = [arrays_of(otherwise), arrays_of(then)];
+                for (side, read_by_other) in [then, otherwise].into_iter().zip(others) {
                     let mut inside = FxHashSet::default();
                     let mut guarded = false;
                     for inner in std::mem::take(&mut side.nodes) {
@@ -117,6 +123,8 @@ impl Merger<'_> {
                         let can_lift = !guarded
                             && filter.is_some_and(|filter| {
                                 is_total(&inner)
+                                    // Where both sides read the rows, they are alternatives, and only one should run.
+                                    && filter.outputs().all(|own| !read_by_other.contains(&own))
                                     && free().all(|value| !inside.contains(&self.values.owner(value)))
                                     && free().all(|value| {
                                         !self.values.is_array(value) || filter.outputs().any(|own| own == value)

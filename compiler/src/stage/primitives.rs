@@ -11,6 +11,7 @@
 //! | `__fields(x)`, `__count(x)` | A tuple of a tuple's, record's or table's own fields; how many those are |
 //! | `__leaves(x)` | A tuple of all its leaves |
 //! | `__map_leaves(f, x, more...)` | `x` with each leaf replaced by `f(leaf, the matching leaves of more...)` |
+//! | `__map_fields(f, tuple)` | A tuple of `f` of each field, which may be any value |
 //! | `__table(tuple)` | The table with these columns, whose lengths are equal |
 //! | `__known(x)` | Whether its scalars are known at staging |
 //! | `__common(a, b)` | Both, with matching leaves converted to their mix; ranks may differ |
@@ -29,6 +30,10 @@
 //! | `__reduce(how, xs, axes)` | What the first `axes` axes hold, combined |
 //! | `__bucket(how, k, keys, xs)` | For each key in `0..k`, its rows combined; keys are checked |
 //! | `__scan(xs, init, op)` | An inclusive scan |
+//! | `__is_nested()` | Whether this is inside a parallel loop or an operator |
+//! | `__offers(name)` | Whether the target has the [`Feature`] of that name. Never, where `__is_nested()` |
+//! | `__offers(name, margin)` | The same, if the sizes being compiled for also leave the `i64` `margin` at 0 or more |
+//! | `__native(name, arrays, models)` | Where it is offered, its results: a tuple with the types and shapes of `models` |
 //! | `__check(c, message, scalars...)` | Stops the run unless `c`; each `{}` shows a scalar, and `$` the function called |
 //! | `__refuse(message, hint, values...)` | Stops staging; each `{}` shows a value's type, and `$` the function called |
 //! | `__without_print(place, f)` | `f()`, in which `print` is an error that names `place` |
@@ -41,13 +46,14 @@
 use std::rc::Rc;
 
 use itertools::Itertools;
-use raddle_value::ScalarType;
+use raddle_value::{Routine, ScalarType};
 
 use super::element::Element;
 use super::reduce::{Buckets, Combine};
+use super::repeat::with_ids;
 use super::value::{Leaf, Value};
 use super::{Printing, Result, StageError, Stager};
-use crate::ir::{BinaryOp, Expr, InputSource, UnaryOp};
+use crate::ir::{BinaryOp, Expr, Feature, InputSource, UnaryOp};
 use crate::signature::NamedType;
 
 impl<'m> Stager<'m> {
@@ -67,6 +73,11 @@ impl<'m> Stager<'m> {
                     let position = stager.integer_literal(positions.next().unwrap_or(0));
                     stager.call_on_leaves(f, vec![position, leaf])
                 })?
+            }
+            ("__map_fields", [f, Value::Group(tuple)]) => {
+                let fields: Vec<_> =
+                    tuple.fields.iter().map(|field| self.call(f, vec![field.clone()])).try_collect()?;
+                Value::tuple(fields)
             }
             ("__table", [Value::Group(columns)]) => Value::group(columns.names.clone(), columns.fields.clone(), 1),
             ("__known", [x]) => self.boolean(self.is_known(x)).into(),
@@ -98,6 +109,19 @@ impl<'m> Stager<'m> {
                 self.reduce(&self.how(how)?, xs, 1, Some(buckets))?
             }
             ("__scan", [xs, init, op]) => self.scan(xs, init, op)?,
+            ("__is_nested", []) => self.boolean(self.build.is_in_parallel()).into(),
+            ("__offers", _) if self.build.is_in_parallel() => self.boolean(false).into(),
+            ("__offers", [name, margin @ ..]) => {
+                let feature =
+                    if &*self.name(name)? == "gpu" { Feature::Gpu } else { Feature::Routine(self.routine(name)?) };
+                let margin = match margin {
+                    [margin] => self.as_integer(margin)?,
+                    _ => self.build.integer(0),
+                };
+                let offers = self.build.offers(feature, margin);
+                self.typed(offers).into()
+            }
+            ("__native", [name, arrays, models]) => self.call_native(self.routine(name)?, arrays, models)?,
             ("__without_print", [place, f]) => {
                 self.with_printing(Printing::Refused(self.name(place)?), |stager| stager.call(f, Vec::new()))?
             }
@@ -148,6 +172,17 @@ impl<'m> Stager<'m> {
             Some(op) => Combine::BuiltIn(op),
             None => Combine::Position { greatest: &*name == "argmax" },
         })
+    }
+
+    fn routine(&self, name: &Value) -> Result<Routine> {
+        let name = self.name(name)?;
+        Routine::ALL.into_iter().find(|routine| routine.name() == *name).map_or_else(|| self.unknown_name(&name), Ok)
+    }
+
+    fn call_native(&mut self, routine: Routine, arrays: &Value<'m>, models: &Value<'m>) -> Result<Value<'m>> {
+        let arguments = self.data(arrays)?.iter().map(|leaf| leaf.id).collect();
+        let types = self.data(models)?.into_iter().map(|model| (model.element.ty(), self.sizes(model))).collect_vec();
+        Ok(with_ids(models, &self.build.call_native(routine, arguments, types)))
     }
 
     fn unary_function(&mut self, name: &str, x: Leaf) -> Result<Leaf> {

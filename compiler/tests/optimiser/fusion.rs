@@ -122,8 +122,8 @@ fn groups_of_filtered_rows_store_no_row_while_their_keys_are_dense() {
     let stores = |node: &Node| {
         node.as_loop().is_some_and(|parallel| parallel.sinks.iter().any(|sink| sink.operator().is_none()))
     };
-    // One pass finds the keys' bounds, and one adds.
-    assert_eq!(count(&program, over_rows), 2, "{program}");
+    // One pass finds the keys' bounds, and one of two adds: that for a few keys, or that for any number.
+    assert_eq!(count(&program, over_rows), 3, "{program}");
     assert_eq!(
         count(&program, |node| over_rows(node) && (stores(node) || node.any(&mut Node::is_running))),
         0,

@@ -10,7 +10,7 @@ use raddle_compiler::interp::{self, Host, Stop};
 use raddle_compiler::ir::{InputSource, Program};
 use raddle_compiler::pipeline::{self, Known, Options};
 use raddle_compiler::target::Target;
-use raddle_value::{Array, Scalar, ScalarType};
+use raddle_value::{Array, RoutineCall, RoutineError, Scalar, ScalarType};
 
 pub struct Comparison<'a> {
     staged: &'a Program,
@@ -144,6 +144,10 @@ impl Host for Recorder<'_> {
     }
 
     /// Stands in for every function with the sum of its arguments.
+    fn call_native(&mut self, call: RoutineCall) -> Result<(), RoutineError> {
+        raddle_routines::run(call)
+    }
+
     fn call_extern(&mut self, function: usize, arguments: &[Scalar]) -> Scalar {
         let result = self.program.interface.externs[function].result;
         Scalar::from_float(result, arguments.iter().map(|argument| argument.float()).sum())

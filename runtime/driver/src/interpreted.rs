@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use raddle_compiler::interp::{self, Host, Stop};
 use raddle_compiler::ir::Program;
-use raddle_value::{Array, Scalar};
+use raddle_value::{Array, RoutineCall, RoutineError, Scalar};
 
 use crate::Error;
 use crate::externs::Externs;
@@ -50,6 +50,10 @@ impl Host for Surroundings<'_> {
     fn print(&mut self, site: usize, words: &[u64]) -> ControlFlow<()> {
         self.written = self.reporter.print(site, words, self.output);
         if self.written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn call_native(&mut self, call: RoutineCall) -> Result<(), RoutineError> {
+        raddle_routines::run(call)
     }
 
     fn call_extern(&mut self, function: usize, arguments: &[Scalar]) -> Scalar {

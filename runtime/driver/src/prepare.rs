@@ -164,7 +164,8 @@ impl Preparation<'_> {
             _ => None,
         };
         let (reporter, inputs) = self.bind(&compiled.interface);
-        let mut machine = raddle_host::Machine::new(self.request.options.threads, device);
+        let mut machine =
+            raddle_host::Machine::new(self.request.options.threads, device).with_routines(raddle_routines::run);
         machine.bind(&inputs);
         // SAFETY: the library was generated for this interface and these kernels, and staging checked the inputs.
         let runner = unsafe { Native::new(machine, cxx.load(&library)?, externs, self.staged.result_types()) }?;

@@ -15,6 +15,7 @@ use crate::float_mode::FloatMode;
 use crate::gpu::Launch;
 use crate::heap::Heap;
 use crate::log::Lines;
+use crate::native::{self, Routines};
 use crate::threads::Threads;
 use crate::{Error, Sink, lock};
 
@@ -34,6 +35,7 @@ pub struct Context<'a> {
 pub struct Caller<'a> {
     pub buffers: &'a mut Buffers,
     pub threads: &'a mut Threads,
+    pub routines: Routines,
     pub sink: &'a mut Sink<'a>,
 }
 
@@ -50,6 +52,7 @@ struct Calls {
     poke: unsafe extern "C" fn(&Context, &mut Buffer, usize, usize, *const u8) -> c_int,
     parallel: unsafe extern "C" fn(&Context, Chunk, *const u64, i64) -> c_int,
     launch: unsafe extern "C" fn(&Context, c_int, i64, c_int, *const u64, c_int, c_int) -> c_int,
+    native: unsafe extern "C" fn(&Context, c_int, *const u64, c_int, c_int) -> c_int,
     allocate_local: extern "C" fn(&Context, usize) -> *mut u8,
     release_local: unsafe extern "C" fn(&Context, *mut u8),
     fault: unsafe extern "C" fn(&Context, i64, c_int, *const u64, c_int),
@@ -66,6 +69,7 @@ static CALLS: Calls = Calls {
     poke,
     parallel,
     launch,
+    native,
     allocate_local,
     release_local,
     fault,
@@ -190,6 +194,18 @@ unsafe extern "C" fn launch(
         0 => caller.buffers.gpu()?.launch(launch),
         _ => caller.buffers.gpu()?.launch_printing(launch, caller.sink),
     }))
+}
+
+unsafe extern "C" fn native(
+    context: &Context,
+    routine: c_int,
+    operands: *const u64,
+    arguments: c_int,
+    results: c_int,
+) -> c_int {
+    let counts = [arguments, results].map(|count| count as usize);
+    // SAFETY: generated code describes that many live arrays, and each result is a new one.
+    status(context.as_caller(|caller| unsafe { native::call(caller, routine as usize, operands, counts) }))
 }
 
 extern "C" fn allocate_local(context: &Context, bytes: usize) -> *mut u8 {

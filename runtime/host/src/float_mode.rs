@@ -32,7 +32,7 @@ impl Drop for FloatMode {
 fn exchange(mode: u32) -> u32 {
     let mut former = 0_u32;
     // SAFETY: both operands are live words, and `mode` sets no reserved bit. No Rust code computes with floats
-    // while flushing is on: the runtime only moves bytes, and calls the sink under `exact`.
+    // while flushing is on: the runtime only moves bytes, and calls the sink and the routines under `exact`.
     unsafe {
         std::arch::asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut former, in(reg) &raw const mode, options(nostack));
     }

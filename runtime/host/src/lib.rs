@@ -11,6 +11,7 @@ mod gpu;
 mod heap;
 mod log;
 mod machine;
+mod native;
 mod pool;
 mod threads;
 
@@ -20,6 +21,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use cuda::{Cuda, GpuInfo};
 pub use device::{Device, DeviceState};
 pub use machine::{Entry, Machine};
+pub use native::Routines;
 
 /// Takes each printed line as its site and its words.
 pub type Sink<'a> = dyn FnMut(usize, &[u64]) -> io::Result<()> + 'a;

@@ -5,13 +5,14 @@ use std::num::NonZeroUsize;
 use std::ptr::{self, NonNull};
 use std::thread;
 
-use raddle_value::{Array, Scalar, ScalarType};
+use raddle_value::{Array, RoutineError, Scalar, ScalarType};
 
 use crate::buffer::{Buffer, Buffers};
 use crate::calls::{Caller, Context};
 use crate::float_mode::FloatMode;
 use crate::gpu::Gpu;
 use crate::heap::Heap;
+use crate::native::Routines;
 use crate::threads::{STACK_BYTES, Threads};
 use crate::{Device, Error, Sink};
 
@@ -25,6 +26,7 @@ pub struct Machine {
     buffers: Buffers,
     heap: Heap,
     threads: Threads,
+    routines: Routines,
     input_words: Vec<u64>,
     input_buffers: Vec<NonNull<Buffer>>,
     /// Those of the last call, until they are taken.
@@ -47,10 +49,17 @@ impl Machine {
             buffers: Buffers::new(device.map(Gpu::new)),
             heap: Heap::new(threads),
             threads: Threads::new(threads),
+            routines: |_| Err(RoutineError::Misused),
             input_words: Vec::new(),
             input_buffers: Vec::new(),
             results: None,
         }
+    }
+
+    /// Supplies the native routines. They live in a crate of their own, which keeps this one light.
+    pub fn with_routines(mut self, routines: Routines) -> Self {
+        self.routines = routines;
+        self
     }
 
     /// Replaces the inputs, sharing their memory. An array of rank 0 is a scalar.
@@ -85,7 +94,7 @@ impl Machine {
         self.keep_only_inputs();
         let mut words = vec![0; results.iter().map(|(_, rank)| 1 + rank).sum()];
         let sink = &mut |site, values: &[u64]| sink(site, values);
-        let caller = Caller { buffers: &mut self.buffers, threads: &mut self.threads, sink };
+        let caller = Caller { buffers: &mut self.buffers, threads: &mut self.threads, routines: self.routines, sink };
         let context = Context::new(externs, &self.heap, caller);
         let status = stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
             let _mode = FloatMode::for_kernels();

@@ -62,6 +62,10 @@ impl Threads {
         Self { helpers: count - 1, team: None }
     }
 
+    pub fn count(&self) -> usize {
+        self.helpers + 1
+    }
+
     /// Runs `chunk` on `0..count`. Chunks start in rising order, so all those before one that gives `false` are run.
     pub fn run(&mut self, count: usize, chunk: &(dyn Fn(usize) -> bool + Sync)) -> Result<(), Error> {
         let job = Job { chunk, count, next: CacheLine::default() };

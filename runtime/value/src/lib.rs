@@ -3,6 +3,7 @@
 mod array;
 mod json;
 mod print;
+mod routine;
 mod scalar;
 mod summary;
 mod tree;
@@ -11,6 +12,7 @@ mod view;
 pub use array::{Array, Storage};
 pub use json::json_form;
 pub use print::print_form;
+pub use routine::{Operand, Routine, RoutineCall, RoutineError, Task, Workers};
 pub use scalar::{Scalar, ScalarType};
 pub use summary::summary_form;
 pub use tree::Tree;

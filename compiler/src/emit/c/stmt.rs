@@ -122,6 +122,23 @@ impl Printer<'_> {
                     name(self, buffer)
                 )
             }
+            Stmt::Native { routine, operands, results } => {
+                let words = operands.iter().map(|(pointer, sizes)| {
+                    let (pointer, element) = (name(self, pointer), pointer.ty.element());
+                    format!(
+                        "{pointer}, {} /* {element} */, {}{}",
+                        element as u8,
+                        sizes.len(),
+                        self.more_arguments(sizes)
+                    )
+                });
+                let (words, arguments) = (words.collect_vec().join(", "), operands.len() - results);
+                format!(
+                    "rd_native(rd_run, {} /* {} */, {arguments}, {results}, {words});",
+                    *routine as u8,
+                    routine.name()
+                )
+            }
             Stmt::Run { kernel, chunks } => self.run(*kernel, chunks),
             Stmt::Source(_) | Stmt::If { .. } | Stmt::For(_) => unreachable!("`block` prints these"),
         }

@@ -1,0 +1,67 @@
+//! `Sort` and `Order`, at each size where they change method.
+
+use bytemuck::cast_slice;
+use fastrand::Rng;
+use raddle_value::Routine;
+use raddle_value::ScalarType::{F32, I64, U32, U64};
+
+use crate::{call, given};
+
+/// Keys that are even, few, equal, clustered beside outliers, spread over every scale, and descending.
+fn awkward_keys(count: usize) -> impl Iterator<Item = Vec<u64>> {
+    let kinds: [fn(&mut Rng, u64) -> u64; 6] = [
+        |rng, _| rng.u64(..),
+        |rng, _| rng.u64(..2) << 40,
+        |_, _| 7,
+        |rng, at| if at % 99_991 == 5 { rng.u64(..) } else { rng.u64(..1000) },
+        |rng, _| rng.u64(..) >> rng.u32(..64),
+        |_, at| !at,
+    ];
+    let mut rng = Rng::with_seed(count as u64);
+    kinds.into_iter().map(move |key| (0..count as u64).map(|at| key(&mut rng, at)).collect())
+}
+
+const SHAPES: [[usize; 2]; 7] = [[1, 1], [1, 49], [3, 700], [900, 61], [1, 16_385], [2, 40_001], [1, 600_011]];
+
+#[test]
+fn sorts_give_every_key_once_in_order() {
+    for shape in SHAPES {
+        for keys in awkward_keys(shape[0] * shape[1]) {
+            let mut signed: Vec<i64> = cast_slice(&keys).to_vec();
+            let sorted = call::<i64>(Routine::Sort, &[given(I64, &shape, &signed)], &[(I64, &shape[..]); 2]);
+            signed.chunks_mut(shape[1]).for_each(<[_]>::sort_unstable);
+            assert!(sorted[0] == signed, "{shape:?}");
+
+            // Any bits make a float, so these hold NaNs of both signs.
+            let mut bits: Vec<_> = keys.iter().map(|&key| (key ^ key >> 33) as u32).collect();
+            let mut sorted =
+                call::<u32>(Routine::Sort, &[given(F32, &shape, &bits)], &[(F32, &shape[..]); 2]).remove(0);
+            for (line, expected) in sorted.chunks_mut(shape[1]).zip(bits.chunks_mut(shape[1])) {
+                assert!(cast_slice::<u32, f32>(line).is_sorted_by(|a, b| a <= b || b.is_nan()), "{shape:?}");
+                [line, expected].into_iter().for_each(<[_]>::sort_unstable);
+            }
+            assert!(sorted == bits, "{shape:?}");
+        }
+    }
+}
+
+#[test]
+fn orders_are_stable_and_take_later_columns_for_ties() {
+    for shape in SHAPES {
+        for first in awkward_keys(shape[0] * shape[1]) {
+            let second: Vec<_> = (0..first.len() as u32).map(|at| at * 5 % 13).collect();
+            let columns = [given(U64, &shape, &first), given(U32, &shape, &second)];
+            for used in [1, 2] {
+                let positions = call::<u64>(Routine::Order, &columns[..used], &[(I64, &shape)]).remove(0);
+                for (line, positions) in positions.chunks(shape[1]).enumerate() {
+                    let keys = positions.iter().map(|&position| {
+                        let at = line * shape[1] + position as usize;
+                        assert!(position < shape[1] as u64);
+                        (first[at], if used == 2 { second[at] } else { 0 }, at)
+                    });
+                    assert!(keys.is_sorted_by(|a, b| a < b), "{shape:?}");
+                }
+            }
+        }
+    }
+}
