@@ -53,22 +53,26 @@ template <class V> RD_INLINE V rd_max(V a, V b) { const V greatest = a > b ? a :
 
 // Wrapping arithmetic, for a compiler that cannot be told to wrap.
 template <class T> RD_INLINE T rd_add(T a, T b) { return T(rd_unsigned<T>(a) + rd_unsigned<T>(b)); }
-template <class T> RD_INLINE T rd_sub(T a, T b) { return T(rd_unsigned<T>(a) - rd_unsigned<T>(b)); }
-template <class T> RD_INLINE T rd_mul(T a, T b) { return T(rd_unsigned<T>(a) * rd_unsigned<T>(b)); }
+#ifdef __CUDACC__
+// If NVRTC can see a negation, it finds `abs` around it, and takes that never to be negative. The least integer's is.
+#define RD_WRAPPING(name, instruction, op) \
+  template <class T> RD_INLINE T name(T a, T b) { \
+    rd_unsigned<T> x = a, y = b, result; \
+    if constexpr (sizeof(T) == 8) asm(instruction ".s64 %0, %1, %2;" : "=l"(result) : "l"(x), "l"(y)); \
+    else asm(instruction ".s32 %0, %1, %2;" : "=r"(result) : "r"(x), "r"(y)); \
+    return T(result); \
+  }
+#else
+#define RD_WRAPPING(name, instruction, op) \
+  template <class T> RD_INLINE T name(T a, T b) { return T(rd_unsigned<T>(a) op rd_unsigned<T>(b)); }
+#endif
+RD_WRAPPING(rd_sub, "sub", -)
+RD_WRAPPING(rd_mul, "mul.lo", *)
 template <class T> RD_INLINE T rd_neg(T a) { return rd_sub(T(0), a); }
 
 template <class T> RD_INLINE T rd_abs(T a) {
   if constexpr (rd_is_float<T>) return rd_bitcast<T>(rd_bitcast<rd_signed<T>>(a) & rd_greatest<rd_signed<T>>);
-  else {
-#ifdef __CUDACC__
-    // The GPU's assembler takes the result of its own `abs` never to be negative, though the least integer's is.
-    T negated;
-    if constexpr (sizeof(T) == 8) asm("mul.lo.s64 %0, %1, %2;" : "=l"(negated) : "l"(a), "l"((a >> 63) | 1));
-    else if constexpr (sizeof(T) == 4) asm("mul.lo.s32 %0, %1, %2;" : "=r"(negated) : "r"(a), "r"((a >> 31) | 1));
-    if constexpr (rd_has_sign<T>) return negated;
-#endif
-    return a < T(0) ? rd_neg(a) : a;
-  }
+  else return a < T(0) ? rd_neg(a) : a;
 }
 
 // Both round down, and give 0 for a zero divisor.
