@@ -73,9 +73,11 @@ impl Dealer<'_> {
         let long: Vec<_> =
             body.nodes.iter().filter_map(|node| Some((node, node.as_loop().filter(|inner| is_long(inner))?))).collect();
         let shared: f64 = long.iter().map(|(node, _)| work(std::slice::from_ref(node))).sum();
-        let gains = |(_, inner): &&(&Node, &Loop)| streams(inner) || inner.sinks.iter().any(|sink| self.scans(inner, sink));
+        let gains =
+            |(_, inner): &&(&Node, &Loop)| streams(inner) || inner.sinks.iter().any(|sink| self.scans(inner, sink));
         let gaining: f64 = long.iter().filter(gains).map(|(node, _)| work(std::slice::from_ref(node))).sum();
-        let is_wanted = values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS) || gaining > 0.25 * shared;
+        let is_wanted =
+            values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS) || gaining > 0.25 * shared;
         is_wanted && shared > 0.75 * work(&body.nodes)
     }
 

@@ -1,0 +1,134 @@
+//! Counts the operations of a loop in lanes.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use super::{BRANCH, Cost, Lanes, MISPREDICTION, Planner};
+use crate::ir::{BinaryOp, Expr, Loop, Node, Op, SinkId, Value};
+use crate::mapping::work::own_cost;
+use crate::mapping::{Feeds, Spread};
+
+impl Planner<'_> {
+    pub(super) fn loop_cost(&self, parallel: &Loop, lanes: &Lanes, trips: f64, inner: &[Cost]) -> f64 {
+        let (body, count) = (&parallel.body, lanes.count as f64);
+        let row_cost = |nodes: &mut dyn Iterator<Item = &Node>| {
+            let chosen: FxHashSet<_> = nodes.map(std::ptr::from_ref).collect();
+            let costs = body.nodes.iter().zip(inner).filter(|pair| chosen.contains(&std::ptr::from_ref(pair.0)));
+            costs.map(|pair| pair.1.best).sum::<f64>() + 1.0
+        };
+        let mut tile = 2.0 + lanes.stages.early(body).map(|node| self.lane_cost(node, lanes)).sum::<f64>();
+        tile += match lanes.key {
+            Some((key, keys)) => {
+                let keyed = lanes.stages.keyed(body);
+                let late = keyed.each.into_iter().filter(|node| !node.outer_sinks().is_empty());
+                keyed.operands.into_iter().chain(keyed.once).map(|node| self.lane_cost(node, lanes)).sum::<f64>()
+                    + keys as f64
+                        * (self.registers(key, lanes) + late.map(|node| self.keyed_cost(node, lanes)).sum::<f64>())
+            }
+            // A row's adds may wait for those of the row before, through memory.
+            None if lanes.stages.has_late() => {
+                let handed = lanes.stages.handed_over(body, self.values).len() as f64;
+                let (saved, once) = if lanes.is_filtered { (BRANCH - 1.0, MISPREDICTION) } else { (0.0, 0.0) };
+                count * (row_cost(&mut lanes.stages.late(body)) + handed - saved) + once
+            }
+            None => 0.0,
+        };
+        for &(array, _) in &lanes.transposed {
+            let width = self.values.cells(&self.values[array].shape[1..]).unwrap_or(1) as f64;
+            tile += width * self.registers(array, lanes) * (2.0 + width.min(lanes.native as f64).log2());
+        }
+        let cells = lanes.private.iter().map(|sink| self.values.cells(&self.sinks[sink].shape).unwrap_or(1));
+        let folding = cells.sum::<usize>() as f64 * (2.0 * count.log2() + 1.0);
+        let is_exact = self.values.constant(parallel.extent).is_some();
+        let left = if is_exact { trips % count } else { trips.min(count / 2.0) };
+        let last = match lanes.masked {
+            true => {
+                tile * f64::from(u8::from(left > 0.0)) + self.masking_cost(parallel, lanes) * (trips / count).ceil()
+            }
+            false if lanes.may_overlap && (is_exact || !self.is_often_short(parallel.extent)) => tile,
+            false if is_exact => {
+                let narrower = lanes.narrower(left as usize).collect_vec();
+                let tiles = narrower.iter().map(|&width| tile * width.max(lanes.native) as f64 / count).sum::<f64>();
+                tiles + (left - narrower.iter().sum::<usize>() as f64) * row_cost(&mut body.nodes.iter())
+            }
+            false => left * row_cost(&mut body.nodes.iter()) + MISPREDICTION,
+        };
+        (trips - left) / count * tile + last + folding
+    }
+
+    /// A load cannot take its value from a masked store that is still on its way.
+    fn masking_cost(&self, parallel: &Loop, lanes: &Lanes) -> f64 {
+        let feeds = Feeds::of(lanes.stages.early(&parallel.body));
+        let is_read_back = |sink: &SinkId| {
+            !lanes.private.contains(sink)
+                && (self.sinks[sink].operator().is_some() || self.values.cells(&self.sinks[sink].shape).is_some())
+        };
+        2.0 + MISPREDICTION / 2.0 * feeds.sinks().iter().filter(|sink| is_read_back(sink)).count() as f64
+    }
+
+    /// Masked adds come four to a cycle and wait for nothing, so they count for less than other operations.
+    fn keyed_cost(&self, node: &Node, lanes: &Lanes) -> f64 {
+        match &node.op {
+            Op::Emit { .. } => 0.75 * (lanes.count / lanes.native) as f64,
+            Op::Read { array, indices }
+                if indices.first().is_some_and(|&row| lanes.transposed.contains(&(*array, row))) =>
+            {
+                0.0
+            }
+            Op::Loop(inner) => {
+                self.trips(node) * inner.body.nodes.iter().map(|node| self.keyed_cost(node, lanes)).sum::<f64>()
+            }
+            _ => self.lane_cost(node, lanes),
+        }
+    }
+
+    /// The operations that a node takes for one tile.
+    fn lane_cost(&self, node: &Node, lanes: &Lanes) -> f64 {
+        let (spreads, one_by_one) = (&lanes.spreads, 2.5 * lanes.count as f64);
+        let access =
+            |indices: &[Value], value: Value| match spreads.are_uniform(indices) || spreads.are_adjacent(indices) {
+                true => self.registers(value, lanes),
+                false => one_by_one,
+            };
+        match (&node.op, &node.results[..]) {
+            (Op::Scalar(_) | Op::Read { .. }, &[result]) if spreads.get(result) != Spread::Varying => own_cost(node),
+            (Op::Scalar(Expr::Binary(BinaryOp::FloorDiv | BinaryOp::Mod | BinaryOp::Fmod, ..)), _) => {
+                own_cost(node) * lanes.count as f64
+            }
+            (Op::Scalar(_), &[result]) => own_cost(node) * self.registers(result, lanes),
+            (Op::Read { array, indices }, &[result]) => match lanes.transposed.contains(&(*array, indices[0])) {
+                true if spreads.are_in_rows(indices) => self.registers(result, lanes),
+                _ if self.cpu.vector_bytes == 64 => access(indices, result).min(1.5 * lanes.count as f64),
+                _ => access(indices, result),
+            },
+            (Op::Update { indices, value, .. }, _) => access(indices, *value),
+            (Op::Emit { values, .. }, [_, ..]) if self.values.integer(values[0]) == Some(1) => 3.0,
+            (Op::Emit { values, .. }, [_, ..]) => {
+                values.iter().map(|&value| 2.0 * (lanes.count as f64).log2() * self.registers(value, lanes)).sum()
+            }
+            (Op::Emit { indices, values, .. }, _) if self.is_packed(indices) => {
+                self.registers(values[0], lanes) * if self.cpu.vector_bytes == 64 { 4.0 } else { 8.0 }
+            }
+            // A lane's copy is loaded and stored once for the whole tile.
+            (Op::Emit { sink, indices, values }, _) if !indices.is_empty() && lanes.private.contains(sink) => {
+                values.len() as f64 * (2.0 + self.registers(values[0], lanes) / 4.0)
+            }
+            (Op::Emit { indices, values, .. }, _) => {
+                values.iter().map(|&value| own_cost(node) * access(indices, value)).sum()
+            }
+            _ => {
+                let inner = node.blocks().into_iter().flat_map(|block| &block.nodes);
+                own_cost(node) + self.trips(node) * (inner.map(|node| self.lane_cost(node, lanes)).sum::<f64>() + 1.0)
+            }
+        }
+    }
+
+    /// Whether the indices follow a filter's running count.
+    fn is_packed(&self, indices: &[Value]) -> bool {
+        matches!(*indices, [index] if self.counters.iter().any(|&count| self.values.depends_on(index, count)))
+    }
+
+    fn registers(&self, value: Value, lanes: &Lanes) -> f64 {
+        (self.values[value].element.bytes().max(4) * lanes.count).div_ceil(self.cpu.vector_bytes) as f64
+    }
+}

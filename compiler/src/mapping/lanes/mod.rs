@@ -1,0 +1,271 @@
+//! Chooses which loops run in SIMD lanes, and how many lanes, by counting the operations of each choice.
+
+mod cost;
+mod obstacles;
+mod width;
+
+use itertools::Itertools;
+pub use obstacles::PRIVATE_CELLS;
+use raddle_value::ScalarType;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::work::{UNKNOWN_TRIPS, Work, is_open_ended, own_cost};
+use super::{Feeds, Mapping, Spread, Spreads, Stages};
+use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::target::Cpu;
+
+/// The guess for a length that is unknown but the same throughout a kernel.
+const LONG_TRIPS: f64 = 4096.0;
+
+/// Operations below which a whole kernel is not worth the time to compile it with lanes.
+const LEAST_WORK: f64 = 2000.0;
+
+/// Operations lost when a loop ends where the processor did not expect.
+const MISPREDICTION: f64 = 40.0;
+
+/// A branch on the data, which is mispredicted now and then.
+const BRANCH: f64 = MISPREDICTION / 4.0;
+
+/// A tile whose rows are filtered is long, since the end of those that remain is mispredicted.
+const FILTERED_LANES: usize = 64;
+
+/// The most bytes in a tile of rows that is turned into columns.
+const TILE_BYTES: usize = 256 << 10;
+
+/// A loop that runs a tile of `count` iterations at a time: its early stage in lanes, then its late stage.
+#[derive(Clone)]
+pub struct Lanes {
+    pub count: usize,
+    /// The lanes of one register.
+    pub native: usize,
+    /// Whether the last tile may be partly empty. Otherwise what is left over runs without lanes.
+    pub masked: bool,
+    /// Whether running an iteration twice does no harm, so that the last tile can overlap the one before.
+    pub may_overlap: bool,
+    pub spreads: Spreads,
+    pub stages: Stages,
+    /// With a key, the late stage runs in lanes once for each of its values. Otherwise it runs once for each row.
+    pub key: Option<(Value, usize)>,
+    /// Whether the late stage is one branch, so that only the rows that take it need be visited.
+    pub is_filtered: bool,
+    /// The arrays, with the index of a row, whose rows in the tile are turned into columns.
+    pub transposed: Vec<(Value, Value)>,
+    /// The reductions of which each lane has a copy.
+    pub private: Vec<SinkId>,
+}
+
+impl Lanes {
+    /// The widths of the tiles that take what is left over of a constant length. Reductions would pay to fold each.
+    pub fn narrower(&self, left: usize) -> impl Iterator<Item = usize> {
+        let is_simple = self.private.is_empty() && self.transposed.is_empty() && !self.stages.has_late();
+        [32, 16, 8, 4].into_iter().filter(move |width| is_simple && left & width != 0)
+    }
+
+    pub(super) fn describe(&self, which: &str) -> Vec<String> {
+        let mut phrases = vec![format!("{which} in {} SIMD lanes", self.count)];
+        phrases.extend((!self.transposed.is_empty()).then(|| "rows turned into columns, a tile at a time".to_owned()));
+        phrases.extend(match self.key {
+            Some((_, keys)) => Some(format!("{keys} buckets in every lane, filled under masks")),
+            None if self.is_filtered => Some("then the rows that pass its filter, one by one".to_owned()),
+            None => self.stages.has_late().then(|| "then the rest of the tile row by row".to_owned()),
+        });
+        phrases
+    }
+}
+
+pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, cpu: Cpu, mapping: &mut Mapping) {
+    if Work::fixed(node, values).is_some_and(|work| work < LEAST_WORK) {
+        mapping.refusal = Some("it is too small to gain from SIMD".into());
+        return;
+    }
+    let mut sinks = FxHashMap::default();
+    node.walk(&mut |node| {
+        sinks.extend(node.as_loop().into_iter().flat_map(|inner| &inner.sinks).map(|sink| (sink.id, sink)))
+    });
+    let mut counters = Vec::new();
+    node.walk(&mut |node| counters.extend(node.results.first().filter(|_| node.is_running())));
+    let mut planner = Planner {
+        values,
+        cpu,
+        sinks,
+        outermost: parallel.index,
+        inside: node.definitions(),
+        counters,
+        chosen: FxHashMap::default(),
+        obstacle: None,
+    };
+    let cost = planner.best(node);
+    mapping.speedup = (cost.plain / cost.best).max(1.0);
+    mapping.lanes = planner.chosen;
+    if mapping.lanes.is_empty() {
+        mapping.refusal = Some(format!("not vectorised: {}", planner.obstacle.unwrap_or("lanes would be no faster")));
+    }
+}
+
+struct Planner<'a> {
+    values: &'a Values,
+    cpu: Cpu,
+    sinks: FxHashMap<SinkId, &'a Sink>,
+    outermost: Value,
+    inside: FxHashSet<Value>,
+    /// The running counts of filters.
+    counters: Vec<Value>,
+    chosen: FxHashMap<Value, Lanes>,
+    obstacle: Option<&'static str>,
+}
+
+/// Operations without any lanes, and with the best choice of them.
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    plain: f64,
+    best: f64,
+}
+
+impl Planner<'_> {
+    fn best(&mut self, node: &Node) -> Cost {
+        let nodes = node.blocks().into_iter().flat_map(|block| &block.nodes);
+        let inner = nodes.map(|node| self.best(node)).collect_vec();
+        let total =
+            |part: fn(&Cost) -> f64| own_cost(node) + self.trips(node) * (inner.iter().map(part).sum::<f64>() + 1.0);
+        let mut cost = match node.blocks().is_empty() {
+            true => Cost { plain: own_cost(node), best: own_cost(node) },
+            false => Cost { plain: total(|cost| cost.plain), best: total(|cost| cost.best) },
+        };
+        if matches!(node.op, Op::If { .. }) && !node.is_rare(self.values) {
+            cost = Cost { plain: cost.plain + BRANCH, best: cost.best + BRANCH };
+        }
+        if let Op::Loop(parallel) = &node.op {
+            let without_own_lanes = cost.best;
+            for lanes in self.candidates(node, parallel) {
+                let in_lanes = self.loop_cost(parallel, &lanes, self.trips(node), &inner);
+                // A small gain is not worth the time that it takes to compile.
+                if in_lanes < cost.best.min(0.9 * without_own_lanes) {
+                    cost.best = in_lanes;
+                    self.chosen.insert(parallel.index, lanes);
+                }
+            }
+        }
+        cost
+    }
+
+    fn trips(&self, node: &Node) -> f64 {
+        let trips = match &node.op {
+            Op::Repeat(repeat) if is_open_ended(repeat, self.values) => return UNKNOWN_TRIPS,
+            Op::Repeat(repeat) => repeat.count,
+            Op::Loop(parallel) => parallel.extent,
+            _ if node.is_rare(self.values) => return 0.01,
+            _ => return 1.0,
+        };
+        let guess = if self.is_often_short(trips) { UNKNOWN_TRIPS } else { LONG_TRIPS };
+        self.values.integer(trips).map_or(guess.min(self.values[trips].range.1 as f64), |constant| constant as f64)
+    }
+
+    /// Whether a length depends on the data, with no bound to show that it is a piece of a long loop.
+    fn is_often_short(&self, trips: Value) -> bool {
+        !self.is_outer(trips) && self.values.estimate(trips).is_none()
+    }
+
+    fn is_outer(&self, value: Value) -> bool {
+        !self.inside.contains(&self.values.owner(value))
+    }
+
+    fn candidates(&mut self, node: &Node, parallel: &Loop) -> Vec<Lanes> {
+        if node.prints() {
+            self.obstacle = Some("it prints, and lines must come in order");
+            return Vec::new();
+        }
+        // A loop with a register tile steps over several rows at a time, and its inner loops are meant to have the lanes.
+        let steps_over = |node: &Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Mul, index, _)) if index == parallel.index);
+        if parallel.body.nodes.iter().any(steps_over)
+            && parallel.body.any(&mut |node| node.as_loop().is_some() && !Feeds::of([node]).all.is_empty())
+        {
+            return Vec::new();
+        }
+        let (body, spreads) = (&parallel.body, Spreads::of(parallel, self.values));
+        let feeds = Feeds::of(&body.nodes);
+        let blocked: FxHashMap<_, _> = feeds
+            .sinks()
+            .into_iter()
+            .filter_map(|sink| Some((sink, self.sink_obstacle(sink, &feeds, &spreads, 0)?)))
+            .collect();
+        let mut first_obstacle = None;
+        let stages = Stages::split(body, self.values, |node| {
+            let obstacle = node.outer_sinks().iter().find_map(|sink| blocked.get(sink).copied());
+            let obstacle = obstacle.or_else(|| self.node_obstacle(node, &spreads));
+            first_obstacle = first_obstacle.or(obstacle);
+            obstacle.is_some()
+        });
+        self.obstacle = first_obstacle.or(self.obstacle);
+
+        let mut candidates = Vec::new();
+        for key in [None, self.key(parallel, &stages, &spreads)].into_iter().dedup() {
+            let in_lanes =
+                body.nodes.iter().filter(|_| key.is_some()).chain(stages.early(body).filter(|_| key.is_none()));
+            let in_lanes = in_lanes.collect_vec();
+            let feeds = Feeds::of(in_lanes.iter().copied());
+            let is_private = |sink: &SinkId| {
+                self.sinks[sink].operator().is_some()
+                    && !feeds.to(*sink).all(|feed| feed.is_running || spreads.are_adjacent(feed.indices))
+            };
+            let private = feeds.sinks().into_iter().filter(is_private).collect_vec();
+            let only_writes =
+                !stages.has_late() && feeds.sinks().iter().all(|sink| self.sinks[sink].operator().is_none());
+            let native = self.cpu.vector_bytes / self.main_width(&in_lanes, &spreads);
+            let has_loops =
+                in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
+            let is_filtered = key.is_none()
+                && stages.sole_branch(body).is_some_and(|(condition, _)| spreads.get(condition) == Spread::Varying);
+            let carries = has_loops || (!private.is_empty() && !self.is_often_short(parallel.extent));
+            let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
+            let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
+            for count in std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2)) {
+                let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
+                let may_be_short =
+                    self.values.constant(parallel.extent).is_some() || self.is_often_short(parallel.extent);
+                let may_mask = !fills && (has_loops || (count >= native && may_be_short));
+                // Rows left to run without lanes are rare where an inner loop's last tile overlaps.
+                let is_overlapped =
+                    only_writes && parallel.index != self.outermost && !self.is_often_short(parallel.extent);
+                let masks = [(fills || !has_loops || is_overlapped).then_some(false), may_mask.then_some(true)];
+                candidates.extend(masks.into_iter().flatten().map(|masked| Lanes {
+                    count,
+                    native: native.min(count),
+                    masked,
+                    may_overlap: !masked
+                        && !fills
+                        && only_writes
+                        && self.values.cells(&[parallel.extent]).is_none_or(|trips| trips > count),
+                    spreads: spreads.clone(),
+                    stages: stages.clone(),
+                    key,
+                    is_filtered,
+                    transposed: self.transposed(parallel, &in_lanes, &spreads, count),
+                    private: private.clone(),
+                }));
+            }
+        }
+        candidates
+    }
+
+    fn transposed(&self, parallel: &Loop, nodes: &[&Node], spreads: &Spreads, count: usize) -> Vec<(Value, Value)> {
+        let is_ready =
+            |row: Value| row == parallel.index || parallel.body.nodes.iter().any(|node| node.results == [row]);
+        let mut found = Vec::new();
+        for node in nodes {
+            node.walk(&mut |node| match &node.op {
+                Op::Read { array, indices }
+                    if spreads.are_in_rows(indices) && self.is_outer(*array) && is_ready(indices[0]) =>
+                {
+                    let info = &self.values[*array];
+                    let bytes = self.values.cells(&info.shape[1..]).map(|width| width * count * info.element.bytes());
+                    if info.element != ScalarType::Bool && bytes.is_some_and(|bytes| (1..=TILE_BYTES).contains(&bytes))
+                    {
+                        found.push((*array, indices[0]));
+                    }
+                }
+                _ => {}
+            });
+        }
+        found.into_iter().unique().collect()
+    }
+}

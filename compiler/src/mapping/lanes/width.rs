@@ -1,0 +1,79 @@
+//! How many lanes a loop can use before it runs out of registers.
+
+use raddle_value::ScalarType;
+
+use super::Planner;
+use crate::ir::{Node, Op, Value};
+use crate::mapping::work::own_cost;
+use crate::mapping::{Spread, Spreads};
+
+/// The values that an expression holds while it is evaluated.
+const TEMPORARIES: usize = 3;
+
+/// An array of at most this many cells stays in registers.
+const SHORT_ROW: usize = 8;
+
+impl Planner<'_> {
+    /// The bytes in a lane of the type that most of the arithmetic has.
+    pub(super) fn main_width(&self, nodes: &[&Node], spreads: &Spreads) -> usize {
+        let mut lead_of_wide = 0;
+        for node in nodes {
+            node.walk(&mut |node| match (&node.op, &node.results[..]) {
+                (Op::Scalar(_) | Op::Read { .. }, &[result])
+                    if spreads.get(result) == Spread::Varying && self.values.unwidened(result) == result =>
+                {
+                    lead_of_wide += match self.values[result].element {
+                        ScalarType::F64 => 4,
+                        ScalarType::F32 => -4,
+                        ScalarType::Bool => 0,
+                        element if element.bytes() == 8 => 1,
+                        _ => -1,
+                    };
+                }
+                _ => {}
+            });
+        }
+        if lead_of_wide > 0 { 8 } else { 4 }
+    }
+
+    /// Several registers hide the latency of a carried value, until the body is long enough to run out of them.
+    pub(super) fn registers_per_value(&self, nodes: &[&Node], lane_bytes: usize, carries: bool) -> usize {
+        let straight = |nodes: &mut dyn Iterator<Item = &Node>| nodes.map(own_cost).sum::<f64>();
+        let mut longest = straight(&mut nodes.iter().copied());
+        for node in nodes {
+            node.walk(&mut |node| {
+                node.blocks().iter().for_each(|block| longest = longest.max(straight(&mut block.nodes.iter())))
+            });
+        }
+        let live = nodes.iter().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0) + TEMPORARIES;
+        let most = (1 << (self.cpu.vector_registers / live).max(2).ilog2()).min(self.cpu.vector_registers / 8);
+        match longest {
+            _ if !carries => 1,
+            ..32.0 => most,
+            ..96.0 => most / 2,
+            _ => 1,
+        }
+    }
+
+    /// How many values the busiest loop carries or keeps in short arrays, once its short inner loops are written out.
+    fn live_values(&self, node: &Node, lane_bytes: usize) -> usize {
+        let inner = || node.blocks().into_iter().flat_map(|block| &block.nodes);
+        let is_short = |node: &Node| {
+            node.as_loop().is_some_and(|inner| {
+                self.trips(node) <= SHORT_ROW as f64 && inner.body.nodes.iter().all(|node| node.blocks().is_empty())
+            })
+        };
+        if node.is_rare(self.values) {
+            return 0;
+        }
+        if inner().any(|node| !node.blocks().is_empty() && !is_short(node)) {
+            return inner().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0);
+        }
+        let held = node.outputs().chain(inner().filter(|node| !node.blocks().is_empty()).flat_map(Node::outputs));
+        let registers = |value: Value| {
+            let cells = self.values.cells(&self.values[value].shape).filter(|&cells| cells <= SHORT_ROW)?;
+            Some(cells * self.values[value].element.bytes().div_ceil(lane_bytes))
+        };
+        held.filter_map(registers).sum()
+    }
+}
