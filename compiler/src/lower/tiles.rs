@@ -114,8 +114,9 @@ impl<'a> Lowering<'a> {
         let is_large = self.values.cells(&info.shape).is_none()
             && self.kernel().is_outer(array, self.values)
             && !self.kernel().is_cached;
-        if let (true, Cell::Adjacent(cell)) =
-            (is_large && !tile.prefetched.contains(&row), self.cell(&info.shape, indices))
+        if is_large
+            && !tile.prefetched.contains(&row)
+            && let Cell::Adjacent(cell) = self.cell(&info.shape, indices)
         {
             let (pointer, bytes) = (self.arrays[&array].var, info.element.bytes());
             for line in (0..tile.count * bytes).step_by(CACHE_LINE) {

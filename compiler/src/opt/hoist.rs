@@ -5,7 +5,7 @@ use raddle_value::Scalar;
 use rustc_hash::FxHashSet;
 
 use super::apply;
-use crate::ir::{BinaryOp, Block, Builder, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+use crate::ir::{BinaryOp, Block, Builder, Def, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
 
 const DIVISION_COST: usize = 8;
 const FUNCTION_COST: usize = 24;
@@ -43,8 +43,7 @@ impl Pass for Hoister {
         }
         self.changed = true;
         let hoisted = positions.iter().map(|&at| &body.nodes[at]).collect_vec();
-        let may_misbehave = |node: &Node| matches!(node.op, Op::Check { .. } | Op::Repeat(_) | Op::Extern { .. });
-        if hoisted.iter().any(|node| node.any(&mut { may_misbehave })) {
+        if hoisted.iter().any(|node| node.any(&mut |node| may_misbehave(node, &rewriter.build.values))) {
             hoist_guarded(rewriter, &hoisted, rewriter.get(count));
         } else {
             rewriter.splice_nodes(&mut Plain, hoisted);
@@ -98,6 +97,19 @@ fn is_costly(node: &Node, in_sequence: bool, values: &Values) -> bool {
         Op::Loop(parallel) => parallel.sinks.iter().any(|sink| sink.operator().is_some()),
         op => matches!(op, Op::Repeat(_) | Op::Extern { .. } | Op::Native { .. }),
     })
+}
+
+/// Whether it could fail, or never end, where its loop would not have run. The library reads unchecked at indices that
+/// are in bounds only because some iteration runs.
+fn may_misbehave(node: &Node, values: &Values) -> bool {
+    let is_inside = |(&index, &size): (&Value, &Value)| {
+        matches!(values[index].def, Def::Index { .. })
+            || (values[index].range.0 >= 0 && values.proves_at_most(index, 1, size))
+    };
+    match &node.op {
+        Op::Read { array, indices } => !indices.iter().zip(&values[*array].shape).all(is_inside),
+        op => matches!(op, Op::Check { .. } | Op::Repeat(_) | Op::Extern { .. }),
+    }
 }
 
 /// The positions of the invariant nodes.
