@@ -96,18 +96,20 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
-    let passes: [Pass; 11] = [
+    let with_lanes = |program: &mut Program, pass: fn(&mut Program)| {
+        if matches!(options.target, Target::Cpp(_)) {
+            pass(program);
+        }
+    };
+    let passes: [Pass; 12] = [
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("offers", &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, on_gpu)),
-        ("interiors", &|program| {
-            if !on_gpu {
-                opt::split_interiors(program)
-            }
-        }),
+        ("columns", &|program| with_lanes(program, opt::store_by_column)),
+        ("interiors", &|program| with_lanes(program, opt::split_interiors)),
         ("localize", &opt::localize),
         ("tune-best", &opt::tune_best),
         ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),

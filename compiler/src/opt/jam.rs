@@ -18,6 +18,10 @@ const LEAST_CELLS: usize = 257;
 const LEAST_CELLS_IN_LANES: usize = 6;
 
 const MOST_NODES: usize = 48;
+const MOST_OUTERMOST_NODES: usize = 128;
+
+/// With fewer rows, threads need them one by one.
+const LEAST_ROWS: i128 = 256;
 
 /// `updates` asks for loops that mostly add to a large array in memory too.
 pub fn jam(program: &mut Program, updates: bool, apart: &dyn Fn(&Node) -> bool) {
@@ -47,7 +51,12 @@ impl<'a> Chooser<'a> {
             let gains = parent
                 .is_some_and(|parent| self.may_fill_lanes(parent) && self.shares_operands(parent, parallel))
                 || self.mostly_updates(parallel, parent.is_some_and(|parent| self.may_fill_lanes(parent)));
-            if gains && self.can_jam(node, parallel) {
+            let most_nodes = match parent {
+                None if self.updates && self.sweeps_shared_matrix(node, parallel) => MOST_OUTERMOST_NODES,
+                _ if gains => MOST_NODES,
+                _ => 0,
+            };
+            if node.size() <= most_nodes && self.can_jam(node, parallel) {
                 self.chosen.insert(parallel.index);
                 return;
             }
@@ -65,15 +74,32 @@ impl<'a> Chooser<'a> {
             let searches = matches!(sink.operator(), Some(Operator::Best { .. }));
             !feed.is_running && sink.is_commutative() && (feed.loops.is_empty() || !searches)
         });
-        keeps_order
-            && node.size() <= MOST_NODES
-            && !node.prints()
-            && self.values[parallel.extent].range.1 >= COPIES.into()
+        keeps_order && !node.prints() && self.values[parallel.extent].range.1 >= COPIES.into()
     }
 
     /// Whether a loop's rows could fill the lanes, which they cannot if each has a large array.
     fn may_fill_lanes(&self, parent: &Loop) -> bool {
         !parent.body.any(&mut |node| node.outputs().any(|array| self.values.cells(&self.values[array].shape).is_none()))
+    }
+
+    /// Whether each of many rows, too large for lanes, runs through the whole of one large matrix.
+    fn sweeps_shared_matrix(&self, node: &Node, rows: &Loop) -> bool {
+        let inside = node.definitions();
+        let is_shared = |sweep: &Loop, node: &Node| match &node.op {
+            Op::Read { array, indices } if indices.len() == 2 && !inside.contains(array) => {
+                indices.contains(&sweep.index)
+                    && indices.iter().all(|&index| !self.values.depends_on(index, rows.index))
+            }
+            _ => false,
+        };
+        let mut sweeps = rows
+            .body
+            .nodes
+            .iter()
+            .filter_map(Node::as_loop)
+            .filter(|sweep| self.values.constant(sweep.extent).is_none() && !inside.contains(&sweep.extent));
+        let has_rows = self.values.estimate(rows.extent).is_some_and(|rows| rows >= LEAST_ROWS);
+        has_rows && !self.may_fill_lanes(rows) && sweeps.any(|sweep| sweep.body.any(&mut |node| is_shared(sweep, node)))
     }
 
     /// Whether it is the middle loop of a product: its inner reduction reads one operand that does not depend on it,

@@ -4,6 +4,7 @@ mod accumulate;
 mod alternate;
 mod best;
 mod bucket;
+mod columns;
 mod cost;
 mod dead;
 mod hoist;
@@ -26,6 +27,7 @@ mod split;
 mod store;
 
 pub use best::tune_best;
+pub use columns::store_by_column;
 pub use interior::split_interiors;
 pub use jam::jam;
 pub use linear::join_indices;

@@ -110,7 +110,9 @@ impl Planner<'_> {
                 self.registers(values[0], lanes) * if self.cpu.vector_bytes == 64 { 4.0 } else { 8.0 }
             }
             // A lane's copy is loaded and stored once for the whole tile.
-            (Op::Emit { sink, indices, values }, _) if !indices.is_empty() && lanes.private.contains(sink) => {
+            (Op::Emit { sink, indices, values }, _)
+                if !indices.is_empty() && (lanes.private.contains(sink) || spreads.are_uniform(indices)) =>
+            {
                 values.len() as f64 * (2.0 + self.registers(values[0], lanes) / 4.0)
             }
             (Op::Emit { indices, values, .. }, _) => {
