@@ -111,12 +111,7 @@ fn the_benchmarks_take_their_fewest_passes() {
 
 #[test]
 fn groups_of_filtered_rows_store_no_row_while_their_keys_are_dense() {
-    let mut program = optimised(&open("tests/suite/programs/tpch_q1.rad"), "main", 0, 0);
-    for node in &mut program.body.nodes {
-        if let Op::If { otherwise: sorting, .. } = &mut node.op {
-            sorting.nodes.clear();
-        }
-    }
+    let program = optimised(&open("tests/suite/programs/tpch_q1.rad"), "main", 0, 0);
     let rows = program.values[program.interface.inputs[0].value].shape[0];
     let over_rows = |node: &Node| node.as_loop().is_some_and(|parallel| parallel.extent == rows);
     let stores = |node: &Node| {

@@ -10,6 +10,7 @@ use crate::tasks::zeros;
 /// An unsigned integer to sort. Its `payload` lowest bits need no sorting, since they ascend from word to word already.
 pub trait Word: Pod + Ord + Send + Sync + Into<u64> + Sub<Output = Self> + Shr<u32, Output = Self> {
     /// The next word, or the greatest again.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     fn successor(self) -> Self;
 }
 

@@ -33,7 +33,7 @@ pub struct Sorter<'a, W> {
 impl<W: Word> Sorter<'_, W> {
     /// Fills `out` with `word(0)`, `word(1)` and so on, in ascending order.
     pub fn sort(self, word: impl Fn(usize) -> W + Copy + Sync, out: &mut [W], workers: Workers) -> Outcome {
-        if out.len() * size_of::<W>() > 4 * BUCKET_BYTES {
+        if size_of_val(out) > 4 * BUCKET_BYTES {
             return self.distribute(word, out, workers, 1);
         }
         out.iter_mut().enumerate().for_each(|(at, cell)| *cell = word(at));

@@ -1,11 +1,14 @@
 //! The native routines behind Raddle's library on the CPU. [`Routine`] says what each takes and gives.
 
+mod dense;
 mod digits;
 mod distribute;
 #[cfg(target_arch = "x86_64")]
 mod network;
+mod product;
 #[cfg(target_arch = "x86_64")]
 mod quick;
+mod scatter;
 mod sort;
 mod tasks;
 
@@ -21,6 +24,15 @@ pub fn run(call: RoutineCall) -> Outcome {
     match (routine, &arguments[..], &mut results[..]) {
         (Routine::Sort, [keys], [sorted, spare]) => sort::sort(keys, [sorted, spare], workers),
         (Routine::Order, [_, ..], [positions]) => sort::order(&arguments, positions, workers),
+        (Routine::Scatter, [base, positions, values], [result]) => {
+            scatter::scatter([base, positions, values], result, workers)
+        }
+        (Routine::Eliminate, [a], [factors, exchanges]) => dense::eliminate(a, factors, exchanges, workers),
+        (Routine::Substitute, [factors, exchanges, b], [x]) => dense::substitute(factors, exchanges, b, x, workers),
+        (Routine::Cholesky, [a], [lower]) => dense::cholesky(a, lower, workers),
+        (Routine::Eigh, [a], [values, vectors]) => dense::eigh(a, values, vectors),
+        (Routine::Svd, [a], [u, s, vt]) => dense::svd(a, u, s, vt),
+        (Routine::Product, [a, b], [result]) => product::product(a, b, result, workers),
         _ => Err(RoutineError::Misused),
     }
 }

@@ -62,7 +62,8 @@ impl Quick {
                 for (number, (keys, split)) in keys.chunks(block).zip(split.chunks_mut(block)).enumerate() {
                     // Each level moves the words to the other side, and the last must leave them in `split`.
                     let room = &mut room[..keys.len()];
-                    let (from, to) = if pivots.len().count_ones() % 2 == 0 { (split, room) } else { (room, split) };
+                    let (from, to) =
+                        if pivots.len().count_ones().is_multiple_of(2) { (split, room) } else { (room, split) };
                     encode_into(from, keys);
                     let mut own = vec![at * part + number * block];
                     self.split(from, to, &pivots, &mut own);

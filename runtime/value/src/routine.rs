@@ -11,6 +11,8 @@ pub enum Routine {
     /// Takes arrays of `u32` or `u64` of one shape, of which the first counts most. Gives the `i64` positions that sort
     /// each line stably.
     Order,
+    /// Takes a vector, `i64` positions in it, and a value for each. Gives the vector after those writes, in order.
+    Scatter,
     /// Takes a square matrix. Gives U with the multipliers below it, and the `i64` row that each step exchanged with its
     /// own. All that follows a zero pivot is arbitrary.
     Eliminate,
@@ -28,9 +30,10 @@ pub enum Routine {
 }
 
 impl Routine {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Sort,
         Self::Order,
+        Self::Scatter,
         Self::Eliminate,
         Self::Substitute,
         Self::Cholesky,

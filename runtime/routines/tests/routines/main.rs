@@ -1,5 +1,6 @@
 //! Each routine against a plain reference, and under several ways of sharing out its tasks.
 
+mod dense;
 mod sorts;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};

@@ -1,4 +1,4 @@
-//! `Sort` and `Order`, at each size where they change method.
+//! `Sort` and `Order`, at each size where they change method, and `Scatter`.
 
 use bytemuck::cast_slice;
 use fastrand::Rng;
@@ -43,6 +43,17 @@ fn sorts_give_every_key_once_in_order() {
             assert!(sorted == bits, "{shape:?}");
         }
     }
+}
+
+#[test]
+fn the_last_write_to_a_position_wins() {
+    let (base, mut rng) = (vec![7_u32; 100_003], Rng::with_seed(1));
+    let (positions, values): (Vec<_>, Vec<_>) = (0..150_001_u32).map(|value| (rng.u64(..100_003), value)).unzip();
+    let arguments =
+        [given(U32, &[100_003], &base), given(I64, &[150_001], &positions), given(U32, &[150_001], &values)];
+    let mut expected = base.clone();
+    positions.iter().zip(&values).for_each(|(&position, &value)| expected[position as usize] = value);
+    assert!(call::<u32>(Routine::Scatter, &arguments, &[(U32, &[100_003])])[0] == expected);
 }
 
 #[test]
