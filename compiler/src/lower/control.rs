@@ -9,6 +9,9 @@ use super::place::Place;
 use crate::ir::{self, BinaryOp, Block, Def, Repeat, UnaryOp, Value, Values};
 use crate::lir::{Expr, For, Stmt, Type, Var};
 
+/// An array of at most this many cells is copied, so that it can stay in registers.
+const COPIED_CELLS: usize = 64;
+
 /// What a block gives for one of its results.
 #[derive(Clone)]
 enum Outcome {
@@ -73,7 +76,13 @@ impl<'a> Lowering<'a> {
     pub(super) fn repeat(&mut self, repeat: &'a Repeat, results: &[Value]) {
         let meetings = repeat.state.iter().zip(&repeat.initial).map(|(&state, &initial)| {
             let initial = self.outcome(initial);
-            let reused = if let Outcome::Array(place, _) = &initial { Some(place.clone()) } else { None };
+            let reused = match &initial {
+                Outcome::Array(place, _) if self.may_trade_places(repeat, state, place) => {
+                    Some(Place { var: self.declare(&self.name_of(state, "array"), place.var.into()), ..place.clone() })
+                }
+                Outcome::Array(place, _) => Some(place.clone()),
+                Outcome::Scalar(_) => None,
+            };
             self.meeting(state, reused, Some(initial))
         });
         let meetings = meetings.collect_vec();
@@ -94,10 +103,14 @@ impl<'a> Lowering<'a> {
                 this.nodes(&repeat.body.nodes);
                 let stop = Expr::from(this.snapshot("", this.get(stop)));
                 let unless_stopped = next_unless_stopped(repeat, this.values);
-                let next = unless_stopped.as_deref().unwrap_or(&repeat.body.results[1..]).iter().enumerate();
+                let next = unless_stopped.as_deref().unwrap_or(&repeat.body.results[1..]);
+                let mut next = next.iter().map(|&next| this.outcome(next)).collect_vec();
+                let trades = this.trades(repeat, &meetings, &mut next);
                 let next = next
-                    .map(|(at, &next)| this.set_aside(this.outcome(next), at, &meetings, repeat.state[at]))
-                    .collect_vec();
+                    .into_iter()
+                    .enumerate()
+                    .map(|(at, next)| this.set_aside(next, at, &meetings, repeat.state[at]));
+                let next = next.collect_vec();
                 let goes_on = alive
                     .map(|alive| this.atom("goes_on", Expr::from(alive).binary(BinaryOp::And, stop.clone().negated())));
                 match (unless_stopped, &goes_on) {
@@ -105,6 +118,7 @@ impl<'a> Lowering<'a> {
                     (Some(_), Some(_)) => this.meet(&meetings, next, goes_on.clone()),
                     (Some(_), None) => this.when(stop.clone().negated(), |this| this.meet(&meetings, next, None)),
                 }
+                trades.into_iter().for_each(|(pointer, other)| this.assign(pointer, other.into()));
                 if let Some((alive, goes_on)) = alive.zip(goes_on) {
                     this.assign(alive, goes_on.binary(BinaryOp::And, has_rounds(Expr::from(index) + 1)));
                 }
@@ -116,6 +130,46 @@ impl<'a> Lowering<'a> {
         let end = if counts_vary { Expr::integer(i64::MAX) } else { count };
         self.push(Stmt::For(For { index, start: 0.into(), end, step: 1.into(), until, unroll, body }));
         results.iter().zip(&meetings).for_each(|(&result, meeting)| self.bind_meeting(result, meeting));
+    }
+
+    /// Whether a loop's state is a large array with a twin, for which it could be swapped by its pointer.
+    fn may_trade_places(&self, repeat: &Repeat, state: Value, place: &Place) -> bool {
+        let shape = &self.values[state].shape;
+        let has_twin = repeat.state.iter().any(|&other| other != state && self.values[other].shape == *shape);
+        has_twin
+            && !place.is_owned
+            && place.lanes.is_none()
+            && self.values.cells(shape).is_none_or(|cells| cells > COPIED_CELLS)
+    }
+
+    /// Finds the arrays of the state that only change places among themselves, and gives the pointer that each takes.
+    /// Their outcomes are set to what needs no copy.
+    fn trades(&mut self, repeat: &Repeat, meetings: &[Meeting], next: &mut [Outcome]) -> Vec<(Var, Var)> {
+        let tradable = |at: usize| match &meetings[at] {
+            Meeting::Fixed(place) if self.may_trade_places(repeat, repeat.state[at], place) => Some(place),
+            _ => None,
+        };
+        let source = |at: usize| {
+            let (own, Outcome::Array(from, _)) = (tradable(at)?, &next[at]) else { return None };
+            let is_alike = |other: usize| self.values[repeat.state[other]].shape == self.values[repeat.state[at]].shape;
+            (0..meetings.len()).find(|&other| {
+                other != at
+                    && is_alike(other)
+                    && tradable(other).is_some_and(|place| place.var == from.var && place.scale == own.scale)
+            })
+        };
+        let moves = (0..meetings.len()).filter_map(|at| Some((at, source(at)?))).collect_vec();
+        if !moves.iter().map(|pair| pair.0).eq(moves.iter().map(|pair| pair.1).sorted()) {
+            return Vec::new();
+        }
+        let places =
+            moves.iter().filter_map(|&(at, from)| Some((at, tradable(at)?.clone(), tradable(from)?.var))).collect_vec();
+        let trades = places.into_iter().map(|(at, own, other)| {
+            let pointer = own.var;
+            next[at] = Outcome::Array(own, Vec::new());
+            (pointer, self.snapshot("other", other.into()))
+        });
+        trades.collect()
     }
 
     fn block(&mut self, block: &'a Block) -> Vec<Outcome> {
