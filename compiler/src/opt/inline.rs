@@ -36,7 +36,7 @@ pub fn inline_single_uses(program: &mut Program, apart: &dyn Fn(&Node) -> bool) 
 
 fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, apart: &dyn Fn(&Node) -> bool) -> bool {
     let (sources, overwritten) = Default::default();
-    let mut pass = Inliner { uses, apart, sources, overwritten, around: Vec::new(), changed: false };
+    let mut pass = Inliner { uses, apart, sources, overwritten, around: Vec::new(), apart_from: None, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
@@ -49,6 +49,8 @@ struct Inliner<'a> {
     overwritten: FxHashSet<Value>,
     /// The old index of each enclosing loop, and whether that loop is parallel.
     around: Vec<(Value, bool)>,
+    /// Inside a loop that is kept apart, how many loops enclose that one. Work from outside it stays outside.
+    apart_from: Option<usize>,
     changed: bool,
 }
 
@@ -88,7 +90,10 @@ impl Pass for Inliner<'_> {
             _ => {}
         }
         let built = rewriter.build.nodes().len();
+        let outer = self.apart_from;
+        self.apart_from = outer.or_else(|| (node.as_loop().is_some() && (self.apart)(node)).then_some(depth));
         rewriter.copy(self, node);
+        self.apart_from = outer;
         self.around.truncate(depth);
         let Some(new) = rewriter.build.nodes()[built..].last() else { return };
         let is_sole_use = |new: Value| {
@@ -131,7 +136,8 @@ impl Inliner<'_> {
     fn read(&mut self, rewriter: &mut Rewriter, array: Value, indices: &[Value]) -> Value {
         let Some(source) = self.sources.get(&array).cloned() else { return rewriter.build.read(array, indices) };
         let is_intact = source.arrays.iter().all(|array| !self.overwritten.contains(array));
-        if !is_intact || !(source.is_view || self.reads_once(rewriter, indices, source.depth)) {
+        let may_move = self.apart_from.is_none_or(|depth| source.depth > depth);
+        if !is_intact || !(source.is_view || may_move && self.reads_once(rewriter, indices, source.depth)) {
             return rewriter.build.read(array, indices);
         }
         self.changed = true;
