@@ -62,14 +62,14 @@ template <class T> RD_INLINE T* rd_on_device(rd_context* run, rd_array<T> array,
   return rd_checked<T>(run->calls->on_device(run, array.buffer, access));
 }
 
-template <class T> RD_INLINE T rd_peek(rd_context* run, rd_array<T> array, i64 at) {
+template <class T> RD_BRANCHING T rd_peek(rd_context* run, rd_array<T> array, i64 at) {
   if (__builtin_expect(array.buffer->readable != nullptr, 1)) return static_cast<T*>(array.buffer->readable)[at];
   T value;
   if (run->calls->peek(run, array.buffer, at * sizeof(T), sizeof(T), &value)) rd_fail();
   return value;
 }
 
-template <class T, class Value> RD_INLINE void rd_poke(rd_context* run, rd_array<T> array, i64 at, Value value) {
+template <class T, class Value> RD_BRANCHING void rd_poke(rd_context* run, rd_array<T> array, i64 at, Value value) {
   if (__builtin_expect(array.buffer->writable != nullptr, 1)) {
     static_cast<T*>(array.buffer->writable)[at] = value;
     return;

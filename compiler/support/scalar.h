@@ -17,6 +17,13 @@ typedef double f64;
 #define RD_NAN __builtin_nan("")
 #endif
 
+// Thousands of copies of these in one function would take the compiler minutes.
+#ifdef RD_LONG_PROGRAM
+#define RD_BRANCHING static __attribute__((noinline))
+#else
+#define RD_BRANCHING RD_INLINE
+#endif
+
 template <int Bytes> struct rd_bits_of { typedef i32 with_sign; typedef u32 without_sign; };
 template <> struct rd_bits_of<8> { typedef i64 with_sign; typedef u64 without_sign; };
 template <class T> using rd_signed = typename rd_bits_of<sizeof(T)>::with_sign;
@@ -76,13 +83,13 @@ template <class T> RD_INLINE T rd_abs(T a) {
 }
 
 // Both round down, and give 0 for a zero divisor.
-template <class T> RD_INLINE T rd_floordiv(T a, T b) {
+template <class T> RD_BRANCHING T rd_floordiv(T a, T b) {
   if (b == 0) return 0;
   if constexpr (!rd_has_sign<T>) return a / b;
   else return b == -1 ? rd_neg(a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
-template <class T> RD_INLINE T rd_mod(T a, T b) { return b == 0 ? T(0) : rd_sub(a, rd_mul(rd_floordiv(a, b), b)); }
+template <class T> RD_BRANCHING T rd_mod(T a, T b) { return b == 0 ? T(0) : rd_sub(a, rd_mul(rd_floordiv(a, b), b)); }
 
 template <class T> RD_INLINE T rd_shl(T a, T count) { return T(rd_unsigned<T>(a) << (count & T(8 * sizeof(T) - 1))); }
 template <class T> RD_INLINE T rd_shr(T a, T count) { return a >> (count & T(8 * sizeof(T) - 1)); }

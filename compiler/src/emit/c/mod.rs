@@ -11,7 +11,7 @@ use super::names::Names;
 use super::writer::Writer;
 use crate::Sources;
 use crate::ir::Interface;
-use crate::lir::{Kernel, Module, Type, Var};
+use crate::lir::{Kernel, Module, Stmt, Type, Var};
 use crate::pipeline::DeviceCode;
 use crate::target::Cpu;
 
@@ -24,6 +24,12 @@ const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
 
 const RESERVED: [&str; 7] = ["u8", "i32", "u32", "i64", "u64", "f32", "f64"];
+
+/// The time that a C++ compiler takes at `-O2` grows faster than a function's length, and past this it shows.
+const LONG_FUNCTION: usize = 3000;
+
+/// Stands in the source of a program that should be compiled with less effort.
+pub const LONG_PROGRAM: &str = "#define RD_LONG_PROGRAM";
 
 /// The host's control flow and the CPU's kernels.
 pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) -> String {
@@ -40,6 +46,13 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
     printer.out.close();
 
     let mut support = vec![ABI.to_owned(), SCALAR.to_owned(), HOST.to_owned()];
+    if [&module.main]
+        .into_iter()
+        .chain(module.kernels.iter().map(|kernel| &kernel.body))
+        .any(|body| statements(body) > LONG_FUNCTION)
+    {
+        support.insert(0, LONG_PROGRAM.to_owned());
+    }
     support.extend((!printer.math.is_empty()).then(|| MATH.to_owned()));
     if printer.uses_lanes {
         support.extend([format!("#define RD_REGISTER_BYTES {}\n{LANES}", cpu.vector_bytes), LANE_MEMORY.to_owned()]);
@@ -62,6 +75,15 @@ pub fn cuda(module: &Module, interface: &Interface, sources: &Sources) -> Device
         }
     }
     DeviceCode { source: printer.finish(&[ABI, SCALAR, DEVICE].join("\n")), kernels }
+}
+
+fn statements(block: &[Stmt]) -> usize {
+    let inner = |statement: &Stmt| match statement {
+        Stmt::If { then, otherwise, .. } => statements(then) + statements(otherwise),
+        Stmt::For(range) => statements(&range.body),
+        _ => 0,
+    };
+    block.len() + block.iter().map(inner).sum::<usize>()
 }
 
 struct Printer<'a> {

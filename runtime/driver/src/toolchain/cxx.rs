@@ -10,6 +10,8 @@ use itertools::Itertools;
 use libloading::Library;
 
 use super::{flags, output_of, scratch_failure, stamp};
+use raddle_compiler::emit::c::LONG_PROGRAM;
+
 use crate::cache::{Cache, Entry};
 use crate::config::Config;
 use crate::error::cause;
@@ -98,8 +100,15 @@ impl Cxx {
             let folder = tempfile::tempdir().map_err(scratch_failure)?;
             let (input, output) = (folder.path().join("program.cpp"), folder.path().join("program.so"));
             fs::write(&input, source).map_err(scratch_failure)?;
+            let effort = source.lines().any(|line| line == LONG_PROGRAM).then_some("-O1");
             output_of(
-                Command::new(&self.program).args(&self.flags).arg(input).args(&self.link_flags).arg("-o").arg(&output),
+                Command::new(&self.program)
+                    .args(&self.flags)
+                    .args(effort)
+                    .arg(input)
+                    .args(&self.link_flags)
+                    .arg("-o")
+                    .arg(&output),
             )?;
             fs::read(output).map_err(|_| Error::Toolchain(format!("{} wrote no library", self.program.display())))
         })
