@@ -21,6 +21,8 @@ use case::{Case, Claim, Explain, Outcome, Run};
 const TARGETS: [&str; 4] = ["interp", "cpp", "cuda", "scala"];
 /// The manual's examples run on only this many of the targets, the first and quickest.
 const EXAMPLE_TARGETS: usize = 2;
+/// The Scala compiler takes seconds to start, so these folders, and each case's later checks, wait for `--include-ignored`.
+const NOT_ABOUT_SCALA: [&str; 3] = ["fusion/", "mapping/", "suite/"];
 const SHIM_SEEDS: [u64; 2] = [1, 2];
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -58,14 +60,25 @@ fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {
 fn trials_of(name: &str, path: &Path, case: Case, targets: &[&'static str]) -> Vec<Trial> {
     let mut trials = Vec::new();
     for &target in targets.iter().filter(|target| case.runs_on(target)) {
-        let (path, runs) = (path.to_owned(), case.runs.clone());
         let only_compiles = target == "cuda" && case.large && !uses_real_gpu();
         let kind = if only_compiles { "cuda-compile-only" } else { target };
-        trials.push(Trial::test(format!("{kind}::{name}"), move || {
-            install_toolchain(target)?;
-            let check = |run| if only_compiles { check_build(&path, run) } else { check_run(&path, target, run) };
-            runs.iter().try_for_each(|run| check(run).map_err(|why| at(&run.arguments, why)))
-        }));
+        let routine = match target {
+            "scala" if NOT_ABOUT_SCALA.iter().any(|folder| name.starts_with(folder)) => 0,
+            "scala" => 1,
+            _ => case.runs.len(),
+        };
+        let (first, rest) = case.runs.split_at(routine);
+        for (runs, is_extra) in
+            [(first.to_vec(), false), (rest.to_vec(), true)].into_iter().filter(|part| !part.0.is_empty())
+        {
+            let (path, title) = (path.to_owned(), format!("{kind}::{name}{}", if is_extra { "::more" } else { "" }));
+            let trial = Trial::test(title, move || {
+                install_toolchain(target)?;
+                let check = |run| if only_compiles { check_build(&path, run) } else { check_run(&path, target, run) };
+                runs.iter().try_for_each(|run| check(run).map_err(|why| at(&run.arguments, why)))
+            });
+            trials.push(trial.with_ignored_flag(is_extra));
+        }
     }
     if !case.explains.is_empty() {
         let path = path.to_owned();
