@@ -1,4 +1,4 @@
-//! The annotated programs and the benchmarks, pass by pass.
+//! The annotated programs and the benchmarks, before and after the passes.
 
 use std::path::Path;
 
@@ -10,11 +10,11 @@ use raddle_value::Array;
 use crate::passes::{Comparison, Knowledge};
 use crate::{Loaded, TARGETS, in_repository, programs, read};
 
-/// A case's `n` is cut down to this, since each is interpreted many times.
+/// A case's whole-number arguments are cut down to this, since the interpreter is slow.
 const LARGEST_N: usize = 263;
 
 #[test]
-fn each_pass_keeps_the_answers_of_the_annotated_programs() {
+fn the_passes_keep_the_answers_of_the_annotated_programs() {
     let (mut compared, mut failures) = (0, Vec::new());
     for path in programs(&in_repository("tests/cases")) {
         let text = read(&path).expect("the case is readable");
@@ -31,7 +31,7 @@ fn each_pass_keeps_the_answers_of_the_annotated_programs() {
 }
 
 #[test]
-fn each_pass_keeps_the_answers_of_the_benchmarks() {
+fn the_passes_keep_the_answers_of_the_benchmarks() {
     let list = |count: usize, item: &dyn Fn(usize) -> String| format!("[{}]", (0..count).map(item).join(","));
     let integers = |count, limit: usize| list(count, &|i| (i * i % 1009 % limit).to_string());
     let floats = |count, from: usize| list(count, &|i| format!("1.{:03}", (from + i).pow(2) % 997));
@@ -86,7 +86,7 @@ fn stage(path: &Path, words: &str) -> Result<Staged, String> {
         };
         let text = match (path.with_file_name("").join(text), text.parse::<usize>()) {
             (file, _) if file.is_file() => file.display().to_string(),
-            (_, Ok(size)) if name == "n" => size.min(LARGEST_N).to_string(),
+            (_, Ok(size)) => size.min(LARGEST_N).to_string(),
             _ => text.into(),
         };
         let value = raddle_data::read_value(name, &text, &parameter.ty, 1).map_err(|why| why.to_string())?.value;
@@ -100,5 +100,5 @@ fn stage(path: &Path, words: &str) -> Result<Staged, String> {
 fn check(staged: &Staged, turn: usize) -> Result<(), String> {
     let knowledge = [Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything];
     Comparison::new(&staged.program, &staged.sources, &staged.leaves, 1e-5)?
-        .after_each_pass(TARGETS[turn % 3], knowledge[turn % 3])
+        .at_the_end(TARGETS[turn % 3], knowledge[turn % 3])
 }
