@@ -33,8 +33,16 @@ impl<'a> Running<'a> {
     }
 
     pub fn affects(&self, node: &Node) -> bool {
+        // Where a loop writes the rows of an outer array has no bearing on its own results.
+        let passing = if node.as_loop().is_some() && !self.is_fed_by(node) { node.outer_sinks() } else { Vec::new() };
         let mut affected = false;
-        node.uses(&mut |value| affected |= self.dependent.contains(&value));
+        node.walk(&mut |inner| {
+            if !passing.iter().any(|&sink| inner.emits_to(sink)) {
+                inner.operands(&mut |operand| affected |= self.dependent.contains(operand));
+            }
+            let mut results = inner.blocks().into_iter().flat_map(|block| &block.results);
+            affected |= results.any(|result| self.dependent.contains(result));
+        });
         affected
     }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::apply;
 use super::running::Running;
 use super::store::store_costly_terms;
-use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value};
+use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, SinkId, Value};
 
 /// A loop of at most this many iterations is not worth splitting.
 const SHORT: i128 = 256;
@@ -25,12 +25,26 @@ const SHORT_WARP_LOOP: i128 = 1 << 20;
 /// A GPU has so many chunks that their totals are scanned in the same way.
 const WARP_LEVELS: usize = 3;
 
+const NESTED_FILTERS: usize = 64;
+
 pub fn split_scans(program: &mut Program, by_warps: bool) {
     store_costly_terms(program);
     for level in 0..if by_warps { WARP_LEVELS } else { 1 } {
         apply(program, &mut Splitter { by_warps, level, done: false, in_kernel: false });
     }
-    apply(program, &mut Splitter { by_warps, level: 0, done: true, in_kernel: false });
+    // Counting a filter's rows may copy a filter inside it, which then takes another round.
+    for _ in 0..NESTED_FILTERS {
+        apply(program, &mut Splitter { by_warps, level: 0, done: true, in_kernel: false });
+        if !program.body.any(&mut |node| sizes_its_own_array(node)) {
+            break;
+        }
+    }
+}
+
+fn sizes_its_own_array(node: &Node) -> bool {
+    let mut sizes =
+        node.as_loop().into_iter().flat_map(|parallel| &parallel.sinks).filter_map(|sink| sink.shape.first());
+    sizes.any(|&size| node.outputs().any(|own| own == size))
 }
 
 struct Splitter {
@@ -49,11 +63,10 @@ impl Pass for Splitter {
         let is_long =
             values.estimate(parallel.extent).filter(|_| self.level > 0).unwrap_or(values[parallel.extent].range.1)
                 > SHORT;
-        let is_counted = |sink: &Sink| sink.shape.first().is_some_and(|&size| node.outputs().any(|own| own == size));
         let outermost = !std::mem::replace(&mut self.in_kernel, true);
         if !self.done && outermost && is_long && !running.sinks.is_empty() {
             self.split(rewriter, parallel, &running);
-        } else if self.done && parallel.sinks.iter().any(is_counted) {
+        } else if self.done && sizes_its_own_array(node) {
             let totals = self.totals(rewriter, parallel, &running, rewriter.get(parallel.extent), None);
             let open = self.begin_outputs(rewriter, parallel, &running, &totals, rewriter.get(parallel.extent));
             rewriter.bind(parallel.index, open.index);
