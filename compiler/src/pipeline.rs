@@ -43,8 +43,9 @@ pub struct Compiled {
 
 pub struct DeviceCode {
     pub source: String,
-    /// The `extern "C"` name of each kernel, in the order of their numbers.
-    pub kernels: Vec<String>,
+    /// The `extern "C"` name of each kernel, in the order of their numbers, and the bytes of shared memory that each
+    /// launch must ask for.
+    pub kernels: Vec<(String, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

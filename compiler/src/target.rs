@@ -36,3 +36,10 @@ pub struct Gpu {
     /// The least compute capability to support, as in `sm_90`.
     pub arch: u32,
 }
+
+impl Gpu {
+    /// The most shared memory that a block can have on this arch and on every later one.
+    pub fn shared_bytes(self) -> usize {
+        if self.arch < 80 { 64 << 10 } else { 99 << 10 }
+    }
+}

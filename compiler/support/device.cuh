@@ -24,6 +24,12 @@ RD_INLINE i64 rd_natural_mod(i64 a, i64 b) { return a - rd_natural_floordiv(a, b
 // The runtime's allocations are aligned, and saying so lets a row load in vectors.
 template <class T> RD_INLINE T* rd_aligned(T* pointer) { return static_cast<T*>(__builtin_assume_aligned(pointer, 256)); }
 
+// Declares an array in the shared memory that the launch asked for.
+#ifdef __CUDACC__
+extern __shared__ __align__(128) u8 rd_shared[];
+#define RD_SHARED_AT(offset, T, name, cells) T* const name = reinterpret_cast<T*>(rd_shared + offset)
+#endif
+
 RD_INLINE void rd_prefetch(const void* address) {
 #ifdef __CUDACC__
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

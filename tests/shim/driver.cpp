@@ -3,17 +3,20 @@
 #include <dlfcn.h>
 
 #include <functional>
+#include <map>
 
 #include "shim.h"
 
 namespace {
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
-enum { ARCH_MAJOR = 75, ARCH_MINOR = 76 };
+enum { ARCH_MAJOR = 75, ARCH_MINOR = 76, MOST_SHARED_BYTES = 8 };
 
 std::vector<std::function<void()>> queue;
 thread_local bool has_context;
 int token;
+std::map<const shim_kernel*, int> most_shared_bytes;
+unsigned launched_shared_bytes;
 
 int give(void** handle) { return *handle = &token, 0; }
 
@@ -73,11 +76,20 @@ int cuModuleGetFunction(void** kernel, void* module, const char* name) {
   return (*kernel = dlsym(module, ("shim_kernel_" + std::string(name)).c_str())) ? 0 : NOT_FOUND;
 }
 
+int cuFuncSetAttribute(const shim_kernel* kernel, int which, int value) {
+  return which != MOST_SHARED_BYTES || value > 227 << 10 ? INVALID_VALUE : (most_shared_bytes[kernel] = value, 0);
+}
+
+void shim_need_shared(unsigned long bytes) {
+  if (bytes > launched_shared_bytes) fail("out of bounds: %lu bytes of shared memory, where the launch asked for %u", bytes, launched_shared_bytes);
+}
+
 int cuLaunchKernel(const shim_kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
-                   unsigned, void* stream, Word** parameters, void**) {
+                   unsigned shared_bytes, void* stream, Word** parameters, void**) {
+  if (shared_bytes > std::max(most_shared_bytes[kernel], 48 << 10)) return INVALID_VALUE;
   if (!threads || threads > kernel->most_threads || threads > MOST_THREADS) return INVALID_VALUE;
   std::vector<Word> words;
   while (words.size() < kernel->parameters) words.push_back(*parameters[words.size()]);
-  return enqueue(stream, "launch", blocks, [=] { run_kernel(*kernel, blocks, threads, words.data()); });
+  return enqueue(stream, "launch", blocks, [=] { launched_shared_bytes = shared_bytes, run_kernel(*kernel, blocks, threads, words.data()); });
 }
 }

@@ -10,6 +10,7 @@
 #define __restrict__
 // Blocks run one after another, so they can all use the same arrays.
 #define __shared__ static __attribute__((section("shim_shared")))
+#define RD_SHARED_AT(offset, T, name, cells) alignas(16) __shared__ T name[cells]; shim_need_shared(offset + sizeof name)
 
 #define SHIM_UNWATCHED static inline __attribute__((no_sanitize("thread")))
 

@@ -21,5 +21,8 @@ int shim_meet_block(int vote);
 // Likewise for a warp, giving each lane's word, or poison for one that has returned. A shuffle or a vote orders no memory.
 const unsigned long long* shim_meet_warp(unsigned mask, unsigned long long word, bool orders_memory);
 
+// Stops the run unless the launch asked for so much shared memory.
+void shim_need_shared(unsigned long bytes);
+
 void shim_touch(const volatile void* address, unsigned long bytes, shim_access);
 }

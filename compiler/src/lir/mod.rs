@@ -87,7 +87,7 @@ pub enum Stmt {
     Do(Intrinsic, Vec<Expr>),
 
     /// Declares a pointer to memory that lasts to the end of the enclosing block, with undefined contents.
-    /// `shared` is *GPU*: one copy for the block.
+    /// `shared` is *GPU*: one copy for the block. A kernel may have as much as `Gpu::shared_bytes` says.
     Array {
         var: Var,
         cells: usize,

@@ -62,7 +62,8 @@ pub struct Cuda {
     context: sys::CUcontext,
     stream: sys::CUstream,
     module: sys::CUmodule,
-    kernels: Vec<sys::CUfunction>,
+    /// Each with the shared memory that its launches ask for.
+    kernels: Vec<(sys::CUfunction, u32)>,
     staging: *mut u8,
     /// How much of `staging` queued transfers may be using.
     staged: usize,
@@ -91,19 +92,25 @@ impl Cuda {
         open().map_err(failure("start"))
     }
 
-    /// Loads a compiled module, in which kernel number `i` is called `names[i]`.
+    /// Loads a compiled module, given the name of each kernel and the bytes of shared memory that it needs from a launch.
     ///
     /// # Safety
     /// `image` is a whole cubin.
-    pub unsafe fn load(mut self, image: &[u8], names: &[String]) -> Result<Self, Error> {
+    pub unsafe fn load(mut self, image: &[u8], kernels: &[(String, usize)]) -> Result<Self, Error> {
         let failure = failure("load the kernels");
         self.enter().map_err(failure)?;
         // SAFETY: the caller vouches for the image.
         self.module = unsafe { result::module::load_data(image.as_ptr().cast()) }.map_err(failure)?;
-        for name in names {
+        for &(ref name, shared_bytes) in kernels {
             let name = CString::new(name.as_str()).map_err(|_| Error::Contract("gave a kernel an impossible name"))?;
             // SAFETY: the module was just loaded.
-            self.kernels.push(unsafe { result::module::get_function(self.module, name) }.map_err(failure)?);
+            let kernel = unsafe { result::module::get_function(self.module, name) }.map_err(failure)?;
+            if shared_bytes > 0 {
+                let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: `kernel` came from the driver.
+                unsafe { sys::cuFuncSetAttribute(kernel, limit, shared_bytes as i32) }.result().map_err(failure)?;
+            }
+            self.kernels.push((kernel, shared_bytes as u32));
         }
         Ok(self)
     }
@@ -198,12 +205,12 @@ impl Device for Cuda {
     }
 
     fn launch(&mut self, kernel: usize, blocks: u32, threads: u32, state: u64, arguments: &[u64]) -> Result<(), Error> {
-        let kernel = *self.kernels.get(kernel).ok_or(Error::Contract("launched an unknown kernel"))?;
+        let (kernel, shared) = *self.kernels.get(kernel).ok_or(Error::Contract("launched an unknown kernel"))?;
         self.parameters.clear();
         self.parameters.extend([&state].into_iter().chain(arguments).map(|word| ptr::from_ref(word).cast_mut().cast()));
         // SAFETY: there is a word for each of the kernel's parameters, and the driver copies them before it returns.
         let launched = self.enter().and_then(|()| unsafe {
-            result::launch_kernel(kernel, (blocks, 1, 1), (threads, 1, 1), 0, self.stream, &mut self.parameters)
+            result::launch_kernel(kernel, (blocks, 1, 1), (threads, 1, 1), shared, self.stream, &mut self.parameters)
         });
         launched.map_err(failure("launch a kernel"))
     }

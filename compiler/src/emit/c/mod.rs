@@ -28,6 +28,9 @@ const RESERVED: [&str; 7] = ["u8", "i32", "u32", "i64", "u64", "f32", "f64"];
 /// The time that a C++ compiler takes at `-O2` grows faster than a function's length, and past this it shows.
 const LONG_FUNCTION: usize = 3000;
 
+/// A kernel that needs more shared memory than this gets all of it from its launch.
+const DECLARED_SHARED_BYTES: usize = 48 << 10;
+
 /// Stands in the source of a program that should be compiled with less effort.
 pub const LONG_PROGRAM: &str = "#define RD_LONG_PROGRAM";
 
@@ -70,8 +73,9 @@ pub fn cuda(module: &Module, interface: &Interface, sources: &Sources) -> Device
     let (mut printer, mut kernels) = (Printer::new(module, interface, sources, true), Vec::new());
     for (number, kernel) in module.kernels.iter().enumerate() {
         if let Some(threads) = kernel.threads {
-            kernels.push(printer.names.kernel(number).to_owned());
+            printer.shared_used = (shared_bytes(&kernel.body) > DECLARED_SHARED_BYTES).then_some(0);
             printer.gpu_kernel(number, kernel, threads);
+            kernels.push((printer.names.kernel(number).to_owned(), printer.shared_used.unwrap_or(0)));
         }
     }
     DeviceCode { source: printer.finish(&[ABI, SCALAR, DEVICE].join("\n")), kernels }
@@ -86,6 +90,16 @@ fn statements(block: &[Stmt]) -> usize {
     block.len() + block.iter().map(inner).sum::<usize>()
 }
 
+fn shared_bytes(block: &[Stmt]) -> usize {
+    let own = |statement: &Stmt| match statement {
+        Stmt::If { then, otherwise, .. } => shared_bytes(then) + shared_bytes(otherwise),
+        Stmt::For(range) => shared_bytes(&range.body),
+        Stmt::Array { var, cells, shared: true } => (cells * var.ty.element().bytes()).next_multiple_of(16),
+        _ => 0,
+    };
+    block.iter().map(own).sum()
+}
+
 struct Printer<'a> {
     module: &'a Module,
     interface: &'a Interface,
@@ -94,6 +108,8 @@ struct Printer<'a> {
     out: Writer,
     is_cuda: bool,
     uses_lanes: bool,
+    /// The bytes laid out so far, in a kernel that gets its shared memory from its launch.
+    shared_used: Option<usize>,
     /// The functions called from `math.h`, and whether each takes two arguments.
     math: BTreeSet<(String, bool)>,
 }
@@ -101,7 +117,17 @@ struct Printer<'a> {
 impl<'a> Printer<'a> {
     fn new(module: &'a Module, interface: &'a Interface, sources: &'a Sources, is_cuda: bool) -> Self {
         let (names, out) = (Names::new(module, &RESERVED), Writer::default());
-        Self { module, interface, sources, names, out, is_cuda, uses_lanes: false, math: BTreeSet::new() }
+        Self {
+            module,
+            interface,
+            sources,
+            names,
+            out,
+            is_cuda,
+            uses_lanes: false,
+            shared_used: None,
+            math: BTreeSet::new(),
+        }
     }
 
     fn finish(self, support: &str) -> String {

@@ -78,6 +78,11 @@ impl Printer<'_> {
             Stmt::Do(Intrinsic::SyncBlock, _) => "if (!rd_sync_block()) return;".to_owned(),
             Stmt::Do(Intrinsic::SyncWarp, _) => "if (!rd_sync_warp()) return;".to_owned(),
             Stmt::Do(intrinsic, arguments) => format!("{};", self.intrinsic(*intrinsic, arguments[0].ty, arguments)),
+            Stmt::Array { var, cells, shared: true } if self.shared_used.is_some() => {
+                let offset = self.shared_used.unwrap_or(0);
+                self.shared_used = Some(offset + super::shared_bytes(std::slice::from_ref(statement)));
+                format!("RD_SHARED_AT({offset}, {}, {}, {cells});", element(var), name(self, var))
+            }
             Stmt::Array { var, cells, shared } => {
                 let storage = if *shared {
                     "alignas(16) __shared__ "
