@@ -108,7 +108,7 @@ fn outcome(folder: &Path, arguments: &[String], target: &str, variables: &[(&str
 }
 
 fn raddle() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_raddle"))
+    Command::new(env::var_os("RADDLE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_raddle").into()))
 }
 
 fn first_difference(found: &str, wanted: &str) -> String {
