@@ -19,13 +19,15 @@ pub enum Worth {
 }
 
 pub fn hoist_invariants(program: &mut Program, worth: Worth) -> bool {
-    let mut pass = Hoister { worth, changed: false };
+    let mut pass = Hoister { worth, conditions: FxHashSet::default(), changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
 struct Hoister {
     worth: Worth,
+    /// Those of the branches so far.
+    conditions: FxHashSet<Value>,
     changed: bool,
 }
 
@@ -34,6 +36,10 @@ impl Pass for Hoister {
         let (count, body) = match &node.op {
             Op::Loop(parallel) => (parallel.extent, &parallel.body),
             Op::Repeat(repeat) => (repeat.count, &repeat.body),
+            Op::If { condition, .. } => {
+                self.conditions.insert(rewriter.get(*condition));
+                return rewriter.copy(self, node);
+            }
             _ => return rewriter.copy(self, node),
         };
         let positions = invariants(node, body, &rewriter.build);
@@ -41,10 +47,19 @@ impl Pass for Hoister {
         if positions.is_empty() {
             return rewriter.copy(self, node);
         }
+        let zero = rewriter.build.integer(0);
+        let runs = rewriter.build.binary(BinaryOp::Lt, zero, rewriter.get(count));
+        if rewriter.build.known(runs) == Some(false) {
+            return rewriter.copy(self, node);
+        }
         self.changed = true;
         let hoisted = positions.iter().map(|&at| &body.nodes[at]).collect_vec();
-        if hoisted.iter().any(|node| node.any(&mut |node| may_misbehave(node, &rewriter.build.values))) {
-            hoist_guarded(rewriter, &hoisted, rewriter.get(count));
+        // What an earlier round moved behind this guard may be the check that these nodes rely on.
+        if self.conditions.contains(&runs)
+            && hoisted.iter().any(|node| pairs_unlike_sizes(node, &rewriter.build.values))
+            || hoisted.iter().any(|node| may_misbehave(node, &rewriter.build.values))
+        {
+            hoist_guarded(rewriter, &hoisted, runs);
         } else {
             rewriter.splice_nodes(&mut Plain, hoisted);
         }
@@ -99,17 +114,35 @@ fn is_costly(node: &Node, in_sequence: bool, values: &Values) -> bool {
     })
 }
 
-/// Whether it could fail, or never end, where its loop would not have run. The library reads unchecked at indices that
-/// are in bounds only because some iteration runs.
+/// Whether it could fail, or never end, where its loop would not have run. The library reads and writes unchecked at
+/// indices that are valid only because some iteration runs.
 fn may_misbehave(node: &Node, values: &Values) -> bool {
     let is_inside = |(&index, &size): (&Value, &Value)| {
         matches!(values[index].def, Def::Index { .. })
             || (values[index].range.0 >= 0 && values.proves_at_most(index, 1, size))
     };
-    match &node.op {
-        Op::Read { array, indices } => !indices.iter().zip(&values[*array].shape).all(is_inside),
-        op => matches!(op, Op::Check { .. } | Op::Repeat(_) | Op::Extern { .. }),
-    }
+    let mut counts = Vec::<Value>::new();
+    node.any(&mut |node| match &node.op {
+        Op::Read { array, indices } | Op::Update { array, indices, .. } => {
+            !indices.iter().zip(&values[*array].shape).all(is_inside)
+        }
+        Op::Emit { indices, .. } => {
+            counts.extend(&node.results);
+            let is_plain = |index: &Value| matches!(values[*index].def, Def::Index { .. } | Def::Constant(_));
+            !indices.iter().all(|index| is_plain(index) || counts.contains(index))
+        }
+        op => matches!(op, Op::Check { .. } | Op::Repeat(_) | Op::Extern { .. } | Op::Native { .. }),
+    })
+}
+
+/// Whether it runs along an axis by the size of another, which a check has found equal.
+fn pairs_unlike_sizes(node: &Node, values: &Values) -> bool {
+    node.any(&mut |node| match &node.op {
+        Op::Read { array, indices } => {
+            !indices.iter().zip(&values[*array].shape).all(|(&index, &size)| values.proves_at_most(index, 1, size))
+        }
+        _ => !node.overwrites().is_empty(),
+    })
 }
 
 /// The positions of the invariant nodes.
@@ -133,10 +166,9 @@ fn invariants(node: &Node, body: &Block, build: &Builder) -> Vec<usize> {
 }
 
 /// Builds `nodes` so that they run only if their loop would have.
-fn hoist_guarded(rewriter: &mut Rewriter, nodes: &[&Node], count: Value) {
+fn hoist_guarded(rewriter: &mut Rewriter, nodes: &[&Node], runs: Value) {
     let outputs = nodes.iter().flat_map(|node| node.outputs()).collect_vec();
     let zero = rewriter.build.integer(0);
-    let runs = rewriter.build.binary(BinaryOp::Lt, zero, count);
     let results = rewriter.branch(runs, |rewriter, taken| {
         if taken {
             rewriter.splice_nodes(&mut Plain, nodes.iter().copied());
