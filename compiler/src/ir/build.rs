@@ -1,6 +1,7 @@
 //! Builds IR. Equal expressions are shared, constants fold, and a scalar expression lands outside every loop that it
 //! does not depend on, so sizes can be compared by their ids.
 
+use itertools::Itertools;
 use raddle_value::{Routine, Scalar, ScalarType};
 use rustc_hash::FxHashMap;
 
@@ -274,6 +275,10 @@ impl Builder {
         constant.or_else(|| self.lookup(&Key::Holds(condition)).map(|_| true))
     }
 
+    pub(super) fn is_assumed(&self, condition: Expr) -> bool {
+        self.lookup(&Key::Scalar(condition)).is_some_and(|condition| self.known(condition) == Some(true))
+    }
+
     /// Records that `condition` holds for the rest of the innermost block.
     pub fn assume(&mut self, condition: Value) {
         self.scope().shared.insert(Key::Holds(condition), condition);
@@ -291,13 +296,13 @@ impl Builder {
             }
             return pairs.iter().map(|&(a, b)| if a == b { a } else { self.select(condition, a, b) }).collect();
         }
-        let differing: Vec<_> = pairs.iter().copied().filter(|(a, b)| a != b).collect();
+        let differing: Vec<_> = pairs.iter().copied().filter(|(a, b)| a != b).unique().collect();
         let results: Vec<_> = differing.iter().map(|&(a, b)| self.fresh_union(a, b)).collect();
         let then = Block { results: differing.iter().map(|pair| pair.0).collect(), ..then };
         let otherwise = Block { results: differing.iter().map(|pair| pair.1).collect(), ..otherwise };
         self.push(Op::If { condition, then, otherwise }, results.clone());
-        let mut results = results.into_iter();
-        pairs.iter().map(|&(a, b)| if a == b { a } else { results.next().unwrap_or(a) }).collect()
+        let results: FxHashMap<_, _> = differing.into_iter().zip(results).collect();
+        pairs.iter().map(|pair| results.get(pair).copied().unwrap_or(pair.0)).collect()
     }
 
     // Parallel loops.

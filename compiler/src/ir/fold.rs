@@ -28,6 +28,16 @@ impl Builder {
         }
     }
 
+    /// A length such as `len(x[k:]) + len(x[:k])` as `len(x)`, where the checks so far show that no part is clamped at 0.
+    pub fn without_clamps(&mut self, length: Value) -> Value {
+        let zero = self.integer(0);
+        let sum = self.values.unclamped_sum(length, &|part| self.is_assumed(Expr::Binary(BinaryOp::Le, zero, part)));
+        match sum.terms[..] {
+            [(whole, 1)] if sum.constant == 0 && self.values[whole].range.0 >= 0 => whole,
+            _ => length,
+        }
+    }
+
     fn widened(&self, value: Value) -> Option<Value> {
         Some(self.values.unwidened(value)).filter(|&source| source != value)
     }

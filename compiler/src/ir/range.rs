@@ -99,6 +99,19 @@ impl Values {
         sum
     }
 
+    /// `value` as a sum, with `x` for each `max(x, 0)` of which `is_positive(x)`.
+    pub(super) fn unclamped_sum(&self, value: Value, is_positive: &dyn Fn(Value) -> bool) -> Linear {
+        let mut sum = Linear::default();
+        self.accumulate(&mut sum, value, 1, LINEAR_DEPTH);
+        for _ in 0..LINEAR_DEPTH {
+            let opens = |term: Value| self.unclamped(term) != term && is_positive(self.unclamped(term));
+            let Some(at) = sum.terms.iter().position(|term| opens(term.0)) else { break };
+            let (term, factor) = sum.terms.remove(at);
+            self.accumulate(&mut sum, self.unclamped(term), factor, LINEAR_DEPTH);
+        }
+        sum
+    }
+
     fn accumulate(&self, sum: &mut Linear, value: Value, factor: i64, depth: usize) {
         let exact = |sum: &mut Linear, wide: i128| {
             sum.may_wrap |= i64::try_from(wide).is_err();

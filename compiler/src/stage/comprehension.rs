@@ -6,7 +6,7 @@ use raddle_value::ScalarType;
 use super::scope::Permits;
 use super::value::{Id, Leaf, Value};
 use super::{Printing, Result, StageError, Stager};
-use crate::ir::{BinaryOp, Block, OpenLoop, Operator, SinkKind};
+use crate::ir::{self, BinaryOp, Block, OpenLoop, Operator, SinkKind};
 use crate::syntax::ast::{Clause, Expr, ExprKind, Pattern};
 
 const RAGGED: &str = "the rows of an array must have one size, but these have {} and {}";
@@ -117,8 +117,28 @@ impl<'m> Stager<'m> {
 
     fn range_rows(&mut self, start: &'m Expr, end: &'m Expr) -> Result<Rows<'m>> {
         let (start, end) = (self.integer(start)?, self.integer(end)?);
-        let length = self.build.binary(BinaryOp::Sub, end, start);
+        let length = self.range_length(start, end)?;
+        let length = self.build.without_clamps(length);
         Ok(Rows { count: self.build.size(length), source: Source::Range(start) })
+    }
+
+    /// `end - start`, or else 0 or an error where that would wrap.
+    fn range_length(&mut self, start: Id, end: Id) -> Result<Id> {
+        let (difference, length) =
+            (ir::Expr::Binary(BinaryOp::Sub, end, start), self.build.binary(BinaryOp::Sub, end, start));
+        let values = &self.build.values;
+        if values.bounds(difference).is_some() {
+            return Ok(length);
+        }
+        // The length of `i..i + 3` must stay a constant.
+        let cancels = values.constant(start).is_none() && values[length].def != ir::Def::Scalar(difference);
+        let may_sink = values[end].range.0 - values[start].range.1 < i64::MIN.into();
+        let last = if may_sink && !cancels { self.build.binary(BinaryOp::Max, end, start) } else { end };
+        let (zero, length) = (self.build.integer(0), self.build.binary(BinaryOp::Sub, last, start));
+        let [ascends, is_positive] =
+            [(start, last), (zero, length)].map(|(a, b)| self.build.binary(BinaryOp::Le, a, b));
+        let agrees = self.build.binary(BinaryOp::Eq, ascends, is_positive);
+        self.check(agrees, "the range from {} to {} is too wide to count", &[start, end]).map(|()| length)
     }
 
     /// Stages the loops and filters, with `finish` innermost. If that gives nothing, they are thrown away.
@@ -133,7 +153,7 @@ impl<'m> Stager<'m> {
             stager.bind_row(code.pattern, &code.rows, outermost.index)?;
             let mut open = vec![OpenClause::For(outermost)];
             for clause in code.clauses {
-                open.push(stager.open_clause(clause)?);
+                open.push(stager.open_clause(clause, &open)?);
             }
             let row = stager.eval(code.element)?;
             let row = stager.at(code.element.span, |stager| stager.map_leaves(&row, 0, Self::storable))?;
@@ -152,7 +172,7 @@ impl<'m> Stager<'m> {
         })
     }
 
-    fn open_clause(&mut self, clause: &'m Clause) -> Result<OpenClause> {
+    fn open_clause(&mut self, clause: &'m Clause, outer: &[OpenClause]) -> Result<OpenClause> {
         match clause {
             Clause::If(condition) => {
                 let condition = self.condition(condition, "if")?;
@@ -161,11 +181,34 @@ impl<'m> Stager<'m> {
             }
             Clause::For(pattern, over) => {
                 let rows = self.rows(over)?;
+                self.at(over.span, |stager| stager.check_countable(rows.count, outer))?;
                 let open = self.build.begin_loop(rows.count);
                 self.bind_row(pattern, &rows, open.index)?;
                 Ok(OpenClause::For(open))
             }
         }
+    }
+
+    /// Keeps a flat map's count from wrapping, by giving each row an equal share of what an `i64` holds.
+    fn check_countable(&mut self, count: Id, outer: &[OpenClause]) -> Result<()> {
+        let (mut share, one) = (self.build.integer(i64::MAX), self.build.integer(1));
+        for clause in outer {
+            if let OpenClause::For(open) = clause {
+                let rows = self.build.binary(BinaryOp::Max, open.extent, one);
+                share = self.build.binary(BinaryOp::FloorDiv, share, rows);
+            }
+        }
+        let fits = self.build.binary(BinaryOp::Le, count, share);
+        // Later passes multiply sizes that no row changes, so those are checked before the loop.
+        let inner = match outer {
+            [OpenClause::For(open), ..] if self.build.is_outside(fits, open) && self.build.is_outside(count, open) => {
+                self.build.leave(open)
+            }
+            _ => Vec::new(),
+        };
+        let checked = self.check(fits, "{} elements for each row are too many to count", &[count]);
+        self.build.reenter(inner);
+        checked
     }
 
     /// Emits `row` to new arrays, whose rows have `shapes`.

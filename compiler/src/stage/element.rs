@@ -4,6 +4,7 @@ use raddle_value::{Scalar, ScalarType};
 
 use super::value::{Id, Leaf, Value};
 use super::{Result, StageError, Stager};
+use crate::ir::BinaryOp;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Element {
@@ -114,7 +115,8 @@ impl<'m> Stager<'m> {
     pub fn convert(&mut self, leaf: Leaf, element: Element) -> Result<Leaf> {
         match leaf.element {
             Element::Literal { low, high } if !fits(low, high, element.ty()) => {
-                self.fail(StageError::LiteralRange(if fits(low, low, element.ty()) { high } else { low }, element.ty()))
+                let value = if fits(low, low, element.ty()) { high } else { low };
+                self.fail(StageError::LiteralRange(value, element.ty(), leaf.origin))
             }
             _ => self.cast(leaf, element),
         }
@@ -155,6 +157,11 @@ impl<'m> Stager<'m> {
     pub fn as_integer(&mut self, value: &Value) -> Result<Id> {
         match *value {
             Value::Leaf(leaf) if self.rank(leaf) == 0 && leaf.element.ty().is_integer() => {
+                if leaf.element.ty() == ScalarType::U64 {
+                    let greatest = self.build.constant(Scalar::from_integer(ScalarType::U64, i64::MAX.into()));
+                    let fits = self.build.binary(BinaryOp::Le, leaf.id, greatest);
+                    self.check(fits, "{} is too large for an index or a size", &[leaf.id])?;
+                }
                 Ok(self.convert(leaf, Element::I64)?.id)
             }
             Value::Leaf(leaf) if leaf.element.ty().is_float() => {

@@ -16,7 +16,9 @@ impl<'m> Stager<'m> {
         let staged = self.at(name.span, |stager| {
             let arguments = stager.arguments(&signature, arguments)?;
             let result = stager.enter(function, arguments)?;
-            stager.harden(&result)
+            stager.map_leaves(&result, 0, |stager, leaf| {
+                stager.at(leaf.origin, |stager| stager.harden(&leaf.into()).and_then(|firm| stager.as_leaf(&firm)))
+            })
         });
         let result = staged.map_err(|stop| match stop {
             Stop::Error(diagnostic) => *diagnostic,

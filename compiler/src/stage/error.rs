@@ -56,7 +56,7 @@ pub enum StageError {
     #[error("`{from}` does not become `{to}` by itself")]
     Narrowing { from: ScalarType, to: ScalarType, origin: Span },
     #[error("the literal {0} does not fit in `{1}`")]
-    LiteralRange(i128, ScalarType),
+    LiteralRange(i128, ScalarType, Span),
     #[error("this integer is too large for any type")]
     LiteralOverflow,
     #[error("`{0}` does not apply to {1}")]
@@ -139,6 +139,7 @@ impl StageError {
     fn related(&self) -> Option<(Span, String)> {
         Some(match self {
             Self::Narrowing { from, origin, .. } => (*origin, format!("the `{from}` comes from here")),
+            Self::LiteralRange(.., origin) => (*origin, "it comes from here".to_owned()),
             Self::HiddenFunction(_, span) => (*span, "this hides the function".to_owned()),
             Self::MissingArgument(_, declared, _)
             | Self::NotStatic(_, declared)

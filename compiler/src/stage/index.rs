@@ -132,7 +132,7 @@ impl<'m> Stager<'m> {
             Source::Offset { start, axis } => Ok(self.build.binary(BinaryOp::Add, start, position[axis])),
             Source::Gather { indices, from_mask } => {
                 let index = self.read_repeated(indices, &position[selection.gathered.clone()]);
-                let index = self.convert(index, Element::I64)?.id;
+                let index = self.as_integer(&index.into())?;
                 if from_mask { Ok(index) } else { self.checked_index(index, selection.sizes[own]) }
             }
         };
@@ -255,6 +255,8 @@ impl<'m> Stager<'m> {
         let fits = in_order.into_iter().fold(self.build.boolean(true), |a, b| self.build.binary(BinaryOp::And, a, b));
         self.check(fits, "the slice {}:{} does not fit an axis of size {}", &[start, end, size])?;
         let length = self.build.binary(BinaryOp::Sub, end, start);
+        let is_positive = self.build.binary(BinaryOp::Le, zero, length);
+        self.build.assume(is_positive);
         Ok((start, self.build.size(length)))
     }
 
