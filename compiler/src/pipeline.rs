@@ -3,10 +3,10 @@
 use raddle_value::Scalar;
 
 use crate::emit::{c, scala};
-use crate::ir::{Interface, Node, Op, Program};
+use crate::ir::{Interface, Node, Program, Values};
 use crate::lower::lower;
 use crate::opt::Appetite;
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, obstacle};
 use crate::span::Span;
 use crate::target::Target;
 use crate::{Sources, opt};
@@ -96,16 +96,17 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 /// The passes that rewrite the IR. The interpreter can run the program after any of them.
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
-    let needs_cpu = |node: &Node| on_gpu && node.any(&mut |node| matches!(node.op, Op::Extern { .. }));
+    let needs_cpu = |node: &Node, values: &Values| on_gpu && obstacle(node, values).is_some();
     let with_lanes = |program: &mut Program, pass: fn(&mut Program)| {
         if matches!(options.target, Target::Cpp(_)) {
             pass(program);
         }
     };
-    let passes: [Pass; 12] = [
+    let passes: [Pass; _] = [
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("offers", &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
+        ("windows", &opt::carry_windows),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, on_gpu)),

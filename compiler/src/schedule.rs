@@ -9,7 +9,7 @@ use petgraph::dot::{Config, Dot};
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Block, Node, Op, Program, Value};
+use crate::ir::{Block, Node, Op, Program, Value, Values};
 use crate::mapping::{self, Mapping, Processor, Work, capacity};
 use crate::pipeline::{Device, Placement};
 use crate::target::Target;
@@ -45,6 +45,26 @@ enum Verdict {
     /// The GPU could run it, but would be slower.
     TooSmall(&'static str),
     NoGpu,
+}
+
+/// What a GPU cannot do.
+pub enum Obstacle {
+    Extern(usize),
+    LocalSize,
+}
+
+pub fn obstacle(node: &Node, values: &Values) -> Option<Obstacle> {
+    let (inside, mut found) = (node.definitions(), None);
+    let has_room =
+        |array: Value| capacity(&values[array].shape, values, &|size| !inside.contains(&values.owner(size))).is_some();
+    node.walk(&mut |inner| {
+        if let Op::Extern { function, .. } = inner.op {
+            found = Some(Obstacle::Extern(function));
+        } else if !std::ptr::eq(inner, node) && !inner.outputs().chain(inner.parameters()).all(has_room) {
+            found.get_or_insert(Obstacle::LocalSize);
+        }
+    });
+    found
 }
 
 impl<'a> Schedule<'a> {
@@ -120,19 +140,16 @@ impl<'a> Schedule<'a> {
         if let Op::Native { routine, .. } = node.op {
             return Verdict::Declined(format!("a large `{}` is a native routine of the CPU", routine.name()));
         }
-        let (values, inside, mut reason) = (&self.program.values, node.definitions(), None);
-        let has_room = |array: Value| {
-            capacity(&values[array].shape, values, &|size| !inside.contains(&values.owner(size))).is_some()
-        };
-        node.walk(&mut |inner| {
-            if let Op::Extern { function, .. } = inner.op {
+        match obstacle(node, &self.program.values) {
+            Some(Obstacle::Extern(function)) => {
                 let symbol = &self.program.interface.externs[function].symbol;
-                reason = Some(format!("it calls the extern function `{symbol}`, which runs only on the CPU"));
-            } else if !std::ptr::eq(inner, node) && !inner.outputs().chain(inner.parameters()).all(has_room) {
-                reason.get_or_insert_with(|| "it has a local array whose size depends on the data".to_owned());
+                Verdict::Declined(format!("it calls the extern function `{symbol}`, which runs only on the CPU"))
             }
-        });
-        reason.map_or(Verdict::Gpu, Verdict::Declined)
+            Some(Obstacle::LocalSize) => {
+                Verdict::Declined("it has a local array whose size depends on the data".to_owned())
+            }
+            None => Verdict::Gpu,
+        }
     }
 
     /// A small node follows its neighbours, since moving its data would cost more than running it.
@@ -199,7 +216,7 @@ impl<'a> Schedule<'a> {
 
 impl Node {
     /// The user's names for what it makes, or else the kind of work that it does.
-    pub(crate) fn title(&self, values: &crate::ir::Values) -> String {
+    pub(crate) fn title(&self, values: &Values) -> String {
         let names = self.outputs().filter_map(|output| values[output].name.clone()).unique().join(", ");
         let kind = match self.as_loop() {
             Some(parallel) if parallel.sinks.iter().any(|sink| sink.operator().is_some()) => "reduction",

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::apply;
 use super::dead::slice;
+use super::{Apart, apply};
 use crate::ir::{
     BinaryOp, Block, Builder, Def, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, SinkKind, Value, Values,
 };
@@ -25,16 +25,16 @@ const MOVED_NODES: usize = 96;
 const SEPARATED_NODES: usize = 4096;
 
 pub fn inline_views(program: &mut Program) -> bool {
-    inline(program, FxHashMap::default(), &|_| false)
+    inline(program, FxHashMap::default(), &|_, _| false)
 }
 
-pub fn inline_single_uses(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool {
+pub fn inline_single_uses(program: &mut Program, apart: Apart) -> bool {
     let mut uses = FxHashMap::default();
     program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
     inline(program, uses, apart)
 }
 
-fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, apart: &dyn Fn(&Node) -> bool) -> bool {
+fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, apart: Apart) -> bool {
     let (sources, overwritten) = Default::default();
     let mut pass = Inliner { uses, apart, sources, overwritten, around: Vec::new(), apart_from: None, changed: false };
     apply(program, &mut pass);
@@ -43,7 +43,7 @@ fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, apart: &dyn Fn(&
 
 struct Inliner<'a> {
     uses: FxHashMap<Value, usize>,
-    apart: &'a dyn Fn(&Node) -> bool,
+    apart: Apart<'a>,
     sources: FxHashMap<Value, Rc<Source>>,
     /// Reading one of these any later would cost a copy of it.
     overwritten: FxHashSet<Value>,
@@ -91,7 +91,8 @@ impl Pass for Inliner<'_> {
         }
         let built = rewriter.build.nodes().len();
         let outer = self.apart_from;
-        self.apart_from = outer.or_else(|| (node.as_loop().is_some() && (self.apart)(node)).then_some(depth));
+        self.apart_from =
+            outer.or_else(|| (node.as_loop().is_some() && (self.apart)(node, &rewriter.build.values)).then_some(depth));
         rewriter.copy(self, node);
         self.apart_from = outer;
         self.around.truncate(depth);
@@ -227,7 +228,7 @@ impl Inliner<'_> {
         let can_move = is_sole_use
             && innermost.iter().map(Node::size).sum::<usize>() <= MOVED_NODES
             && self::is_view(outer.iter().copied().flatten(), values)
-            && !(self.apart)(&node);
+            && !(self.apart)(&node, values);
         let arrays = node.free_values(values).into_iter().filter(|&value| values.is_array(value)).collect();
         let depth = self.around.len();
         (is_view || can_move).then(|| Source { form: Form::Map(levels[0].clone()), arrays, is_view, depth })

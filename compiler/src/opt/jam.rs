@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{apply, merge};
+use super::{Apart, apply, merge};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Sink, SinkId, Value, Values};
 use crate::mapping::{Feeds, PRIVATE_CELLS, Work};
 
@@ -24,7 +24,7 @@ const MOST_OUTERMOST_NODES: usize = 128;
 const LEAST_ROWS: i128 = 256;
 
 /// `updates` asks for loops that mostly add to a large array in memory too.
-pub fn jam(program: &mut Program, updates: bool, apart: &dyn Fn(&Node) -> bool) {
+pub fn jam(program: &mut Program, updates: bool, apart: Apart) {
     let mut chooser =
         Chooser { values: &program.values, updates, sinks: FxHashMap::default(), chosen: FxHashSet::default() };
     program.body.nodes.iter().for_each(|node| chooser.visit(node, None));

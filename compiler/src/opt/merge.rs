@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use super::join::{can_join, join, reads_only_rows};
-use super::simplify;
+use super::{Apart, simplify};
 use crate::ir::{Block, Node, Op, Program, SinkId, Value, Values};
 
 /// How many nodes back a partner may be, which keeps the pass linear.
@@ -16,7 +16,7 @@ const REACH: usize = 256;
 const MOST_NODES: usize = 4096;
 const MOST_SINKS: usize = 96;
 
-pub fn merge_loops(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool {
+pub fn merge_loops(program: &mut Program, apart: Apart) -> bool {
     let mut merger = Merger {
         values: &mut program.values,
         apart,
@@ -34,7 +34,7 @@ pub fn merge_loops(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool
 
 struct Merger<'a> {
     values: &'a mut Values,
-    apart: &'a dyn Fn(&Node) -> bool,
+    apart: Apart<'a>,
     reductions: FxHashSet<SinkId>,
     /// Those whose emits may change places.
     sums: FxHashSet<SinkId>,
@@ -224,6 +224,6 @@ impl Merger<'_> {
         is_related
             && !clashes()
             && accumulates(first) == accumulates(second)
-            && (self.apart)(&first.node) == (self.apart)(&second.node)
+            && (self.apart)(&first.node, self.values) == (self.apart)(&second.node, self.values)
     }
 }

@@ -25,6 +25,7 @@ mod share;
 mod specialize;
 mod split;
 mod store;
+mod windows;
 
 pub use best::tune_best;
 pub use columns::store_by_column;
@@ -37,15 +38,19 @@ pub use offers::answer_offers;
 pub use pieces::{Appetite, cut_into_pieces};
 pub use specialize::specialize;
 pub use split::split_scans;
+pub use windows::carry_windows;
 
 use self::hoist::Worth;
-use crate::ir::{Node, Pass, Plain, Program};
+use crate::ir::{Node, Pass, Plain, Program, Values};
+
+/// Whether a loop, as it stands, would have to leave the device that its neighbours run on.
+pub type Apart<'a> = &'a dyn Fn(&Node, &Values) -> bool;
 
 /// Each round fuses one more level of nesting, and real programs settle in a dozen.
 const MAX_ROUNDS: usize = 64;
 
 /// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like.
-pub fn fuse(program: &mut Program, apart: &dyn Fn(&Node) -> bool) {
+pub fn fuse(program: &mut Program, apart: Apart) {
     accumulate::find_reductions(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
     // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.

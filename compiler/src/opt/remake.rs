@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::cost::{REPEATABLE_COST, cost};
 use super::dead::slice;
 use super::join::{can_join, join, reads_only_rows};
-use super::simplify;
+use super::{Apart, simplify};
 use crate::ir::{Block, Interface, Loop, Node, Op, Program, SinkKind, Value, Values};
 
 const MOST_READERS: usize = 3;
@@ -18,7 +18,7 @@ const MOST_NODES: usize = 256;
 /// A loop moves in by one branch for each round of fusion, so a deep nest would use up all the rounds.
 const DEEPEST: usize = 3;
 
-pub fn remake_for_readers(program: &mut Program, apart: &dyn Fn(&Node) -> bool) -> bool {
+pub fn remake_for_readers(program: &mut Program, apart: Apart) -> bool {
     let changed =
         Remaker { values: &mut program.values, interface: &program.interface, apart }.block(&mut program.body, 0);
     if changed {
@@ -30,7 +30,7 @@ pub fn remake_for_readers(program: &mut Program, apart: &dyn Fn(&Node) -> bool) 
 struct Remaker<'a> {
     values: &'a mut Values,
     interface: &'a Interface,
-    apart: &'a dyn Fn(&Node) -> bool,
+    apart: Apart<'a>,
 }
 
 impl Remaker<'_> {
@@ -81,7 +81,10 @@ impl Remaker<'_> {
         };
         let fuses = |reader: &Node| {
             let reads = reader.free_values(self.values).iter().any(|value| arrays.contains(value));
-            reads && reads_only_rows(&maker, reader) && !reader.prints() && (self.apart)(reader) == (self.apart)(&maker)
+            reads
+                && reads_only_rows(&maker, reader)
+                && !reader.prints()
+                && (self.apart)(reader, self.values) == (self.apart)(&maker, self.values)
         };
         let is_alone = users.len() == 1 && maker.outputs().count() == node.outputs().count();
         let gains = |user: &Node| match &user.op {

@@ -96,7 +96,7 @@ fn the_benchmarks_take_their_fewest_passes() {
         ("black_scholes", [1, 1, 0]),
         ("gda", [2, 0, 2]),
         ("gmm", [1, 0, 0]),
-        ("jacobi", [1, 1, 6]),
+        ("jacobi", [1, 1, 5]),
         ("logreg", [1, 0, 0]),
         ("mandelbrot", [1, 1, 0]),
         ("nbody", [1, 1, 0]),
@@ -144,6 +144,27 @@ fn common_idioms_fuse() {
     for (body, expected) in expected {
         let program = main_of("x: f32[n], m: f32[n, d]", body);
         assert_eq!(census(&program), expected, "{body}\n{program}");
+    }
+}
+
+#[test]
+fn a_variable_that_a_loop_slices_is_not_copied() {
+    let bodies = [
+        "var q = x; var s: f32 = 0; while len(q) > 0 { s += q[0]; q = q[1:] }; s",
+        "var q = x; while len(q) > 1 { q[1] += q[0]; q = q[1:] }; q[0]",
+        "var q = m; for _ in 0..5 { while q[0, 0] > 0 { q = q[1:] }; q = q[1:, 1:] }; q[0, 0]",
+        "sum([{ var q = x; while len(q) > 1 { q = if q[1] < a { q[len(q) // 2:] } else { q[:1] } }; q[0] } for a in x])",
+    ];
+    for body in bodies {
+        let program = main_of("x: f32[n], m: f32[n, d]", body);
+        let copies = |node: &Node| node.is_bulk() || matches!(node.op, Op::Copy(_));
+        let copies_each_round = |node: &Node| matches!(node.op, Op::Repeat(_)) && node.any(&mut { copies });
+        let copies_for_each_row = |node: &Node| node.is_bulk() && node.blocks()[0].any(&mut { copies });
+        assert_eq!(
+            count(&program, |node| copies_each_round(node) || copies_for_each_row(node)),
+            0,
+            "{body}\n{program}"
+        );
     }
 }
 

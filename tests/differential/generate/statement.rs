@@ -45,6 +45,7 @@ impl Generator<'_> {
             6 if self.runs < 600 => self.print(element),
             7 if self.rng.bool() => self.running_best(element, inner),
             7 if self.rng.bool() => self.changing_size(element, inner),
+            7 if self.rng.bool() => self.queue(element, inner),
             13..=16 if depth > 0 => self.sequential_loop(&variables, inner),
             17 | 18 if depth > 0 => {
                 let condition = self.scalar(Bool, inner);
@@ -140,6 +141,26 @@ impl Generator<'_> {
         let (kept, most) = (self.bind_sized(&start.clone().bounded(TAME), size.most + rounds), self.rng.u8(..9));
         let round = format!("{kept} = concat([x for x in {kept} if i64(x) != {most} - round], [{more}])");
         format!("var {kept} = {start}; for round in 0..{rounds} {{ {round} }}")
+    }
+
+    /// A vector that a loop slices, writes and extends.
+    fn queue(&mut self, element: ScalarType, depth: u32) -> String {
+        let (size, rounds) = (self.size(), self.rng.usize(..4));
+        let (start, more) = (self.array(element, &size.over(&[]), depth).tame(), self.scalar(element, 0).tame());
+        let queue = self.bind_sized(&start.clone().bounded(TAME), size.most + 3 * rounds);
+        let steps = [
+            "@ = @[1:]",
+            "@ = @[:len(@) - 1]",
+            "if round % 2 == 0 { @ = @[len(@) // 2:] } else { @ = @[:len(@) // 2 + 1] }",
+            "@[0] = @[len(@) - 1]",
+            "while len(@) > 1 and @[0] < @[1] { @ = @[1:] }",
+            "@ = concat(@[1:], @[:1])",
+            "if @[0] < $ { @ = concat(@, [$]) }",
+            "if @[0] == $ { break }",
+        ];
+        let round = [(); 3].map(|()| format!("if len(@) > 0 {{ {} }}", self.pick(&steps))).join("; ");
+        let round = round.replace('@', &queue.text).replace('$', &more.text);
+        format!("var {queue} = {start}; for round in 0..{rounds} {{ {round} }}")
     }
 
     fn bind_ragged(&mut self, element: ScalarType, depth: u32) -> String {
