@@ -81,7 +81,7 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
         opt::join_indices(&mut program);
         let schedule = Schedule::new(&program, options.target);
-        let (module, interface) = (lower(&program, &schedule.mappings), program.interface.clone());
+        let (module, interface) = (lower(&program, &schedule.mappings, &schedule.sorts), program.interface.clone());
         let (host, device) = match options.target {
             Target::Cpp(cpu) => (c::cpp(&module, &interface, sources, cpu), None),
             Target::Cuda(cpu, _) => {

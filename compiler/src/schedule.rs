@@ -10,7 +10,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Block, Node, Op, Program, Value, Values};
-use crate::mapping::{self, Mapping, Processor, Work, capacity};
+use crate::mapping::{self, Mapping, Processor, Sort, Work, capacity};
 use crate::pipeline::{Device, Placement};
 use crate::target::Target;
 use crate::unfused::{Distance, why_unfused};
@@ -26,6 +26,8 @@ pub struct Schedule<'a> {
     graph: DiGraph<Task<'a>, ()>,
     /// How each loop is mapped, by its index.
     pub mappings: FxHashMap<Value, Mapping>,
+    /// How each sort on the GPU is mapped, by its first result.
+    pub sorts: FxHashMap<Value, Sort>,
     program: &'a Program,
     target: Target,
 }
@@ -69,7 +71,13 @@ pub fn obstacle(node: &Node, values: &Values) -> Option<Obstacle> {
 
 impl<'a> Schedule<'a> {
     pub fn new(program: &'a Program, target: Target) -> Self {
-        let mut schedule = Self { graph: DiGraph::new(), mappings: FxHashMap::default(), program, target };
+        let mut schedule = Self {
+            graph: DiGraph::new(),
+            mappings: FxHashMap::default(),
+            sorts: FxHashMap::default(),
+            program,
+            target,
+        };
         schedule.add_block(&program.body, None, &mut FxHashMap::default());
         schedule.keep_small_work_on_cpu();
         for task in schedule.graph.node_weights() {
@@ -80,6 +88,9 @@ impl<'a> Schedule<'a> {
             };
             if let Some(parallel) = task.node.as_loop() {
                 schedule.mappings.insert(parallel.index, mapping::map(task.node, parallel, &program.values, processor));
+            } else if let (Verdict::Gpu, Target::Cuda(_, gpu)) = (&task.verdict, target) {
+                let sort = Sort::plan(task.node, &program.values, gpu);
+                schedule.sorts.extend(sort.map(|sort| (task.node.results[0], sort)));
             }
         }
         schedule
@@ -137,7 +148,7 @@ impl<'a> Schedule<'a> {
         if !matches!(self.target, Target::Cuda(..)) {
             return Verdict::NoGpu;
         }
-        if let Op::Native { routine, .. } = node.op {
+        if let (Op::Native { routine, .. }, None) = (&node.op, Sort::keys_of(node)) {
             return Verdict::Declined(format!("a large `{}` is a native routine of the CPU", routine.name()));
         }
         match obstacle(node, &self.program.values) {
@@ -207,6 +218,9 @@ impl<'a> Schedule<'a> {
             unfused: self.unfused(at),
             declined: matches!(task.verdict, Verdict::Declined(_)),
             mapping: match task.node.op {
+                Op::Native { .. } if on_gpu => {
+                    self.sorts.get(&task.node.results[0]).map(Sort::describe).unwrap_or_default()
+                }
                 Op::Native { routine, .. } => vec![format!("the native routine `{}`", routine.name())],
                 _ => mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
             },

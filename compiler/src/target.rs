@@ -13,11 +13,14 @@ pub enum Target {
 }
 
 impl Target {
-    /// Beside a GPU, the CPU's routines take only the work that has too many short steps for it.
+    /// A GPU has sorts of its own. Beside it, the CPU's routines take only the work that has too many short steps for it.
     pub fn has(self, feature: Feature) -> bool {
         match self {
             Self::Cpp(_) => feature != Feature::Gpu,
-            Self::Cuda(..) => matches!(feature, Feature::Gpu | Feature::Routine(Routine::Eigh | Routine::Svd)),
+            Self::Cuda(..) => matches!(
+                feature,
+                Feature::Gpu | Feature::Routine(Routine::Sort | Routine::Order | Routine::Eigh | Routine::Svd)
+            ),
             Self::Scala => false,
         }
     }

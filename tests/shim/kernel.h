@@ -23,6 +23,11 @@ static inline float rsqrtf(float a) { return 1 / sqrtf(a); }
 static inline double rsqrt(double a) { return 1 / sqrt(a); }
 static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned bytes = 0;
+  for (int at = 0; at < 4; at++) bytes |= (((unsigned long long)high << 32 | low) >> 8 * (choices >> 4 * at & 7) & 255) << 8 * at;
+  return bytes;
+}
 static inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 
 static inline void __threadfence() {}

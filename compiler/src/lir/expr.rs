@@ -81,6 +81,26 @@ pub enum Intrinsic {
     Shuffle,
     /// `(pointer, value)`, on integers.
     Atomic(BinaryOp),
+    /// The whole work of a block in a sort.
+    Sort(SortStep),
+}
+
+/// A function of `support/sort.cuh`, with the constants that it is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SortStep {
+    Network { is_ordered: bool, threads: usize },
+    Count { threads: usize },
+    Sweep { is_ordered: bool, threads: usize, items: usize },
+}
+
+impl SortStep {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Network { .. } => "sort_network",
+            Self::Count { .. } => "count_digits",
+            Self::Sweep { .. } => "sweep",
+        }
+    }
 }
 
 impl Expr {

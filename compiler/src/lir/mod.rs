@@ -5,7 +5,7 @@
 mod expr;
 mod tidy;
 
-pub use expr::{Expr, ExprKind, Intrinsic};
+pub use expr::{Expr, ExprKind, Intrinsic, SortStep};
 use raddle_value::{Routine, ScalarType};
 
 use crate::span::Span;
@@ -28,6 +28,8 @@ pub struct Kernel {
     pub name: String,
     /// *GPU*: a chunk is a block of this many threads. Otherwise one CPU thread runs it.
     pub threads: Option<usize>,
+    /// *GPU*: registers are rationed so that this many blocks fit a multiprocessor.
+    pub resident: Option<usize>,
     /// The same variables that the host holds where it runs the kernel.
     pub parameters: Vec<Var>,
     pub chunk: Var,

@@ -190,7 +190,7 @@ impl<'a> Lowering<'a> {
         }
         let name = format!("{role} {} kernel", launch.node.title(self.values));
         let body = [prologue, body, epilogue].concat();
-        self.module.kernels.push(Kernel { name, threads, parameters: Vec::new(), chunk, body, prints });
+        self.module.kernels.push(Kernel { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints });
         Written { kernel: self.module.kernels.len() - 1, scratch }
     }
 

@@ -11,6 +11,7 @@ mod nodes;
 mod place;
 mod scans;
 mod sinks;
+mod sorts;
 mod teams;
 mod tiles;
 mod wavefront;
@@ -24,12 +25,13 @@ use self::teams::Group;
 use self::tiles::Tile;
 use crate::ir::{Program, SinkId, Value, Values};
 use crate::lir::{Expr, Module, Stmt, Type};
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, Sort};
 
-pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>) -> Module {
+pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &FxHashMap<Value, Sort>) -> Module {
     let mut lowering = Lowering {
         values: &program.values,
         mappings,
+        sorts,
         module: Module { name: program.name.clone(), ..Module::default() },
         code: Vec::new(),
         scalars: FxHashMap::default(),
@@ -52,6 +54,8 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>) -> Module 
 struct Lowering<'a> {
     values: &'a Values,
     mappings: &'a FxHashMap<Value, Mapping>,
+    /// The native routines that the GPU runs, by their first result.
+    sorts: &'a FxHashMap<Value, Sort>,
     module: Module,
     /// The block being written.
     code: Vec<Stmt>,

@@ -166,12 +166,16 @@ impl<'a> Lowering<'a> {
             let buffer = self.allocate(&name, info.element, self.get_all(&info.shape));
             self.arrays.insert(result, buffer);
         }
+        let sort = self.sorts.get(&results[0]);
         let operands = arguments.iter().chain(results).map(|array| {
             let access = if results.contains(array) { Access::Overwrite } else { Access::Read };
-            (self.open(self.arrays[array].var, false, access), self.get_all(&self.values[*array].shape))
+            (self.open(self.arrays[array].var, sort.is_some(), access), self.get_all(&self.values[*array].shape))
         });
-        let operands = operands.collect();
-        self.push(Stmt::Native { routine, operands, results: results.len() });
+        let operands = operands.collect_vec();
+        match sort {
+            Some(sort) => self.sort_on_gpu(sort, &operands.iter().map(|operand| operand.0).collect_vec()),
+            None => self.push(Stmt::Native { routine, operands, results: results.len() }),
+        }
     }
 
     fn print(&mut self, site: usize, values: &[Value]) {

@@ -3,6 +3,7 @@
 mod blocks;
 mod feeds;
 mod lanes;
+mod sorts;
 mod spread;
 mod stages;
 mod stencil;
@@ -14,6 +15,7 @@ pub use blocks::{Blocks, Home, THREADS, WARP};
 pub use feeds::{BLOCK_ADDS, Feeds};
 pub use lanes::{Lanes, PRIVATE_CELLS};
 use rustc_hash::FxHashMap;
+pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};
 pub use stages::Stages;
 pub use stencil::Stencil;

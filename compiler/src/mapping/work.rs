@@ -5,6 +5,9 @@ use crate::ir::{Loop, Node, Op, Repeat, Value, Values};
 /// The guess for the length of a loop that depends on the data.
 pub const UNKNOWN_TRIPS: f64 = 32.0;
 
+/// The guess for what a native routine does with each cell of its first argument.
+const NATIVE_CELL: f64 = 20.0;
+
 const EXTERN_CALL: f64 = 100.0;
 
 #[derive(Default)]
@@ -22,6 +25,9 @@ impl Work {
 
     /// The work of a node in which every loop has a constant length.
     pub fn fixed(node: &Node, values: &Values) -> Option<f64> {
+        if let Op::Native { arguments, .. } = &node.op {
+            return values.cells(&values[*arguments.first()?].shape).map(|cells| cells as f64 * NATIVE_CELL);
+        }
         let work = Self::of(std::slice::from_ref(node), values, &|_| true);
         let may_run_on = node.any(&mut |node| matches!(&node.op, Op::Repeat(repeat) if is_open_ended(repeat, values)));
         work.terms.iter().map(|(factor, sizes)| (sizes.is_empty() && !may_run_on).then_some(factor)).sum()

@@ -5,7 +5,7 @@ use raddle_value::{Scalar, ScalarType};
 
 use super::Printer;
 use crate::ir::{self, BinaryOp, UnaryOp};
-use crate::lir::{Expr, ExprKind, Intrinsic, Type, Var};
+use crate::lir::{Expr, ExprKind, Intrinsic, SortStep, Type, Var};
 
 /// How tightly an expression holds together. Comparisons and bitwise operators are always put in brackets.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -108,6 +108,13 @@ impl Printer<'_> {
             Intrinsic::Gather => reader("rd_gather", ty),
             Intrinsic::Columns { lanes, width } => format!("rd_columns<{lanes}, {width}>"),
             Intrinsic::Atomic(op) => format!("rd_atomic_{}", op.name()),
+            Intrinsic::Sort(step) => match step {
+                SortStep::Network { is_ordered, threads } => format!("rd_{}<{is_ordered}, {threads}>", step.name()),
+                SortStep::Count { threads } => format!("rd_{}<{threads}>", step.name()),
+                SortStep::Sweep { is_ordered, threads, items } => {
+                    format!("rd_{}<{is_ordered}, {threads}, {items}>", step.name())
+                }
+            },
             Intrinsic::StoreMasked => "rd_store".to_owned(),
             Intrinsic::FirstLane => "rd_first_lane".to_owned(),
             _ => format!("rd_{intrinsic:?}").to_lowercase(),

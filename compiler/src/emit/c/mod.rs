@@ -11,7 +11,7 @@ use super::names::Names;
 use super::writer::Writer;
 use crate::Sources;
 use crate::ir::Interface;
-use crate::lir::{Kernel, Module, Stmt, Type, Var};
+use crate::lir::{Intrinsic, Kernel, Module, SortStep, Stmt, Type, Var};
 use crate::pipeline::DeviceCode;
 use crate::target::Cpu;
 
@@ -22,6 +22,7 @@ const MATH: &str = include_str!("../../../support/math.h");
 const LANES: &str = include_str!("../../../support/lanes.h");
 const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
+const SORT: &str = include_str!("../../../support/sort.cuh");
 
 const RESERVED: [&str; 7] = ["u8", "i32", "u32", "i64", "u64", "f32", "f64"];
 
@@ -70,15 +71,28 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
 
 /// The GPU's kernels.
 pub fn cuda(module: &Module, interface: &Interface, sources: &Sources) -> DeviceCode {
-    let (mut printer, mut kernels) = (Printer::new(module, interface, sources, true), Vec::new());
+    let (mut printer, mut kernels) = (Printer::new(module, interface, sources, true), Vec::<(String, usize)>::new());
+    let steps = module.kernels.iter().map(sort_step).collect_vec();
     for (number, kernel) in module.kernels.iter().enumerate() {
-        if let Some(threads) = kernel.threads {
+        let twin = steps[..number].iter().position(|step| step.is_some() && *step == steps[number]);
+        if let Some(at) = twin.and_then(|twin| kernels.iter().position(|(name, _)| name == printer.names.kernel(twin)))
+        {
+            kernels.push(kernels[at].clone());
+        } else if let Some(threads) = kernel.threads {
             printer.shared_used = (shared_bytes(&kernel.body) > DECLARED_SHARED_BYTES).then_some(0);
             printer.gpu_kernel(number, kernel, threads);
             kernels.push((printer.names.kernel(number).to_owned(), printer.shared_used.unwrap_or(0)));
         }
     }
-    DeviceCode { source: printer.finish(&[ABI, SCALAR, DEVICE].join("\n")), kernels }
+    let mut support = vec![ABI, SCALAR, DEVICE];
+    support.extend(steps.iter().any(Option::is_some).then_some(SORT));
+    DeviceCode { source: printer.finish(&support.join("\n")), kernels }
+}
+
+/// All that tells one kernel of a sort from another.
+fn sort_step(kernel: &Kernel) -> Option<(SortStep, Vec<Type>)> {
+    let Stmt::Do(Intrinsic::Sort(step), arguments) = kernel.body.last()? else { return None };
+    Some((*step, arguments.iter().map(|argument| argument.ty).collect()))
 }
 
 fn statements(block: &[Stmt]) -> usize {
@@ -147,7 +161,8 @@ impl<'a> Printer<'a> {
     fn gpu_kernel(&mut self, number: usize, kernel: &Kernel, threads: usize) {
         let (name, parameters) =
             (self.names.kernel(number).to_owned(), self.parameters("rd_device_state* rd_run", &kernel.parameters));
-        self.out.open(format_args!("extern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameters})"));
+        let bounds = std::iter::once(threads).chain(kernel.resident).join(", ");
+        self.out.open(format_args!("extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"));
         // A kernel that prints starts only on a sound device, and must not lose the lines before its own fault.
         if !kernel.prints {
             self.out.line("if (rd_run->faulted) return;");
