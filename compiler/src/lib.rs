@@ -15,6 +15,7 @@ mod signature;
 mod sources;
 mod span;
 mod stage;
+mod streams;
 mod syntax;
 pub mod target;
 mod unfused;

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::ir::{Block, Node, Op, Program, Value, Values};
 use crate::mapping::{self, Mapping, Processor, Sort, Work, capacity};
 use crate::pipeline::{Device, Placement};
+use crate::streams;
 use crate::target::Target;
 use crate::unfused::{Distance, why_unfused};
 
@@ -36,7 +37,10 @@ struct Task<'a> {
     node: &'a Node,
     /// The index of the innermost sequential loop around it.
     repeat: Option<Value>,
+    /// The condition of each branch around it, and whether it is in the first arm.
+    arms: Vec<(Value, bool)>,
     verdict: Verdict,
+    stream: Option<usize>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -69,6 +73,12 @@ pub fn obstacle(node: &Node, values: &Values) -> Option<Obstacle> {
     found
 }
 
+impl Task<'_> {
+    fn excludes(&self, other: &Self) -> bool {
+        self.arms.iter().any(|&(condition, is_first)| other.arms.contains(&(condition, !is_first)))
+    }
+}
+
 impl<'a> Schedule<'a> {
     pub fn new(program: &'a Program, target: Target) -> Self {
         let mut schedule = Self {
@@ -78,19 +88,22 @@ impl<'a> Schedule<'a> {
             program,
             target,
         };
-        schedule.add_block(&program.body, None, &mut FxHashMap::default());
+        schedule.add_block(&program.body, None, &[], &mut FxHashMap::default());
         schedule.keep_small_work_on_cpu();
-        for task in schedule.graph.node_weights() {
+        let streams = streams::assign(&schedule.graph, |task| task.verdict == Verdict::Gpu, Task::excludes);
+        for (task, stream) in schedule.graph.node_weights_mut().zip(streams) {
+            task.stream = stream;
             let processor = match target {
                 _ if task.verdict == Verdict::Gpu => Processor::Gpu,
                 Target::Cpp(cpu) | Target::Cuda(cpu, _) => Processor::Simd(cpu),
                 Target::Scala => Processor::Plain,
             };
             if let Some(parallel) = task.node.as_loop() {
-                schedule.mappings.insert(parallel.index, mapping::map(task.node, parallel, &program.values, processor));
+                let mapping = mapping::map(task.node, parallel, &program.values, processor);
+                schedule.mappings.insert(parallel.index, Mapping { stream, ..mapping });
             } else if let (Verdict::Gpu, Target::Cuda(_, gpu)) = (&task.verdict, target) {
                 let sort = Sort::plan(task.node, &program.values, gpu);
-                schedule.sorts.extend(sort.map(|sort| (task.node.results[0], sort)));
+                schedule.sorts.extend(sort.map(|sort| (task.node.results[0], Sort { stream, ..sort })));
             }
         }
         schedule
@@ -114,7 +127,13 @@ impl<'a> Schedule<'a> {
     }
 
     /// `makers` gives, for each value so far, the nodes that it comes from.
-    fn add_block(&mut self, block: &'a Block, repeat: Option<Value>, makers: &mut FxHashMap<Value, Vec<NodeIndex>>) {
+    fn add_block(
+        &mut self,
+        block: &'a Block,
+        repeat: Option<Value>,
+        arms: &[(Value, bool)],
+        makers: &mut FxHashMap<Value, Vec<NodeIndex>>,
+    ) {
         let values = &self.program.values;
         for node in &block.nodes {
             let is_task = node.is_bulk() || matches!(node.op, Op::Extern { .. });
@@ -125,9 +144,14 @@ impl<'a> Schedule<'a> {
                     for (&state, initial) in inner.state.iter().zip(&inner.initial) {
                         makers.insert(state, makers.get(initial).cloned().unwrap_or_default());
                     }
-                    self.add_block(&inner.body, Some(inner.index), makers);
+                    self.add_block(&inner.body, Some(inner.index), arms, makers);
                 }
-                _ => node.blocks().into_iter().for_each(|inner| self.add_block(inner, repeat, makers)),
+                Op::If { condition, then, otherwise } => {
+                    for (block, is_first) in [(then, true), (otherwise, false)] {
+                        self.add_block(block, repeat, &[arms, &[(*condition, is_first)]].concat(), makers);
+                    }
+                }
+                _ => {}
             }
             if !is_task {
                 node.operands(&mut |&operand| used.push(operand));
@@ -136,7 +160,8 @@ impl<'a> Schedule<'a> {
             let sources = used.iter().filter_map(|&value| makers.get(&values.owner(value))).flatten();
             let mut sources = sources.copied().unique().collect_vec();
             if is_task {
-                let task = self.graph.add_node(Task { node, repeat, verdict: self.ask_gpu(node) });
+                let task = Task { node, repeat, arms: arms.into(), verdict: self.ask_gpu(node), stream: None };
+                let task = self.graph.add_node(task);
                 sources.iter().for_each(|&source| _ = self.graph.add_edge(source, task, ()));
                 sources = vec![task];
             }
@@ -208,7 +233,7 @@ impl<'a> Schedule<'a> {
         Placement {
             name: task.node.title(values),
             device: if on_gpu { Device::Gpu } else { Device::Cpu },
-            stream: on_gpu.then_some(0),
+            stream: task.stream,
             spans,
             reason: match &task.verdict {
                 Verdict::Declined(reason) => Some(reason.clone()),

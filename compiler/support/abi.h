@@ -35,6 +35,9 @@ struct rd_calls {
   int (*poke)(rd_context*, rd_buffer*, rd_word offset, rd_word bytes, const void* from);
   // Runs chunks 0..count in any order, on any threads, and waits. After a fault, later chunks may be skipped.
   int (*parallel)(rd_context*, rd_chunk, const rd_word* arguments, long long count);
+  // Starts a node on one of the GPU's 8 streams, or with -1 on any, as `duplicate` does. A kernel may use only what
+  // `on_device` has given since, in the way that was asked: from that, the runtime orders it after other streams' work.
+  void (*stream)(rd_context*, int number);
   // Queues a kernel whose parameters are an rd_device_state* and then `count` words. It waits only if `prints`.
   int (*launch)(rd_context*, int kernel, long long blocks, int threads, const rd_word* arguments, int count, int prints);
   // Runs a native routine on all threads, and waits. Each argument, then each result, is its address on the host, its
@@ -56,7 +59,7 @@ struct rd_context {
   // The runtime's own fields follow.
 };
 
-// In GPU memory. Kernels return at once when `faulted` is set.
+// In GPU memory. Kernels return at once when `faulted` is set, which one on another stream may do at any time.
 struct rd_device_state {
   unsigned faulted, fault_site;
   long long fault_order;

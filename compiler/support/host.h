@@ -85,6 +85,8 @@ template <class Chunk> RD_INLINE void rd_parallel(rd_context* run, i64 chunks, c
   if (run->calls->parallel(run, guarded, reinterpret_cast<const rd_word*>(&chunk), chunks)) rd_fail();
 }
 
+RD_INLINE void rd_stream(rd_context* run, int number) { run->calls->stream(run, number); }
+
 template <class... Arguments>
 RD_INLINE void rd_launch(rd_context* run, int kernel, i64 blocks, int threads, bool prints, Arguments... arguments) {
   const rd_word words[] = {rd_to_word(arguments)..., 0};

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use raddle_driver::{Options, Request, Source, Target};
 
-use crate::{Folder, KMEANS, Outcome, assert_contains, shim};
+use crate::{Folder, KMEANS, Outcome, assert_contains, shim, traced};
 
 const GAMMAS: &str = "\
 extern \"libm.so.6\" fn tgamma(x: f64) -> f64
@@ -15,11 +15,6 @@ pub fn main(xs: f64[n]) {
     sum(gammas * 2)
 }
 ";
-
-/// The amounts on the lines of one kind in a `SHIM_TRACE` file.
-fn traced(trace: &str, kind: &str) -> Vec<usize> {
-    trace.lines().filter_map(|line| line.strip_prefix(kind)?.trim().parse().ok()).collect()
-}
 
 #[test]
 fn debug_shows_every_stage_with_or_without_a_gpu() {
@@ -76,13 +71,13 @@ pub fn main(rows: f64[n, d], steps: i64) {
     sum(state)
 }
 ";
-    let (rows, columns, steps) = (300, 100, 5);
+    let (rows, columns, steps) = (60, 500, 5);
     let table = format!("{}\n", vec!["1"; columns].join(",")).repeat(rows);
     let folder = Folder::new().with("loop.rad", program).with("rows.csv", &table);
     let mut run = folder.on_shim(&format!("run loop.rad rows=rows.csv steps={steps} --json"));
     assert_eq!(run.env("SHIM_TRACE", "trace").succeeds(), format!("{}.0\n", (rows * columns) << steps));
 
-    // Anything smaller than a row is a scalar, or the record of faults.
+    // Anything smaller than a row is the record of faults, and the scalars beside it.
     let (trace, row_bytes) = (folder.read("trace"), 8 * columns);
     let arrays = |kind| traced(&trace, kind).into_iter().filter(|&bytes| bytes >= row_bytes).collect::<Vec<_>>();
     assert_eq!(arrays("upload"), [vec![rows * row_bytes], vec![row_bytes; steps]].concat());

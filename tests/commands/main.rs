@@ -8,6 +8,7 @@ mod scala;
 #[path = "../shim/mod.rs"]
 mod shim;
 mod shim_faults;
+mod streams;
 mod toolchains;
 
 use std::fs;
@@ -101,6 +102,11 @@ impl Outcome for Command {
         assert_contains(&message, causes);
         message
     }
+}
+
+/// The amounts on the lines of one kind in a `SHIM_TRACE` file.
+fn traced(trace: &str, kind: &str) -> Vec<usize> {
+    trace.lines().filter_map(|line| line.strip_prefix(kind)?.trim().parse().ok()).collect()
 }
 
 #[track_caller]

@@ -1,31 +1,22 @@
-// Stands in for NVIDIA's driver. Queued work happens only when the stream is awaited, which is as late as the real
-// one may leave it, so memory that the runtime reuses too early gives a wrong answer.
+// Stands in for NVIDIA's driver, apart from its streams.
 #include <dlfcn.h>
 
-#include <functional>
 #include <map>
 
 #include "shim.h"
 
 namespace {
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
 enum { ARCH_MAJOR = 75, ARCH_MINOR = 76, MOST_SHARED_BYTES = 8 };
 
-std::vector<std::function<void()>> queue;
-thread_local bool has_context;
 int token;
 std::map<const shim_kernel*, int> most_shared_bytes;
 unsigned launched_shared_bytes;
 
-int give(void** handle) { return *handle = &token, 0; }
-
-int enqueue(void* stream, const char* what, Word amount, std::function<void()> work) {
-  static FILE* const trace = getenv("SHIM_TRACE") ? fopen(getenv("SHIM_TRACE"), "w") : nullptr;
-  if (!has_context || stream != &token) return INVALID_CONTEXT;
-  if (!amount) return INVALID_VALUE;
-  if (trace) fprintf(trace, "%s %llu\n", what, amount), fflush(trace);
-  return queue.push_back(work), 0;
+// From the `SHIM_FULL_AT`th call that needs some memory on, the device has none.
+bool is_full() {
+  static Word calls;
+  return ++calls >= setting("SHIM_FULL_AT", ~0ULL);
 }
 
 int copy(const char* what, void* to, const void* from, size_t bytes, void* stream, std::initializer_list<const void*> on_device) {
@@ -36,43 +27,42 @@ int copy(const char* what, void* to, const void* from, size_t bytes, void* strea
 }  // namespace
 
 extern "C" {
-int cuInit(unsigned) { return 0; }
+int cuInit(unsigned) { return getenv("CUDA_VISIBLE_DEVICES") && !*getenv("CUDA_VISIBLE_DEVICES") ? NO_DEVICE : 0; }
 int cuGetErrorString(int, const char** text) { return *text = "refused", 0; }
-int cuDriverGetVersion(int* version) { return *version = 13020, 0; }
+int cuDriverGetVersion(int* version) { return *version = setting("SHIM_DRIVER", 13020), 0; }
 int cuDeviceGet(int* device, int) { return *device = 0; }
 int cuDeviceGetName(char* name, int, int) { return strcpy(name, "Shim"), 0; }
-int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == ARCH_MAJOR ? 9 : which == ARCH_MINOR ? 0 : 40, 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = memory_size(), 0; }
 int cuMemGetInfo_v2(size_t* left, size_t* total) { return *left = memory_left(), *total = memory_size(), 0; }
-int cuDevicePrimaryCtxRetain(void** context, int) { return give(context); }
+int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &token, 0; }
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
 int cuCtxSetCurrent(void* context) { return has_context = context == &token, 0; }
-int cuStreamCreate(void** stream, unsigned) { return has_context ? give(stream) : INVALID_CONTEXT; }
-int cuStreamDestroy_v2(void*) { return 0; }
 int cuMemHostAlloc(void** start, size_t bytes, unsigned) { return *start = malloc(bytes), 0; }
 int cuMemFreeHost(void* start) { return free(start), 0; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("upload", to, from, bytes, stream, {to}); }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("download", to, from, bytes, stream, {from}); }
 int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("copy", to, from, bytes, stream, {to, from}); }
 
+int cuDeviceGetAttribute(int* value, int which, int) {
+  const int arch = setting("SHIM_ARCH", 90);
+  return *value = which == ARCH_MAJOR ? arch / 10 : which == ARCH_MINOR ? arch % 10 : 40, 0;
+}
+
 int cuMemAlloc_v2(void** start, size_t bytes) {
-  return !has_context ? INVALID_CONTEXT : !bytes ? INVALID_VALUE : (*start = allocate(bytes)) ? 0 : OUT_OF_MEMORY;
+  trace("allocate", bytes);
+  return !has_context ? INVALID_CONTEXT : !bytes ? INVALID_VALUE : !is_full() && (*start = allocate(bytes)) ? 0 : OUT_OF_MEMORY;
 }
 
 int cuMemFree_v2(void* start) {
-  if (!queue.empty()) fail("memory was freed while work was queued");
+  if (has_queued_work()) fail("memory was freed while work was queued");
   return release(start), 0;
-}
-
-int cuStreamSynchronize(void*) {
-  for (auto& work : queue) work();
-  return queue.clear(), has_context ? 0 : INVALID_CONTEXT;
 }
 
 int cuModuleUnload(void* module) { return dlclose(module); }
 
 int cuModuleGetFunction(void** kernel, void* module, const char* name) {
   if (!has_context) return INVALID_CONTEXT;
+  if (is_full()) return OUT_OF_MEMORY;
   return (*kernel = dlsym(module, ("shim_kernel_" + std::string(name)).c_str())) ? 0 : NOT_FOUND;
 }
 

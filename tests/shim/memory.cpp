@@ -89,7 +89,7 @@ void shim_touch(const volatile void* start, unsigned long bytes, shim_access acc
     require_on_device((const void*)start, bytes);
     // Neighbouring cells keep neighbouring histories, and each allocation starts somewhere else.
     const Word at = (address / std::clamp(bytes, 1UL, 8UL) + slot_of(address) * 40503) % std::size(device_histories);
-    if (slot_of(address) != slot_of(device_state)) record(device_histories[at], address, access, false);
+    if (address - device_state >= DEVICE_STATE_BYTES) record(device_histories[at], address, access, false);
   } else if (running && address >= Word(running->shared) && address < Word(running->shared_end)) {
     record(shared_histories[address % SHARED_HISTORIES], address, access, true);
   }

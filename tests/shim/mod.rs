@@ -13,8 +13,16 @@ macro_rules! with_contents {
     ($($name:literal),*) => { [$(($name, include_str!($name))),*] };
 }
 
-const SOURCES: [(&str, &str); 7] =
-    with_contents!["compiler.cpp", "driver.cpp", "kernel.h", "kernel_calls.h", "memory.cpp", "shim.h", "threads.cpp"];
+const SOURCES: &[(&str, &str)] = &with_contents![
+    "compiler.cpp",
+    "driver.cpp",
+    "kernel.h",
+    "kernel_calls.h",
+    "memory.cpp",
+    "shim.h",
+    "streams.cpp",
+    "threads.cpp"
+];
 
 type Variables = Vec<(&'static str, OsString)>;
 

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,17 @@ inline const int poison = seed % 2 ? 0x7f : 0xff;
 // Ends the process with status 70, naming the running thread if there is one.
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fail(const char* format, ...);
 
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+
+inline thread_local bool has_context;
+
+// streams.cpp
+
+// Writes a line to the `SHIM_TRACE` file.
+void trace(const char* what, Word amount);
+int enqueue(void* stream, const char* what, Word amount, std::function<void()> work);
+bool has_queued_work();
+
 // threads.cpp
 
 // The clock ticks whenever a kernel or a block starts, and at each barrier.
@@ -37,6 +49,7 @@ void run_kernel(const shim_kernel&, unsigned blocks, unsigned threads, const Wor
 
 // Kernels change the `rd_device_state` here by their own protocol, so it is not watched for races.
 inline Word device_state;
+constexpr Word DEVICE_STATE_BYTES = 256;
 
 Word memory_size();
 Word memory_left();

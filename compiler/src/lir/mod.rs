@@ -119,6 +119,8 @@ pub enum Stmt {
         var: Var,
         of: Var,
     },
+    /// *GPU*: starts a node on this stream, or on any. Its kernels use only the buffers that are opened after this.
+    Stream(Option<usize>),
     /// Declares a pointer to a buffer's memory.
     Open {
         var: Var,

@@ -70,6 +70,7 @@ impl Written {
 impl<'a> Lowering<'a> {
     pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop) {
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
+        self.code.extend(launch.on_gpu().then_some(Stmt::Stream(launch.mapping.stream)));
         let buffers = self.open_operands(launch, |_| true);
         let mut results = Vec::new();
         for sink in &parallel.sinks {

@@ -167,6 +167,7 @@ impl<'a> Lowering<'a> {
             self.arrays.insert(result, buffer);
         }
         let sort = self.sorts.get(&results[0]);
+        self.code.extend(sort.map(|sort| Stmt::Stream(sort.stream)));
         let operands = arguments.iter().chain(results).map(|array| {
             let access = if results.contains(array) { Access::Overwrite } else { Access::Read };
             (self.open(self.arrays[array].var, sort.is_some(), access), self.get_all(&self.values[*array].shape))

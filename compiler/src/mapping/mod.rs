@@ -36,6 +36,8 @@ pub enum Processor {
 
 pub struct Mapping {
     pub processor: Processor,
+    /// On a GPU, the one that the scheduler has given it.
+    pub stream: Option<usize>,
     pub split: Split,
     /// The loops that run in SIMD lanes, by their index.
     pub lanes: FxHashMap<Value, Lanes>,
@@ -64,7 +66,8 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         _ if Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK) => Split::Whole,
         _ => Split::Chunks,
     };
-    let mut mapping = Mapping { processor, split, lanes: FxHashMap::default(), speedup: 1.0, refusal: None };
+    let mut mapping =
+        Mapping { processor, stream: None, split, lanes: FxHashMap::default(), speedup: 1.0, refusal: None };
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
     }

@@ -11,6 +11,8 @@ const LONG_LINE: i128 = 1 << 21;
 /// A native sort of the lines of one array.
 pub struct Sort {
     pub keys: Value,
+    /// The one that the scheduler has given it.
+    pub stream: Option<usize>,
     /// Whether it gives the positions of the keys.
     pub is_ordered: bool,
     /// Whether a line may be short enough for the network.
@@ -67,7 +69,7 @@ impl Sort {
         ];
         // A radix sort is right for any length, but takes too much memory for many short lines.
         let has_network = most <= short || (least <= short && !(outer.is_empty() && expects_over(short)));
-        Some(Self { keys, is_ordered, has_network, radixes: radixes.into_iter().flatten().collect() })
+        Some(Self { keys, stream: None, is_ordered, has_network, radixes: radixes.into_iter().flatten().collect() })
     }
 
     pub fn describe(&self) -> Vec<String> {

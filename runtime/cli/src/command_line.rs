@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
-use raddle_driver::{Options, Target};
+use raddle_driver::{GpuLimits, Options, Target};
 
 const DEBUG_FOLDER: &str = "raddle-debug";
 
@@ -117,6 +117,12 @@ pub struct Run {
     /// With the cuda target, fail if there is no usable GPU
     #[arg(long)]
     no_fallback: bool,
+    /// The most GPU memory to use for arrays, in bytes or as 500M or 8G [default: all that is free]
+    #[arg(long, value_name = "SIZE", value_parser = byte_count)]
+    gpu_memory: Option<usize>,
+    /// The most GPU streams to use; with 1, kernels run one after another [default: 8]
+    #[arg(long, value_name = "N")]
+    streams: Option<NonZeroUsize>,
     #[command(flatten)]
     config: Config,
 }
@@ -128,6 +134,7 @@ impl Run {
             threads: self.threads,
             debug: self.debug.then(|| DEBUG_FOLDER.into()),
             no_fallback: self.no_fallback,
+            gpu: GpuLimits { memory: self.gpu_memory, streams: self.streams },
             ..self.config.options()
         }
     }
@@ -168,6 +175,14 @@ impl Config {
     pub fn options(&self) -> Options {
         Options { config: self.config.clone(), ..Options::default() }
     }
+}
+
+fn byte_count(text: &str) -> Result<usize, &'static str> {
+    let text = text.to_ascii_uppercase();
+    let scaled = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)].into_iter().find_map(|(unit, scale)| {
+        Some(text.strip_suffix('B').unwrap_or(&text).strip_suffix(unit)?.parse::<f64>().ok()? * scale)
+    });
+    scaled.filter(|&bytes| bytes >= 0.0).map(|bytes| bytes as usize).ok_or("write a size like 4096, 500M or 1.5G")
 }
 
 fn target_among(targets: &[Target]) -> impl TypedValueParser<Value = Target> + use<> {

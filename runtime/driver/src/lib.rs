@@ -29,6 +29,7 @@ pub use explain::{ExplainedNode, Explanation, SourceLine};
 pub use options::{Options, Target};
 pub use prepare::Prepared;
 pub use raddle_compiler::{Parameter, Signature};
+pub use raddle_host::GpuLimits;
 use raddle_value::Value;
 pub use source::Source;
 

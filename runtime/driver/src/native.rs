@@ -74,7 +74,7 @@ fn explain(error: raddle_host::Error, reporter: &Reporter) -> Error {
     match error {
         Host::Fault { site, values } => reporter.fault(site, &values),
         Host::Output(error) => Error::Output(error),
-        Host::OutOfMemory { .. } => Error::Data(error.to_string()),
+        Host::OutOfMemory { .. } | Host::DeviceFull(_) => Error::Data(error.to_string()),
         Host::Threads(_) | Host::Device(_) | Host::Contract(_) => Error::Toolchain(error.to_string()),
     }
 }

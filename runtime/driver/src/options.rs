@@ -5,6 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use raddle_host::GpuLimits;
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub target: Target,
@@ -16,6 +18,7 @@ pub struct Options {
     pub debug: Option<PathBuf>,
     /// Makes a missing GPU an error for [`Target::Cuda`].
     pub no_fallback: bool,
+    pub gpu: GpuLimits,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

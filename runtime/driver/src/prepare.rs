@@ -1,12 +1,13 @@
 //! From a request to a loaded program that can be called again and again.
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use raddle_compiler::ir::Interface;
 use raddle_compiler::pipeline::Compiled;
 use raddle_compiler::target;
-use raddle_host::{Device, GpuInfo};
+use raddle_host::{Device, GpuInfo, GpuLimits, Machine};
 use raddle_value::{Array, Tree, Value};
 
 use crate::cache::Cache;
@@ -164,8 +165,11 @@ impl Preparation<'_> {
             _ => None,
         };
         let (reporter, inputs) = self.bind(&compiled.interface);
+        let (options, streams) = (self.request.options, compiled.schedule.iter().filter_map(|node| node.stream));
+        let used = NonZeroUsize::MIN.saturating_add(streams.max().unwrap_or(0));
+        let limits = GpuLimits { streams: Some(options.gpu.streams.unwrap_or(used).min(used)), ..options.gpu };
         let mut machine =
-            raddle_host::Machine::new(self.request.options.threads, device).with_routines(raddle_routines::run);
+            Machine::new(options.threads, device).with_routines(raddle_routines::run).with_gpu_limits(limits);
         machine.bind(&inputs);
         // SAFETY: the library was generated for this interface and these kernels, and staging checked the inputs.
         let runner = unsafe { Native::new(machine, cxx.load(&library)?, externs, self.staged.result_types()) }?;

@@ -7,7 +7,7 @@ use raddle_value::{Array, Storage};
 use slab::Slab;
 
 use crate::Error;
-use crate::gpu::Gpu;
+use crate::gpu::{self, Gpu};
 use crate::heap::{Block, Heap};
 use crate::pool::Lease;
 use crate::threads::Threads;
@@ -32,7 +32,7 @@ pub struct Buffer {
     writable: *mut u8,
     bytes: usize,
     host: HostSide,
-    device: Option<Lease<u64>>,
+    device: Option<Lease<gpu::Block>>,
     device_is_current: bool,
     /// Elements moved one at a time since the GPU last used the array.
     round_trips: usize,
@@ -67,7 +67,7 @@ impl Buffer {
         !self.readable.is_null()
     }
 
-    fn current_on_device(&self) -> Option<u64> {
+    fn current_on_device(&self) -> Option<gpu::Block> {
         self.device.as_ref().filter(|_| self.device_is_current).map(|lease| lease.block)
     }
 
@@ -101,6 +101,11 @@ impl Buffers {
     /// Waits for the GPU, if it has work, and reports its fault.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.gpu.as_mut().map_or(Ok(()), Gpu::finish)
+    }
+
+    /// Sets the GPU going, if it has work.
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.gpu.as_mut().map_or(Ok(()), Gpu::flush)
     }
 
     pub fn allocate(&mut self, bytes: usize) -> NonNull<Buffer> {
@@ -150,31 +155,32 @@ impl Buffers {
         if let HostSide::Absent = buffer.host {
             buffer.host = HostSide::Pooled(heap.lease(buffer.bytes)?);
         }
-        if let (HostSide::Pooled(lease), Some(address)) = (&buffer.host, buffer.current_on_device())
+        if let (HostSide::Pooled(lease), Some(block)) = (&buffer.host, buffer.current_on_device())
             && !buffer.host_is_current()
             && access != Access::Overwrite
         {
             // SAFETY: the block holds `bytes` bytes, and nothing reads a copy that is not current.
             let into = unsafe { slice::from_raw_parts_mut(lease.block.start.as_ptr(), buffer.bytes) };
-            self.gpu()?.read(address, into)?;
+            self.gpu()?.read(block.address, into)?;
         }
         buffer.set_current(true, buffer.device_is_current && access == Access::Read);
         Ok(buffer.readable)
     }
 
-    pub fn on_device(&mut self, buffer: &mut Buffer, access: Access) -> Result<u64, Error> {
+    pub fn on_device(&mut self, buffer: &mut Buffer, access: Access) -> Result<gpu::Block, Error> {
         buffer.allow(access)?;
-        let address = match &mut buffer.device {
+        let block = match &mut buffer.device {
             Some(lease) => lease.block,
             empty => empty.insert(self.gpu()?.lease(buffer.bytes)?).block,
         };
         if buffer.host_is_current() && !buffer.device_is_current && access != Access::Overwrite {
             // SAFETY: the host's copy holds `bytes` bytes.
-            self.gpu()?.write(address, unsafe { slice::from_raw_parts(buffer.readable, buffer.bytes) })?;
+            self.gpu()?.write(block, 0, unsafe { slice::from_raw_parts(buffer.readable, buffer.bytes) })?;
         }
         buffer.set_current(buffer.host_is_current() && access == Access::Read, true);
         buffer.round_trips = 0;
-        Ok(address)
+        self.gpu()?.open(block, access != Access::Read);
+        Ok(block)
     }
 
     /// Copies on the GPU if the array is there, and on the host if it is only there or is small.
@@ -196,6 +202,7 @@ impl Buffers {
             })?;
         }
         if let Some(source) = from.current_on_device() {
+            self.gpu()?.start_node(None);
             let to = self.on_device(copy, Access::Overwrite)?;
             self.gpu()?.copy(to, source, from.bytes)?;
         }
@@ -205,10 +212,10 @@ impl Buffers {
 
     pub fn peek(&mut self, buffer: &mut Buffer, offset: usize, into: &mut [u8], heap: &Heap) -> Result<(), Error> {
         buffer.check_range(offset, into.len())?;
-        if let (false, Some(address)) = (buffer.host_is_current(), buffer.current_on_device())
+        if let (false, Some(block)) = (buffer.host_is_current(), buffer.current_on_device())
             && buffer.affords_round_trip(0)
         {
-            return self.gpu()?.read(address + offset as u64, into);
+            return self.gpu()?.read(block.address + offset as u64, into);
         }
         let start = self.on_host(buffer, Access::Read, heap)?;
         // SAFETY: the range was checked.
@@ -221,7 +228,7 @@ impl Buffers {
         buffer.check_range(offset, from.len())?;
         // A few writes are queued without waiting for the GPU, which bringing even a small array home would do.
         match buffer.current_on_device().filter(|_| buffer.affords_round_trip(4)) {
-            Some(address) => self.gpu()?.write(address + offset as u64, from)?,
+            Some(block) => self.gpu()?.write(block, offset, from)?,
             None => _ = self.on_host(buffer, Access::Update, heap)?,
         }
         if buffer.host_is_current() {

@@ -51,6 +51,7 @@ struct Calls {
     peek: unsafe extern "C" fn(&Context, &mut Buffer, usize, usize, *mut u8) -> c_int,
     poke: unsafe extern "C" fn(&Context, &mut Buffer, usize, usize, *const u8) -> c_int,
     parallel: unsafe extern "C" fn(&Context, Chunk, *const u64, i64) -> c_int,
+    stream: extern "C" fn(&Context, c_int),
     launch: unsafe extern "C" fn(&Context, c_int, i64, c_int, *const u64, c_int, c_int) -> c_int,
     native: unsafe extern "C" fn(&Context, c_int, *const u64, c_int, c_int) -> c_int,
     allocate_local: extern "C" fn(&Context, usize) -> *mut u8,
@@ -68,6 +69,7 @@ static CALLS: Calls = Calls {
     peek,
     poke,
     parallel,
+    stream,
     launch,
     native,
     allocate_local,
@@ -130,7 +132,7 @@ extern "C" fn on_host(context: &Context, buffer: &mut Buffer, code: c_int) -> *m
 }
 
 extern "C" fn on_device(context: &Context, buffer: &mut Buffer, code: c_int) -> u64 {
-    context.as_caller(|caller| caller.buffers.on_device(buffer, access(code))).unwrap_or_default()
+    context.as_caller(|caller| caller.buffers.on_device(buffer, access(code))).map_or(0, |block| block.address)
 }
 
 unsafe extern "C" fn peek(context: &Context, buffer: &mut Buffer, offset: usize, bytes: usize, into: *mut u8) -> c_int {
@@ -163,6 +165,7 @@ unsafe extern "C" fn parallel(context: &Context, chunk: Chunk, arguments: *const
         succeeded
     };
     context.as_caller(|caller| {
+        caller.buffers.flush()?;
         context.is_parallel.store(true, Relaxed);
         let ran = caller.threads.run(count.max(0) as usize, &run);
         context.is_parallel.store(false, Relaxed);
@@ -176,6 +179,10 @@ unsafe extern "C" fn parallel(context: &Context, chunk: Chunk, arguments: *const
         Ok(())
     });
     lock(&context.failure).is_some().into()
+}
+
+extern "C" fn stream(context: &Context, number: c_int) {
+    context.as_caller(|caller| caller.buffers.gpu().map(|gpu| gpu.start_node(number.try_into().ok())));
 }
 
 unsafe extern "C" fn launch(

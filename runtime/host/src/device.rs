@@ -2,23 +2,65 @@
 
 use crate::Error;
 
-/// A device with its own memory, one queue of work, and one program's kernels. Everything happens in the order asked.
+/// As many as `abi.h` promises.
+pub const STREAMS: usize = 8;
+
+/// A device with its own memory, some streams of work, and one program's kernels. Each stream keeps its own order.
 pub trait Device: Send {
     /// Gives an address aligned to 256 bytes, or [`Error::OutOfMemory`].
     fn allocate(&mut self, bytes: usize) -> Result<u64, Error>;
 
+    /// Waits for all queued work first.
     fn free(&mut self, address: u64);
 
-    /// Has finished with `bytes` when it returns, though the write may still be queued.
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error>;
+    fn submit(&mut self, batch: &Batch) -> Result<(), Error>;
+
+    /// Fills memory that no queued work uses, beside that work, and returns when the bytes are there.
+    fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error>;
 
     /// Fills each slice from its address, after waiting once for all queued work.
     fn read(&mut self, pieces: &mut [(u64, &mut [u8])]) -> Result<(), Error>;
+}
 
-    fn copy(&mut self, to: u64, from: u64, bytes: usize) -> Result<(), Error>;
+/// Work that is queued all at once.
+#[derive(Default)]
+pub struct Batch {
+    /// Pairs of streams. The first waits for all that earlier batches gave to the second.
+    pub first_waits: Vec<(usize, usize)>,
+    pub steps: Vec<Step>,
+}
 
-    /// Queues a kernel, with a parameter for `state` and one for each of `arguments`.
-    fn launch(&mut self, kernel: usize, blocks: u32, threads: u32, state: u64, arguments: &[u64]) -> Result<(), Error>;
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub stream: usize,
+    pub action: Action,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// There is a word for each of the kernel's parameters.
+    Launch {
+        kernel: usize,
+        blocks: u32,
+        threads: u32,
+        words: Vec<u64>,
+    },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: usize,
+    },
+    /// Of at most [`Action::LARGEST_WRITE`] bytes.
+    Write {
+        to: u64,
+        bytes: Vec<u8>,
+    },
+    /// For the step at this earlier position in the batch.
+    Wait(usize),
+}
+
+impl Action {
+    pub const LARGEST_WRITE: usize = 128 << 10;
 }
 
 /// `rd_device_state`.

@@ -18,8 +18,9 @@ mod threads;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use cuda::{Cuda, GpuInfo};
-pub use device::{Device, DeviceState};
+pub use cuda::{Cuda, GpuInfo, HeadStart};
+pub use device::{Action, Batch, Device, DeviceState, Step};
+pub use gpu::GpuLimits;
 pub use machine::{Entry, Machine};
 pub use native::Routines;
 
@@ -33,6 +34,9 @@ pub enum Error {
     Fault { site: usize, values: Vec<u64> },
     #[error("out of {place} memory: the program needs {} more{}", size(*bytes), left.map_or(String::new(), |left| format!(", and {} is left", size(left))))]
     OutOfMemory { place: &'static str, bytes: u64, left: Option<u64> },
+    /// The driver had too little of the GPU's memory for its own needs.
+    #[error("out of GPU memory: too little is left to {0}")]
+    DeviceFull(&'static str),
     #[error("cannot start the worker threads: {0}")]
     Threads(String),
     #[error("{0}")]
@@ -42,6 +46,12 @@ pub enum Error {
     /// Generated code broke the contract in `abi.h`.
     #[error("internal error: the generated code {0}")]
     Contract(&'static str),
+}
+
+impl Error {
+    pub fn is_lack_of_gpu_memory(&self) -> bool {
+        matches!(self, Self::OutOfMemory { place: "GPU", .. } | Self::DeviceFull(_))
+    }
 }
 
 fn size(bytes: u64) -> String {

@@ -10,7 +10,7 @@ use raddle_value::{Array, RoutineError, Scalar, ScalarType};
 use crate::buffer::{Buffer, Buffers};
 use crate::calls::{Caller, Context};
 use crate::float_mode::FloatMode;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, GpuLimits};
 use crate::heap::Heap;
 use crate::native::Routines;
 use crate::threads::{STACK_BYTES, Threads};
@@ -62,6 +62,11 @@ impl Machine {
         self
     }
 
+    pub fn with_gpu_limits(mut self, limits: GpuLimits) -> Self {
+        self.buffers.gpu().into_iter().for_each(|gpu| gpu.limit(limits));
+        self
+    }
+
     /// Replaces the inputs, sharing their memory. An array of rank 0 is a scalar.
     pub fn bind(&mut self, inputs: &[Array]) {
         self.input_words.clear();
@@ -92,6 +97,7 @@ impl Machine {
     ) -> Result<(), Error> {
         self.threads.notice_fork();
         self.keep_only_inputs();
+        self.buffers.gpu().into_iter().for_each(|gpu| gpu.start_node(None));
         let mut words = vec![0; results.iter().map(|(_, rank)| 1 + rank).sum()];
         let sink = &mut |site, values: &[u64]| sink(site, values);
         let caller = Caller { buffers: &mut self.buffers, threads: &mut self.threads, routines: self.routines, sink };

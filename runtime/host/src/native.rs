@@ -43,6 +43,7 @@ pub unsafe fn call(
         }
     }
 
+    caller.buffers.flush()?;
     let (threads, team, failure) = (caller.threads.count(), RefCell::new(&mut *caller.threads), Cell::new(Ok(())));
     let run = |count, task: Task| {
         let chunk = |number| {

@@ -7,6 +7,8 @@ use crate::Error;
 /// From this size on, a block is whole huge pages.
 pub const LARGE: usize = 2 << 20;
 
+pub const SMALLEST: usize = 64;
+
 /// Where a [`Pool`] gets its blocks.
 pub trait Supplier {
     type Block;
@@ -15,6 +17,11 @@ pub trait Supplier {
     fn obtain(&mut self, capacity: usize, held: usize) -> Result<Self::Block, Error>;
 
     fn give_up(&mut self, block: Self::Block);
+
+    /// The position of the block to reuse, among idle ones in order of release. The last is likeliest to be in cache.
+    fn choose(&self, _capacity: usize, idle: &[(u64, Self::Block)]) -> Option<usize> {
+        idle.len().checked_sub(1)
+    }
 }
 
 pub struct Lease<B> {
@@ -42,11 +49,13 @@ impl<S: Supplier> Pool<S> {
 
     pub fn lease(&mut self, bytes: usize) -> Result<Lease<S::Block>, Error> {
         let capacity = match bytes {
-            0..LARGE => bytes.next_power_of_two().max(64),
+            0..LARGE => bytes.next_power_of_two().max(SMALLEST),
             _ => bytes.checked_next_multiple_of(LARGE).unwrap_or(usize::MAX),
         };
         let mut close_fits = self.idle.range_mut(capacity..=capacity.saturating_add(capacity / 4));
-        let lease = match close_fits.find_map(|(&capacity, blocks)| Some((capacity, blocks.pop()?))) {
+        let reused = close_fits
+            .find_map(|(&capacity, blocks)| Some((capacity, blocks.remove(self.supplier.choose(capacity, blocks)?))));
+        let lease = match reused {
             Some((capacity, (_, block))) => Lease { block, capacity },
             None => Lease { block: self.obtain(capacity)?, capacity },
         };

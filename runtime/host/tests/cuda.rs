@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Programs, results, scalar, vector};
-use raddle_host::{Cuda, Device, Error, GpuInfo, Machine};
+use raddle_host::{Action, Batch, Cuda, Device, Error, GpuInfo, Machine, Step};
 
 #[test]
 fn transfers_and_kernels_keep_their_order() {
@@ -20,9 +20,21 @@ fn transfers_and_kernels_keep_their_order() {
     assert_eq!(message, "out of GPU memory: the program needs 1.1 TB more, and 2.1 GB is left");
     // More small writes than the page-locked memory holds at once.
     let (address, mut bytes) = (cuda.allocate(3_000_000).unwrap(), vec![0; 3_000_000]);
-    (0..300).for_each(|piece| cuda.write(address + piece * 10_000, &[piece as u8; 10_000]).unwrap());
+    let writes = (0..300).map(|piece| Step {
+        stream: piece as usize % 3,
+        action: Action::Write { to: address + piece * 10_000, bytes: vec![piece as u8; 10_000] },
+    });
+    cuda.submit(&Batch { first_waits: Vec::new(), steps: writes.collect() }).unwrap();
     cuda.read(&mut [(address, &mut bytes)]).unwrap();
     assert!(bytes.iter().enumerate().all(|(position, &byte)| byte == (position / 10_000) as u8));
+    cuda.free(address);
+
+    // Enough for two threads, and no whole number of pieces.
+    let sent: Vec<u8> = (0..251).collect::<Vec<_>>().repeat(140_001);
+    let (address, mut bytes) = (cuda.allocate(sent.len()).unwrap(), vec![0; sent.len()]);
+    cuda.upload(address, &sent).unwrap();
+    cuda.read(&mut [(address, &mut bytes)]).unwrap();
+    assert!(bytes == sent);
     cuda.free(address);
 
     let mut machine = Machine::new(None, Some(Box::new(cuda)));

@@ -3,10 +3,11 @@
 mod common;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use common::{Programs, results, scalar, vector};
-use raddle_host::{Device, DeviceState, Error, Machine};
+use raddle_host::{Action, Batch, Device, DeviceState, Error, GpuLimits, Machine};
 
 static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::compile("gpu"));
 
@@ -30,7 +31,8 @@ struct Card {
 impl Fake {
     fn machine(capacity: usize) -> (Self, Machine) {
         let fake = Self(Arc::new(Mutex::new(Card { capacity, ..Card::default() })));
-        (fake.clone(), Machine::new(None, Some(Box::new(fake))))
+        let limits = GpuLimits { streams: Some(NonZeroUsize::MIN), memory: None };
+        (fake.clone(), Machine::new(None, Some(Box::new(fake))).with_gpu_limits(limits))
     }
 
     fn card(&self) -> MutexGuard<'_, Card> {
@@ -43,6 +45,16 @@ impl Card {
         let (start, block) = self.blocks.range_mut(..=address).next_back().expect("a live block");
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(block);
         bytemuck::cast_slice_mut(&mut bytes[(address - start) as usize..][..count * size_of::<T>()])
+    }
+
+    fn launch(&mut self, kernel: usize, address: u64, arguments: &[u64]) {
+        let mut state = self.at::<DeviceState>(address, 1)[0];
+        match (state.faulted, kernel, arguments) {
+            (0, 0, &[to, from, length, limit]) => self.increment(&mut state, [to, from, length, limit]),
+            (0, 1, &[lines, first_fault]) => self.print(&mut state, [lines, first_fault]),
+            _ => assert_ne!(state.faulted, 0),
+        }
+        self.at(address, 1)[0] = state;
     }
 
     fn increment(&mut self, state: &mut DeviceState, [to, from, length, limit]: [u64; 4]) {
@@ -83,7 +95,22 @@ impl Device for Fake {
         assert!(self.card().blocks.remove(&address).is_some());
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
+    fn submit(&mut self, batch: &Batch) -> Result<(), Error> {
+        for step in &batch.steps {
+            match &step.action {
+                Action::Launch { kernel, words, .. } => self.card().launch(*kernel, words[0], &words[1..]),
+                &Action::Copy { to, from, bytes } => {
+                    let contents = self.card().at::<u8>(from, bytes).to_vec();
+                    self.card().at(to, bytes).copy_from_slice(&contents);
+                }
+                Action::Write { to, bytes } => self.upload(*to, bytes)?,
+                Action::Wait(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
         self.card().uploaded += bytes.len();
         self.card().at(address, bytes.len()).copy_from_slice(bytes);
         Ok(())
@@ -96,24 +123,6 @@ impl Device for Fake {
             card.downloaded += into.len();
             into.copy_from_slice(card.at(*address, into.len()));
         }
-        Ok(())
-    }
-
-    fn copy(&mut self, to: u64, from: u64, bytes: usize) -> Result<(), Error> {
-        let contents = self.card().at::<u8>(from, bytes).to_vec();
-        self.card().at(to, bytes).copy_from_slice(&contents);
-        Ok(())
-    }
-
-    fn launch(&mut self, kernel: usize, _: u32, _: u32, address: u64, arguments: &[u64]) -> Result<(), Error> {
-        let mut card = self.card();
-        let mut state = card.at::<DeviceState>(address, 1)[0];
-        match (state.faulted, kernel, arguments) {
-            (0, 0, &[to, from, length, limit]) => card.increment(&mut state, [to, from, length, limit]),
-            (0, 1, &[lines, first_fault]) => card.print(&mut state, [lines, first_fault]),
-            _ => assert_ne!(state.faulted, 0),
-        }
-        card.at(address, 1)[0] = state;
         Ok(())
     }
 }

@@ -165,7 +165,10 @@ impl<'a> Printer<'a> {
         self.out.open(format_args!("extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"));
         // A kernel that prints starts only on a sound device, and must not lose the lines before its own fault.
         if !kernel.prints {
-            self.out.line("if (rd_run->faulted) return;");
+            // Another stream may fault at any time, and threads that share memory must all stay or all leave.
+            let test =
+                if shared_bytes(&kernel.body) > 0 { "__syncthreads_count(rd_run->faulted)" } else { "rd_run->faulted" };
+            self.out.line(format_args!("if ({test}) return;"));
         }
         self.out.line(format_args!("const i64 {} = blockIdx.x;", self.names.get(kernel.chunk)));
         for &pointer in kernel.parameters.iter().filter(|var| matches!(var.ty, Type::Pointer(_))) {

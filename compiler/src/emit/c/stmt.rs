@@ -113,6 +113,7 @@ impl Printer<'_> {
             Stmt::Duplicate { var, of } => {
                 format!("const auto {} = rd_duplicate(rd_run, {});", name(self, var), name(self, of))
             }
+            Stmt::Stream(stream) => format!("rd_stream(rd_run, {});", stream.map_or(-1, |stream| stream as i64)),
             Stmt::Open { var, buffer, on_gpu, access } => {
                 let side = if *on_gpu { "device" } else { "host" };
                 let access = match access {

@@ -144,7 +144,13 @@ fn visit_statement(stmt: &Stmt, see: Visitor) {
         Stmt::Array { var, .. } | Stmt::Release(var) | Stmt::Input { var, .. } => visit_all([*var], [], see),
         Stmt::Duplicate { var, of } | Stmt::Open { var, buffer: of, .. } => visit_all([*var, *of], [], see),
         Stmt::Output { value, .. } => visit_all([], [value], see),
-        Stmt::Source(_) | Stmt::If { .. } | Stmt::For(_) | Stmt::Run { .. } | Stmt::Do(..) | Stmt::Native { .. } => {}
+        Stmt::Source(_)
+        | Stmt::If { .. }
+        | Stmt::For(_)
+        | Stmt::Run { .. }
+        | Stmt::Do(..)
+        | Stmt::Stream(_)
+        | Stmt::Native { .. } => {}
     }
 }
 

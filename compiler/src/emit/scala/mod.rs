@@ -195,7 +195,7 @@ impl Printer<'_> {
             Stmt::Output { word, value } => self.out.line(format_args!("rd_result({word}, {})", code.word(value))),
             Stmt::Duplicate { var, of } => self.define("val", *var, format!("{}.clone()", code.names.get(*of))),
             Stmt::Open { var, buffer, .. } => self.define("val", *var, code.value(&(*buffer).into())),
-            Stmt::Do(..) | Stmt::Native { .. } => self.out.line(NATIVE_ONLY),
+            Stmt::Do(..) | Stmt::Native { .. } | Stmt::Stream(_) => self.out.line(NATIVE_ONLY),
             Stmt::If { .. } | Stmt::For(_) | Stmt::Run { .. } => unreachable!("each has a step of its own"),
         }
     }

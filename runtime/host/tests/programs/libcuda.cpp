@@ -3,6 +3,7 @@
 
 #include "../../../../tests/shim/driver.cpp"
 #include "../../../../tests/shim/memory.cpp"
+#include "../../../../tests/shim/streams.cpp"
 #include "abi.h"
 
 static void increment(const rd_word* words) {

@@ -1,0 +1,131 @@
+//! The driver's handles, each released when it is dropped. Nobody is left then to tell of a failure.
+
+use std::ptr;
+
+use cudarc::driver::result::{self, DriverError, stream::StreamKind};
+use cudarc::driver::sys;
+
+use super::GpuInfo;
+
+pub type Outcome<T = ()> = Result<T, DriverError>;
+
+/// The first GPU's primary context, which other libraries in the process share. Every other handle needs it current.
+pub struct Context(sys::CUdevice, sys::CUcontext);
+
+pub struct Stream(pub sys::CUstream);
+
+pub struct Event(sys::CUevent);
+
+/// Page-locked memory, which the GPU can reach by itself.
+pub struct Pinned(pub *mut u8);
+
+pub struct Module(pub sys::CUmodule);
+
+/// Recorded work, ready to launch as a whole.
+pub struct Graph(pub sys::CUgraphExec);
+
+macro_rules! released_by {
+    ($($handle:ident: $release:expr),*) => {$(
+        impl Drop for $handle {
+            fn drop(&mut self) {
+                // SAFETY: the handle is live, and is released only here.
+                let _ = unsafe { $release(self.0 as _) };
+            }
+        }
+
+        // SAFETY: the driver's handles serve any thread on which their context is current.
+        unsafe impl Send for $handle {}
+        // SAFETY: and the driver does its own locking.
+        unsafe impl Sync for $handle {}
+    )*};
+}
+
+released_by!(
+    Context: result::primary_ctx::release,
+    Stream: result::stream::destroy,
+    Event: result::event::destroy,
+    Pinned: result::free_host,
+    Module: result::module::unload,
+    Graph: result::graph::exec_destroy
+);
+
+impl Context {
+    /// Taking what [`GpuInfo::find`] gave proves that the driver is there and started.
+    pub fn retain(_: &GpuInfo) -> Outcome<Self> {
+        let device = result::device::get(0)?;
+        // SAFETY: `device` came from the driver.
+        Ok(Self(device, unsafe { result::primary_ctx::retain(device) }?))
+    }
+
+    pub fn enter(&self) -> Outcome {
+        // SAFETY: the context is retained.
+        unsafe { result::ctx::set_current(self.1) }
+    }
+}
+
+impl Stream {
+    pub fn new() -> Outcome<Self> {
+        result::stream::create(StreamKind::NonBlocking).map(Self)
+    }
+
+    /// Makes the event stand for all that is queued here so far.
+    pub fn record(&self, event: &Event) -> Outcome {
+        // SAFETY: both are live.
+        unsafe { result::event::record(event.0, self.0) }
+    }
+
+    /// Holds back later work until what the event now stands for has ended.
+    pub fn follow(&self, event: &Event) -> Outcome {
+        // SAFETY: both are live.
+        unsafe { result::stream::wait_event(self.0, event.0, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT) }
+    }
+
+    pub fn wait(&self) -> Outcome {
+        // SAFETY: it is live.
+        unsafe { result::stream::synchronize(self.0) }
+    }
+
+    /// # Safety
+    /// `from` holds `bytes` bytes, which stay as they are until the copy has ended.
+    pub unsafe fn send(&self, to: u64, from: *const u8, bytes: usize) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, self.0) }.result()
+    }
+
+    /// # Safety
+    /// `to` has room for `bytes` bytes, which nothing else uses until the copy has ended.
+    pub unsafe fn fetch(&self, to: *mut u8, from: u64, bytes: usize) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.0) }.result()
+    }
+
+    /// Records what `queue` gives to this stream and to those that follow it, and runs none of it.
+    pub fn capture(&self, queue: impl FnOnce() -> Outcome) -> Outcome<Graph> {
+        // SAFETY: the capture always ends, and its graph is destroyed once.
+        unsafe {
+            result::stream::begin_capture(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+            let (queued, graph, mut ready) = (queue(), result::stream::end_capture(self.0)?, ptr::null_mut());
+            let made = queued.and_then(|()| sys::cuGraphInstantiateWithFlags(&mut ready, graph, 0).result());
+            let _ = result::graph::destroy(graph);
+            made.map(|()| Graph(ready))
+        }
+    }
+
+    pub fn replay(&self, graph: &Graph) -> Outcome {
+        // SAFETY: both are live.
+        unsafe { result::graph::launch(graph.0, self.0) }
+    }
+}
+
+impl Event {
+    pub fn new() -> Outcome<Self> {
+        result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Self)
+    }
+}
+
+impl Pinned {
+    pub fn new(bytes: usize) -> Outcome<Self> {
+        // SAFETY: the memory is used only through its address.
+        unsafe { result::malloc_host(bytes, 0) }.map(|start| Self(start.cast()))
+    }
+}

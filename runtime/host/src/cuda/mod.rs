@@ -1,0 +1,123 @@
+//! An NVIDIA GPU, through the driver's library, which is loaded only when one is asked for.
+
+mod graphs;
+mod handles;
+mod info;
+mod streams;
+mod transfers;
+
+use std::ffi::CString;
+
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{self, CUresult};
+
+use self::graphs::Graphs;
+use self::handles::{Context, Module};
+pub use self::info::{GpuInfo, HeadStart};
+use self::streams::Streams;
+use self::transfers::Transfers;
+use crate::{Action, Batch, Device, Error};
+
+/// Its fields are dropped in this order, the context last.
+pub struct Cuda {
+    graphs: Graphs,
+    streams: Streams,
+    transfers: Transfers,
+    module: Option<Module>,
+    context: Context,
+}
+
+impl Cuda {
+    pub fn open(gpu: &GpuInfo) -> Result<Self, Error> {
+        let open = || {
+            let context = Context::retain(gpu)?;
+            context.enter()?;
+            let (streams, transfers) = (Streams::new()?, Transfers::new()?);
+            Ok(Self { graphs: Graphs::default(), streams, transfers, module: None, context })
+        };
+        open().map_err(failure("start"))
+    }
+
+    /// Loads a compiled module, given the name of each kernel and the bytes of shared memory that it needs from a launch.
+    ///
+    /// # Safety
+    /// `image` is a whole cubin.
+    pub unsafe fn load(mut self, image: &[u8], kernels: &[(String, usize)]) -> Result<Self, Error> {
+        let failure = failure("load the kernels");
+        self.context.enter().map_err(failure)?;
+        // SAFETY: the caller vouches for the image.
+        let module = unsafe { result::module::load_data(image.as_ptr().cast()) }.map_err(failure)?;
+        self.module = Some(Module(module));
+        for &(ref name, shared_bytes) in kernels {
+            let name = CString::new(name.as_str()).map_err(|_| Error::Contract("gave a kernel an impossible name"))?;
+            // SAFETY: the module was just loaded.
+            let kernel = unsafe { result::module::get_function(module, name) }.map_err(failure)?;
+            if shared_bytes > 0 {
+                let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: `kernel` came from the driver.
+                unsafe { sys::cuFuncSetAttribute(kernel, limit, shared_bytes as i32) }.result().map_err(failure)?;
+            }
+            self.streams.kernels.push((kernel, shared_bytes as u32));
+        }
+        Ok(self)
+    }
+}
+
+impl Device for Cuda {
+    fn allocate(&mut self, bytes: usize) -> Result<u64, Error> {
+        // SAFETY: a context is current.
+        match self.context.enter().and_then(|()| unsafe { result::malloc_sync(bytes) }) {
+            // The driver takes an absurd size for an invalid one.
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_INVALID_VALUE)) => {
+                let left = result::mem_get_info().ok().map(|(free, _)| free as u64);
+                Err(Error::OutOfMemory { place: "GPU", bytes: bytes as u64, left })
+            }
+            other => other.map_err(failure("allocate memory")),
+        }
+    }
+
+    fn free(&mut self, address: u64) {
+        // SAFETY: after the wait, nothing uses the block. A failure here is the context's, and the next call meets it.
+        let _ = self.read(&mut []).map(|()| unsafe { result::free_sync(address) });
+    }
+
+    fn submit(&mut self, batch: &Batch) -> Result<(), Error> {
+        let known = self.streams.kernels.len();
+        if batch.steps.iter().any(|step| matches!(step.action, Action::Launch { kernel, .. } if kernel >= known)) {
+            return Err(Error::Contract("launched an unknown kernel"));
+        }
+        self.context.enter().and_then(|()| self.streams.submit(batch, &mut self.graphs)).map_err(failure("take work"))
+    }
+
+    fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
+        let sent = self.context.enter().and_then(|()| self.transfers.upload(&self.context, address, bytes));
+        sent.map_err(failure("take data"))
+    }
+
+    fn read(&mut self, pieces: &mut [(u64, &mut [u8])]) -> Result<(), Error> {
+        let wanted = pieces.iter_mut().filter(|piece| !piece.1.is_empty());
+        let (mut small, large): (Vec<_>, Vec<_>) = wanted.partition(|piece| piece.1.len() <= Action::LARGEST_WRITE);
+        self.context.enter().and_then(|()| self.streams.read(&mut small)).map_err(failure("finish its work"))?;
+        let fetched = large.into_iter().try_for_each(|(from, to)| self.transfers.download(&self.context, to, *from));
+        fetched.map_err(failure("give data back"))
+    }
+}
+
+impl Drop for Cuda {
+    /// Makes the context current, and lets all work end before the handles go.
+    fn drop(&mut self) {
+        let _ = self.read(&mut []);
+    }
+}
+
+fn failure(action: &'static str) -> impl Fn(DriverError) -> Error + Copy {
+    move |error| match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::DeviceFull(action),
+        _ => Error::Device(format!("the GPU failed to {action}: {}", describe(error))),
+    }
+}
+
+fn describe(error: DriverError) -> String {
+    let text = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
+    format!("{text} (CUDA error {})", error.0 as u32)
+}

@@ -1,0 +1,166 @@
+//! Turns a batch's steps into the driver's calls on its streams, with an event for each wait.
+
+use std::ffi::c_void;
+use std::{ptr, slice};
+
+use cudarc::driver::{result, sys};
+
+use super::graphs::Graphs;
+use super::handles::{Event, Graph, Outcome, Pinned, Stream};
+use crate::device::{Action, Batch, STREAMS, Step};
+
+/// Small transfers pass through this much page-locked memory, which lets them be queued like kernels.
+const STAGING_BYTES: usize = 8 * Action::LARGEST_WRITE;
+
+pub struct Streams {
+    /// Each with the shared memory that its launches ask for.
+    pub kernels: Vec<(sys::CUfunction, u32)>,
+    streams: Vec<Stream>,
+    /// For each stream that may have work, the one that holds the last of it: itself, or one that ran a graph for it.
+    tails: [Option<usize>; STREAMS],
+    /// One for each position in a batch.
+    events: Vec<Event>,
+    /// For an order between whole streams.
+    link: Event,
+    staging: Pinned,
+    /// How much of `staging` queued transfers may be using.
+    staged: usize,
+}
+
+// SAFETY: like the other handles, a kernel serves any thread.
+unsafe impl Send for Streams {}
+
+impl Streams {
+    pub fn new() -> Outcome<Self> {
+        let streams = (0..STREAMS).map(|_| Stream::new()).collect::<Outcome<_>>()?;
+        let (link, staging) = (Event::new()?, Pinned::new(STAGING_BYTES)?);
+        Ok(Self { kernels: Vec::new(), streams, tails: [None; STREAMS], events: Vec::new(), link, staging, staged: 0 })
+    }
+
+    pub fn submit(&mut self, Batch { first_waits, steps }: &Batch, graphs: &mut Graphs) -> Outcome {
+        let used: Vec<_> = (0..STREAMS).filter(|&stream| steps.iter().any(|step| step.stream == stream)).collect();
+        let Some(&lead) = used.first() else { return Ok(()) };
+        if let Some(graph) = graphs.find(steps, || self.capture(steps, &used).ok()) {
+            self.gather(lead, used.iter().copied().chain(first_waits.iter().map(|wait| wait.1)))?;
+            used.iter().for_each(|&stream| self.tails[stream] = Some(lead));
+            return self.streams[lead].replay(graph);
+        }
+        for &stream in &used {
+            let others = first_waits.iter().filter(|wait| wait.0 == stream).map(|wait| wait.1);
+            self.gather(stream, others.chain([stream]))?;
+        }
+        used.iter().for_each(|&stream| self.tails[stream] = Some(stream));
+        self.issue(steps)
+    }
+
+    /// Waits for every stream, and then for the pieces, none of which is larger than [`Action::LARGEST_WRITE`].
+    pub fn read(&mut self, pieces: &mut [&mut (u64, &mut [u8])]) -> Outcome {
+        self.make_room(pieces.iter().map(|piece| room_for(piece.1)).sum())?;
+        let lead = self.tails.into_iter().flatten().min().unwrap_or(0);
+        self.gather(lead, 0..STREAMS)?;
+        let rooms: Vec<_> = pieces.iter().map(|piece| self.stage(piece.1)).collect();
+        for ((address, into), &room) in pieces.iter().map(|piece| &**piece).zip(&rooms) {
+            // SAFETY: the room is this piece's own until after the wait.
+            unsafe { self.streams[lead].fetch(room, *address, into.len()) }?;
+        }
+        self.streams[lead].wait()?;
+        (self.tails, self.staged) = ([None; STREAMS], 0);
+        for (piece, room) in pieces.iter_mut().zip(rooms) {
+            // SAFETY: the piece has arrived.
+            piece.1.copy_from_slice(unsafe { slice::from_raw_parts(room, piece.1.len()) });
+        }
+        Ok(())
+    }
+
+    /// Makes `waiter` follow all that the others have been given.
+    fn gather(&self, waiter: usize, others: impl Iterator<Item = usize>) -> Outcome {
+        let mut is_tail = [false; STREAMS];
+        others.filter_map(|other| self.tails[other]).for_each(|tail| is_tail[tail] = true);
+        (0..STREAMS).filter(|&tail| is_tail[tail] && tail != waiter).try_for_each(|tail| self.order(waiter, tail))
+    }
+
+    fn order(&self, waiter: usize, other: usize) -> Outcome {
+        self.streams[other].record(&self.link)?;
+        self.streams[waiter].follow(&self.link)
+    }
+
+    /// A graph starts and ends on one stream, the first of those that it uses.
+    fn capture(&mut self, steps: &[Step], used: &[usize]) -> Outcome<Graph> {
+        let (lead, others) = (used[0], &used[1..]);
+        let is_awaited = self.provide_events(steps)?;
+        self.streams[lead].capture(|| {
+            others.iter().try_for_each(|&other| self.order(other, lead))?;
+            steps.iter().enumerate().try_for_each(|(at, step)| self.perform(step, is_awaited[at].then_some(at)))?;
+            others.iter().try_for_each(|&other| self.order(lead, other))
+        })
+    }
+
+    fn issue(&mut self, steps: &[Step]) -> Outcome {
+        let is_awaited = self.provide_events(steps)?;
+        for (at, step) in steps.iter().enumerate() {
+            if let Action::Write { to, bytes } = &step.action {
+                self.make_room(room_for(bytes))?;
+                let room = self.stage(bytes);
+                // SAFETY: the room is this write's own until every stream has been waited for.
+                unsafe {
+                    room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    self.streams[step.stream].send(*to, room, bytes.len())?;
+                }
+            }
+            self.perform(step, is_awaited[at].then_some(at))?;
+        }
+        Ok(())
+    }
+
+    /// Says which steps need theirs.
+    fn provide_events(&mut self, steps: &[Step]) -> Outcome<Vec<bool>> {
+        let mut is_awaited = vec![false; steps.len()];
+        for step in steps {
+            if let Action::Wait(position) = step.action {
+                is_awaited[position] = true;
+                while self.events.len() <= position {
+                    self.events.push(Event::new()?);
+                }
+            }
+        }
+        Ok(is_awaited)
+    }
+
+    /// All of a step that needs no staging, and then its event.
+    fn perform(&self, step: &Step, event: Option<usize>) -> Outcome {
+        let stream = &self.streams[step.stream];
+        match &step.action {
+            Action::Launch { kernel, blocks, threads, words } => {
+                let mut parameters: Vec<*mut c_void> =
+                    words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()).collect();
+                let ((kernel, shared), grid, block) = (self.kernels[*kernel], (*blocks, 1, 1), (*threads, 1, 1));
+                // SAFETY: there is a word for each of the kernel's parameters, and the driver copies them at once.
+                unsafe { result::launch_kernel(kernel, grid, block, shared, stream.0, &mut parameters) }?;
+            }
+            // SAFETY: no host memory is involved, and the driver checks the addresses.
+            &Action::Copy { to, from, bytes } => unsafe { result::memcpy_dtod_async(to, from, bytes, stream.0) }?,
+            Action::Wait(position) => stream.follow(&self.events[*position])?,
+            Action::Write { .. } => {}
+        }
+        event.map_or(Ok(()), |event| stream.record(&self.events[event]))
+    }
+
+    fn make_room(&mut self, bytes: usize) -> Outcome {
+        if self.staged + bytes > STAGING_BYTES {
+            self.streams.iter().try_for_each(Stream::wait)?;
+            self.staged = 0;
+        }
+        Ok(())
+    }
+
+    fn stage(&mut self, bytes: &[u8]) -> *mut u8 {
+        let start = self.staged;
+        self.staged += room_for(bytes);
+        assert!(self.staged <= STAGING_BYTES, "room was made");
+        self.staging.0.wrapping_add(start)
+    }
+}
+
+fn room_for(bytes: &[u8]) -> usize {
+    bytes.len().next_multiple_of(64)
+}

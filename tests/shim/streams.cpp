@@ -1,0 +1,160 @@
+// Streams, events and graphs. Work is done only when the host waits for it or for something that follows it, which is
+// as late as a real GPU may leave it. Where two orders are allowed, an odd seed takes the latest work first and an even
+// one shuffles. So a missing wait, or memory that is reused too early, gives a wrong answer.
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <random>
+
+#include "shim.h"
+
+namespace {
+
+enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_UNJOINED = 904, CAPTURE_ISOLATION = 905 };
+
+// Positions in a list of jobs.
+using Jobs = std::vector<size_t>;
+
+struct Job {
+  const char* what;
+  Word amount;
+  std::function<void()> work;  // empty once it is done
+  Jobs earlier;
+};
+
+using Graph = std::deque<Job>;
+
+// What must end before a stream's next job, or before an event has happened. In a capture, those are the graph's jobs.
+struct Frontier {
+  Jobs queued, captured;
+  Graph* capture = nullptr;
+};
+
+std::mutex mutex;
+Graph jobs;
+size_t undone;
+std::vector<Frontier*> capturing;
+std::minstd_rand shuffler(seed + 1);
+
+// Gives the position of the new job.
+size_t add(Job job) {
+  trace(job.what, job.amount);
+  return undone++, jobs.push_back(std::move(job)), jobs.size() - 1;
+}
+
+void finish(Jobs wanted) {
+  auto arrange = [](Jobs& some) { seed % 2 ? std::sort(some.begin(), some.end()) : std::shuffle(some.begin(), some.end(), shuffler); };
+  for (arrange(wanted); !wanted.empty();) {
+    Job& job = jobs[wanted.back()];
+    if (!job.earlier.empty()) {
+      arrange(job.earlier);
+      wanted.insert(wanted.end(), job.earlier.begin(), job.earlier.end());
+      job.earlier.clear();
+      continue;
+    }
+    if (job.work) job.work(), job.work = nullptr, undone--;
+    wanted.pop_back();
+  }
+}
+
+// The jobs that no other follows.
+Jobs ends_of(const Graph& graph) {
+  std::vector<bool> is_followed(graph.size());
+  for (const Job& job : graph)
+    for (size_t earlier : job.earlier) is_followed[earlier] = true;
+  Jobs ends;
+  for (size_t at = 0; at < graph.size(); at++)
+    if (!is_followed[at]) ends.push_back(at);
+  return ends;
+}
+
+}  // namespace
+
+#define ENTER \
+  if (!has_context) return INVALID_CONTEXT; \
+  const std::lock_guard lock(mutex)
+
+void trace(const char* what, Word amount) {
+  static FILE* const file = getenv("SHIM_TRACE") ? fopen(getenv("SHIM_TRACE"), "w") : nullptr;
+  if (file) fprintf(file, "%s %llu\n", what, amount), fflush(file);
+}
+
+bool has_queued_work() { return undone; }
+
+int enqueue(void* handle, const char* what, Word amount, std::function<void()> work) {
+  ENTER;
+  Frontier* stream = (Frontier*)handle;
+  if (!stream || !amount) return INVALID_VALUE;
+  if (!stream->capture) return stream->queued = {add({what, amount, work, stream->queued})}, 0;
+  stream->capture->push_back({what, amount, work, stream->captured});
+  return stream->captured = {stream->capture->size() - 1}, 0;
+}
+
+extern "C" {
+int cuStreamCreate(Frontier** stream, unsigned) { return has_context ? *stream = new Frontier, 0 : INVALID_CONTEXT; }
+int cuStreamDestroy_v2(Frontier* stream) { return delete stream, 0; }
+int cuEventCreate(Frontier** event, unsigned flags) { return cuStreamCreate(event, flags); }
+int cuEventDestroy_v2(Frontier* event) { return delete event, 0; }
+int cuGraphDestroy(Graph* graph) { return delete graph, 0; }
+int cuGraphExecDestroy(Graph* graph) { return delete graph, 0; }
+int cuGraphInstantiateWithFlags(Graph** ready, Graph* graph, Word) { return *ready = new Graph(*graph), 0; }
+
+int cuEventRecord(Frontier* event, Frontier* stream) {
+  ENTER;
+  return *event = *stream, 0;
+}
+
+int cuStreamWaitEvent(Frontier* stream, Frontier* event, unsigned) {
+  ENTER;
+  static Word waits;
+  trace("follow", ++waits);
+  if (waits == setting("SHIM_LOSE_WAIT", 0)) return 0;
+  if (event->capture && !stream->capture) stream->capture = event->capture, capturing.push_back(stream);
+  if (event->capture != stream->capture) return CAPTURE_ISOLATION;
+  const auto list = event->capture ? &Frontier::captured : &Frontier::queued;
+  Jobs& own = stream->*list;
+  for (size_t job : event->*list)
+    if (!std::count(own.begin(), own.end(), job)) own.push_back(job);
+  return 0;
+}
+
+int cuStreamSynchronize(Frontier* stream) {
+  ENTER;
+  if (stream->capture) return CAPTURE_UNSUPPORTED;
+  const size_t before = undone;
+  finish(std::move(stream->queued));
+  if (undone < before) trace("wait", before - undone);
+  return stream->queued.clear(), 0;
+}
+
+int cuStreamBeginCapture_v2(Frontier* stream, int) {
+  ENTER;
+  if (stream->capture) return CAPTURE_UNSUPPORTED;
+  return stream->capture = new Graph, capturing.push_back(stream), 0;
+}
+
+int cuStreamEndCapture(Frontier* stream, Graph** graph) {
+  ENTER;
+  if (!(*graph = stream->capture)) return INVALID_VALUE;
+  const Jobs joined = stream->captured;
+  for (Frontier* member : capturing) member->capture = nullptr, member->captured.clear();
+  capturing.clear();
+  for (size_t end : ends_of(**graph))
+    if (!std::count(joined.begin(), joined.end(), end)) return CAPTURE_UNJOINED;
+  return 0;
+}
+
+int cuGraphLaunch(Graph* graph, Frontier* stream) {
+  ENTER;
+  trace("graph", graph->size());
+  const size_t first = jobs.size();
+  for (Job job : *graph) {
+    for (size_t& earlier : job.earlier) earlier += first;
+    if (job.earlier.empty()) job.earlier = stream->queued;
+    add(job);
+  }
+  stream->queued = ends_of(*graph);
+  for (size_t& end : stream->queued) end += first;
+  return 0;
+}
+}
