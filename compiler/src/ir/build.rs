@@ -165,8 +165,9 @@ impl Builder {
         }
         let value = self.fresh_array(element, &[], depth);
         self.values[value].def = Def::Scalar(expr);
-        if let Some(range) = self.values.bounds(expr) {
-            self.values[value].range = range;
+        if let Some((low, high)) = self.values.bounds(expr) {
+            self.values[value].range =
+                (low, self.values.window_width(expr).map_or(high, |width| width.clamp(low, high)));
         }
         self.scopes[depth].nodes.push(Node { op: Op::Scalar(expr), results: vec![value], span: self.span });
         self.scopes[depth].shared.insert(Key::Scalar(expr), value);
@@ -446,8 +447,9 @@ impl Builder {
         if self.open_sink(sink).is_sum() && values == [one] {
             let starts_at_zero = matches!(&self.open_sink(sink).kind,
                 SinkKind::Reduce { identity, .. } if self.values.integer(identity[0]) == Some(0));
+            let most = self.values[totals[0]].range.1.min(LONGEST_AXIS);
             for count in [results[0], totals[0]].into_iter().filter(|_| starts_at_zero) {
-                self.values[count].range = (0, LONGEST_AXIS);
+                self.values[count].range = (0, most);
             }
         }
         self.push(Op::Emit { sink, indices: Vec::new(), values: values.to_vec() }, results.clone());

@@ -38,6 +38,21 @@ impl Values {
         (least <= low && high <= greatest).then_some((low, high))
     }
 
+    /// The most that `min(i + a, n) - max(i - b, 0)` can be.
+    pub(super) fn window_width(&self, expr: Expr) -> Option<i128> {
+        let Expr::Binary(BinaryOp::Sub, end, start) = expr else { return None };
+        let choices = |value: Value, op| match self[value].def {
+            Def::Scalar(Expr::Binary(own, a, b)) if own == op && self[value].element == ScalarType::I64 => [a, b],
+            _ => [value; 2],
+        };
+        let (ends, starts) = (choices(end, BinaryOp::Min), choices(start, BinaryOp::Max));
+        if (ends[0], starts[0]) == (end, start) {
+            return None;
+        }
+        let widths = ends.into_iter().flat_map(|end| starts.map(|start| self.difference(end, start)));
+        widths.filter(|width| width.terms.is_empty() && !width.may_wrap).map(|width| width.constant.into()).min()
+    }
+
     /// The operand of an integer conversion that changes no value, else `value` itself.
     pub fn unwidened(&self, value: Value) -> Value {
         match self[value].def {
