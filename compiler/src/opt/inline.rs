@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::dead::slice;
 use super::{Apart, apply};
@@ -45,13 +45,42 @@ struct Inliner<'a> {
     uses: FxHashMap<Value, usize>,
     apart: Apart<'a>,
     sources: FxHashMap<Value, Rc<Source>>,
-    /// Reading one of these any later would cost a copy of it.
-    overwritten: FxHashSet<Value>,
+    overwritten: Overwrites,
     /// The old index of each enclosing loop, and whether that loop is parallel.
     around: Vec<(Value, bool)>,
     /// Inside a loop that is kept apart, how many loops enclose that one. Work from outside it stays outside.
     apart_from: Option<usize>,
     changed: bool,
+}
+
+/// The arrays overwritten on the way to this point. To move a read of one past that would cost a copy of it.
+#[derive(Default)]
+struct Overwrites {
+    clock: usize,
+    /// When each array was last overwritten.
+    times: FxHashMap<Value, usize>,
+    /// Each change to `times`, with what it replaced.
+    history: Vec<(Value, usize)>,
+}
+
+impl Overwrites {
+    fn extend(&mut self, arrays: impl IntoIterator<Item = Value>) {
+        self.clock += 1;
+        for array in arrays {
+            self.history.push((array, self.times.insert(array, self.clock).unwrap_or(0)));
+        }
+    }
+
+    fn is_intact_since(&self, array: Value, time: usize) -> bool {
+        self.times.get(&array).is_none_or(|&last| last <= time)
+    }
+
+    /// Goes back to when `history` had `length`, and gives the arrays overwritten since.
+    fn undo(&mut self, length: usize) -> Vec<Value> {
+        let undone = self.history.split_off(length);
+        self.times.extend(undone.iter().rev().copied());
+        undone.into_iter().map(|(array, _)| array).unique().collect()
+    }
 }
 
 /// How an array's elements can be had without the array. All its values are new ones.
@@ -62,6 +91,8 @@ struct Source {
     is_view: bool,
     /// How many loops enclose it.
     depth: usize,
+    /// By the clock of [`Overwrites`].
+    made_at: usize,
 }
 
 enum Form {
@@ -82,6 +113,7 @@ impl Pass for Inliner<'_> {
             let element = self.read(rewriter, rewriter.get(*array), &rewriter.get_all(indices));
             return rewriter.bind(node.results[0], element);
         }
+        let made_at = self.overwritten.clock;
         self.overwritten.extend(rewriter.get_all(&node.overwrites()));
         let depth = self.around.len();
         match &node.op {
@@ -93,7 +125,7 @@ impl Pass for Inliner<'_> {
         let outer = self.apart_from;
         self.apart_from =
             outer.or_else(|| (node.as_loop().is_some() && (self.apart)(node, &rewriter.build.values)).then_some(depth));
-        rewriter.copy(self, node);
+        self.copy(rewriter, node);
         self.apart_from = outer;
         self.around.truncate(depth);
         let Some(new) = rewriter.build.nodes()[built..].last() else { return };
@@ -110,7 +142,13 @@ impl Pass for Inliner<'_> {
                 let sources = maps.map(|sink| sink.results[0]).filter_map(|array| {
                     Some((
                         array,
-                        Rc::new(self.as_map(new, array, sinks.len() == 1 && is_sole_use(array), &rewriter.build)?),
+                        Rc::new(self.as_map(
+                            new,
+                            array,
+                            sinks.len() == 1 && is_sole_use(array),
+                            made_at,
+                            &rewriter.build,
+                        )?),
                     ))
                 });
                 let sources = sources.collect_vec();
@@ -122,7 +160,7 @@ impl Pass for Inliner<'_> {
                 for (at, result, is_sole_use) in
                     arrays.map(|(at, &result)| (at, result, is_sole_use(result))).collect_vec()
                 {
-                    match self.as_choice(new, at, is_sole_use) {
+                    match self.as_choice(new, at, is_sole_use, made_at) {
                         Some(source) => _ = self.sources.insert(result, Rc::new(source)),
                         None => self.overwritten.extend([then.results[at], otherwise.results[at]]),
                     }
@@ -134,9 +172,22 @@ impl Pass for Inliner<'_> {
 }
 
 impl Inliner<'_> {
+    /// What one branch overwrites, the other may still read.
+    fn copy(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Op::If { condition, then, otherwise } = &node.op else { return rewriter.copy(self, node) };
+        let (start, mut by_either) = (self.overwritten.history.len(), Vec::new());
+        let results = rewriter.branch(rewriter.get(*condition), |rewriter, taken| {
+            let results = rewriter.splice(self, if taken { then } else { otherwise });
+            by_either.extend(self.overwritten.undo(start));
+            results
+        });
+        self.overwritten.extend(by_either);
+        rewriter.bind_all(&node.results, &results);
+    }
+
     fn read(&mut self, rewriter: &mut Rewriter, array: Value, indices: &[Value]) -> Value {
         let Some(source) = self.sources.get(&array).cloned() else { return rewriter.build.read(array, indices) };
-        let is_intact = source.arrays.iter().all(|array| !self.overwritten.contains(array));
+        let is_intact = source.arrays.iter().all(|&array| self.overwritten.is_intact_since(array, source.made_at));
         let may_move = self.apart_from.is_none_or(|depth| source.depth > depth);
         if !is_intact || !(source.is_view || may_move && self.reads_once(rewriter, indices, source.depth)) {
             return rewriter.build.read(array, indices);
@@ -170,7 +221,7 @@ impl Inliner<'_> {
         })
     }
 
-    fn as_choice(&self, node: &Node, at: usize, is_sole_use: bool) -> Option<Source> {
+    fn as_choice(&self, node: &Node, at: usize, is_sole_use: bool, made_at: usize) -> Option<Source> {
         let Op::If { condition, then, otherwise } = &node.op else { return None };
         let (mut arrays, mut is_view) = (vec![node.results[at]], true);
         let mut side = |block: &Block| {
@@ -200,10 +251,10 @@ impl Inliner<'_> {
             }
         };
         let form = Form::Either { condition: *condition, sides: [side(then)?, side(otherwise)?] };
-        (is_view || is_sole_use).then_some(Source { form, arrays, is_view, depth: self.around.len() })
+        (is_view || is_sole_use).then_some(Source { form, arrays, is_view, depth: self.around.len(), made_at })
     }
 
-    fn as_map(&self, node: &Node, array: Value, is_sole_use: bool, build: &Builder) -> Option<Source> {
+    fn as_map(&self, node: &Node, array: Value, is_sole_use: bool, made_at: usize, build: &Builder) -> Option<Source> {
         let values = &build.values;
         if node.is_observable(&build.interface) || !node.outer_sinks().is_empty() {
             return None;
@@ -231,7 +282,7 @@ impl Inliner<'_> {
             && !(self.apart)(&node, values);
         let arrays = node.free_values(values).into_iter().filter(|&value| values.is_array(value)).collect();
         let depth = self.around.len();
-        (is_view || can_move).then(|| Source { form: Form::Map(levels[0].clone()), arrays, is_view, depth })
+        (is_view || can_move).then(|| Source { form: Form::Map(levels[0].clone()), arrays, is_view, depth, made_at })
     }
 }
 

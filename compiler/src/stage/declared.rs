@@ -5,6 +5,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 use raddle_value::{Scalar, ScalarType};
 
+use super::element::Element;
 use super::value::{Id, Leaf, Value};
 use super::{Result, StageError, Stager};
 use crate::signature::NamedType;
@@ -100,6 +101,17 @@ impl<'m> Stager<'m> {
                 (NamedType::Scalar(_), _) => Ok(None),
                 (NamedType::Alias(ty), _) => self.at(self.span, |stager| stager.conform_alias(value, ty, outer_rank)),
             },
+            (TypeKind::Array(element, declared), &Value::Leaf(leaf))
+                if outer_rank == 0 && self.is_empty_literal(leaf) =>
+            {
+                let mut arguments = vec![self.filled(NamedType::Alias(element), 0)?];
+                for (axis, size) in declared.iter().enumerate() {
+                    let is_open = axis == 0 || self.free_name(size, sizes)?.is_some();
+                    arguments.push(if is_open { self.integer_literal(0).into() } else { self.eval(size)? });
+                }
+                let empty = self.call_library("full", arguments)?;
+                self.conform_part(&empty, ty, 0, sizes)
+            }
             (TypeKind::Array(element, declared), _) if outer_rank + declared.len() <= shape.len() => {
                 for (size, &actual) in declared.iter().zip(&shape[outer_rank..]) {
                     self.bind_size(size, actual, sizes)?;
@@ -126,19 +138,28 @@ impl<'m> Stager<'m> {
         })
     }
 
+    /// `[]` has no elements to give it a type or a rank, so it takes those declared.
+    fn is_empty_literal(&self, leaf: Leaf) -> bool {
+        matches!(leaf.element, Element::Literal { .. })
+            && self.rank(leaf) == 1
+            && self.build.values.cells(&self.sizes(leaf)) == Some(0)
+    }
+
     fn bind_size(&mut self, size: &'m Expr, actual: Id, sizes: &mut PendingSizes<'m>) -> Result<()> {
-        if let ExprKind::Name(name) = &size.kind {
-            let global = self.module.resolve(name, size.span)?;
-            let is_const = global.is_some_and(|global| matches!(global.definition, Definition::Const(_)));
-            let is_taken = is_const || self.frame.binding(name).is_some() || sizes.parameters.contains(&name.as_str());
-            if name == "_" || !is_taken {
-                let leaf = Leaf { origin: size.span, ..self.typed(actual) };
-                self.bind(name, size.span, leaf.into());
-                return Ok(());
-            }
+        match self.free_name(size, sizes)? {
+            Some(name) => self.bind(name, size.span, Leaf { origin: size.span, ..self.typed(actual) }.into()),
+            None => sizes.checks.push((size, actual)),
         }
-        sizes.checks.push((size, actual));
         Ok(())
+    }
+
+    /// The name that a declared size binds, if it is one with no value yet.
+    fn free_name(&self, size: &'m Expr, sizes: &PendingSizes<'m>) -> Result<Option<&'m str>> {
+        let ExprKind::Name(name) = &size.kind else { return Ok(None) };
+        let global = self.module.resolve(name, size.span)?;
+        let is_const = global.is_some_and(|global| matches!(global.definition, Definition::Const(_)));
+        let is_taken = is_const || self.frame.binding(name).is_some() || sizes.parameters.contains(&name.as_str());
+        Ok((name == "_" || !is_taken).then_some(name))
     }
 }
 

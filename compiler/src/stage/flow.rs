@@ -152,10 +152,11 @@ impl<'m> Stager<'m> {
         let (a, b) = (then.outcome, otherwise.outcome);
         let variables = a.variables.into_iter().zip(b.variables).map(|(a, b)| [Some(a), Some(b)]);
         let pairs = [[a.value, b.value], [a.exit.result, b.exit.result]].into_iter().chain(variables).collect_vec();
-        let mut joins = Vec::new();
-        for pair in &pairs {
-            joins.extend(self.join(pair)?);
+        let mut joins: Vec<_> = pairs.iter().map(|pair| self.join(pair)).try_collect()?;
+        if let [_, result, variables @ ..] = &mut joins[..] {
+            result.iter_mut().for_each(|join| self.follow_variable(join, variables.iter().flatten()));
         }
+        let joins = joins.into_iter().flatten().collect_vec();
 
         let mut finish = |scope, side: usize, flags: [Id; 3]| -> Result<_> {
             self.build.resume(scope);
@@ -177,6 +178,21 @@ impl<'m> Stager<'m> {
         let (value, result) = (merged.next().flatten(), merged.next().flatten());
         let exit = Exit { left: results[0], stopped: results[1], returned: results[2], result };
         Ok(Outcome { value, variables: merged.flatten().collect(), exit })
+    }
+
+    /// Where one side returns a variable's array and the other goes on, the two stay one value, and neither is a copy.
+    fn follow_variable<'j>(&self, result: &mut Join, mut variables: impl Iterator<Item = &'j Join>) {
+        let Some((side, returned)) = result.sides.iter().enumerate().find_map(|(side, leaf)| Some((side, (*leaf)?)))
+        else {
+            return;
+        };
+        if self.rank(returned) > 0
+            && result.sides[1 - side].is_none()
+            && let Some(variable) =
+                variables.find(|variable| variable.sides[side].is_some_and(|leaf| leaf.id == returned.id))
+        {
+            result.sides[1 - side] = variable.sides[1 - side].map(|other| Leaf { id: other.id, ..returned });
+        }
     }
 
     fn join(&mut self, pair: &[Option<Value<'m>>; 2]) -> Result<Vec<Join>> {

@@ -72,7 +72,10 @@ impl<'m> Stager<'m> {
             let last = self.build.end_repeat(open, exit.stopped, &next.iter().map(|leaf| leaf.id).collect_vec());
             self.set_state(&carried, &start, &last);
             let Some([_, result]) = returning.as_tuple() else { return Ok(Value::unit()) };
-            let result = with_ids(result, &last[own + 1..]);
+            // An array that is also a variable's needs no state of its own.
+            let slot =
+                |at: usize| next.iter().position(|leaf| leaf.id == next[at].id && self.rank(*leaf) > 0).unwrap_or(at);
+            let result = with_ids(result, &(own + 1..next.len()).map(|at| last[slot(at)]).collect_vec());
             if count.is_none() && exit.stopped == exit.returned {
                 return self.jump(Jump::Return(result));
             }

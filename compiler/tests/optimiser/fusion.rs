@@ -148,12 +148,15 @@ fn common_idioms_fuse() {
 }
 
 #[test]
-fn a_variable_that_a_loop_slices_is_not_copied() {
+fn a_loop_copies_no_array_that_it_slices_or_returns() {
     let bodies = [
         "var q = x; var s: f32 = 0; while len(q) > 0 { s += q[0]; q = q[1:] }; s",
         "var q = x; while len(q) > 1 { q[1] += q[0]; q = q[1:] }; q[0]",
         "var q = m; for _ in 0..5 { while q[0, 0] > 0 { q = q[1:] }; q = q[1:, 1:] }; q[0, 0]",
         "sum([{ var q = x; while len(q) > 1 { q = if q[1] < a { q[len(q) // 2:] } else { q[:1] } }; q[0] } for a in x])",
+        "var y = x; y[0] = 1; max([{ let rest = x[i:]; var j = 0; while rest[j] < y[j] { j += 1 }; j } for i in 0..n])",
+        "var y = x; for i in 0..n { let rest = y[i:]; if rest[0] > 0 { y[i] = 0 } else { y[0] = rest[1] } }; y",
+        "var y = x; for i in 0..n { for j in 0..i { if y[j] == 0 { y[j] = 1; return y } }; y[i] = 2 }; y",
     ];
     for body in bodies {
         let program = main_of("x: f32[n], m: f32[n, d]", body);
