@@ -160,8 +160,7 @@ impl Builder {
         expr.map(|operand| depth = depth.max(self.values[operand].depth));
         // Costly float work stays in its branch, unless moving it out saves repeating it.
         if element.is_float() {
-            let outermost_loop = (depth + 1..self.scopes.len()).find(|&inner| self.scopes[inner].repeats);
-            depth = outermost_loop.unwrap_or(self.scopes.len()) - 1;
+            depth = self.outermost_loop_inside(depth) - 1;
         }
         let value = self.fresh_array(element, &[], depth);
         self.values[value].def = Def::Scalar(expr);
@@ -334,6 +333,12 @@ impl Builder {
     /// The two halves of [`Self::before`], for a caller that cannot use a closure.
     pub fn leave(&mut self, open: &OpenLoop) -> Vec<Scope> {
         self.scopes.split_off(open.depth)
+    }
+
+    /// Sets aside the loops that were opened since all of `values` were defined, and the blocks inside them.
+    pub fn leave_to(&mut self, values: impl Iterator<Item = Value>) -> Vec<Scope> {
+        let depth = values.map(|value| self.values[value].depth).max().unwrap_or(0);
+        self.scopes.split_off(self.outermost_loop_inside(depth))
     }
 
     pub fn reenter(&mut self, scopes: Vec<Scope>) {
@@ -524,6 +529,11 @@ impl Builder {
     /// The nodes built so far in the innermost block.
     pub fn nodes(&self) -> &[Node] {
         &self.scopes[self.depth()].nodes
+    }
+
+    /// The depth of its body, or else one more than the innermost block's.
+    fn outermost_loop_inside(&self, depth: usize) -> usize {
+        (depth + 1..self.scopes.len()).find(|&inner| self.scopes[inner].repeats).unwrap_or(self.scopes.len())
     }
 
     fn scope(&mut self) -> &mut Scope {

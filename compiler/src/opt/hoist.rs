@@ -5,10 +5,14 @@ use raddle_value::Scalar;
 use rustc_hash::FxHashSet;
 
 use super::apply;
-use crate::ir::{BinaryOp, Block, Builder, Def, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+use super::path::Path;
+use crate::ir::{BinaryOp, Block, Builder, Def, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
 
 const DIVISION_COST: usize = 8;
 const FUNCTION_COST: usize = 24;
+
+/// An inner loop this long costs more than a pass to see whether any row needs it.
+const LONG_LOOP: i128 = 64;
 
 /// Which loops to move. What they need goes with them.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,10 +46,11 @@ impl Pass for Hoister {
             }
             _ => return rewriter.copy(self, node),
         };
-        let positions = invariants(node, body, &rewriter.build);
+        let positions = invariants(node.parameters().into_iter().collect(), body, &rewriter.build);
         let positions = self.worthwhile(node, body, positions, &rewriter.build.values);
         if positions.is_empty() {
-            return rewriter.copy(self, node);
+            let rest = node.as_loop().and_then(|parallel| self.hoist_from_branch(rewriter, node, parallel));
+            return rewriter.copy(self, rest.as_ref().unwrap_or(node));
         }
         let zero = rewriter.build.integer(0);
         let runs = rewriter.build.binary(BinaryOp::Lt, zero, rewriter.get(count));
@@ -71,6 +76,27 @@ impl Pass for Hoister {
 }
 
 impl Hoister {
+    /// Moves long work out of a branch, to run once if any row takes that branch. Gives what is left of the loop.
+    fn hoist_from_branch(&mut self, rewriter: &mut Rewriter, node: &Node, parallel: &Loop) -> Option<Node> {
+        let (build, mut positions) = (&rewriter.build, Vec::new());
+        let is_long = |node: &Node| {
+            node.as_loop().is_some_and(|inner| build.values.estimate(inner.extent).is_none_or(|rows| rows >= LONG_LOOP))
+        };
+        let path = Path::find(node, parallel, &build.values, &mut |branch, varying| {
+            if !branch.any(&mut { is_long }) {
+                return false;
+            }
+            positions = self.worthwhile(node, branch, invariants(varying.clone(), branch, build), &build.values);
+            positions.iter().any(|&at| branch.nodes[at].any(&mut { is_long }))
+        })?;
+        self.changed = true;
+        let (is_taken, mut rest) = (path.is_ever_taken(rewriter, parallel), node.clone());
+        let nodes = &mut path.branch_in(&mut rest).nodes;
+        hoist_guarded(rewriter, &positions.iter().map(|&at| &nodes[at]).collect_vec(), is_taken);
+        positions.iter().rev().for_each(|&at| drop(nodes.remove(at)));
+        Some(rest)
+    }
+
     /// Those of the invariant nodes that are worth moving, or that come before one and are needed or plain.
     fn worthwhile(&self, parent: &Node, body: &Block, mut positions: Vec<usize>, values: &Values) -> Vec<usize> {
         let is_loop = |node: &Node| node.is_bulk() || matches!(node.op, Op::Repeat(_));
@@ -146,12 +172,28 @@ fn pairs_unlike_sizes(node: &Node, values: &Values) -> bool {
 }
 
 /// The positions of the invariant nodes.
-fn invariants(node: &Node, body: &Block, build: &Builder) -> Vec<usize> {
-    let mut varying: FxHashSet<_> = node.parameters().into_iter().collect();
+fn invariants(varying: FxHashSet<Value>, body: &Block, build: &Builder) -> Vec<usize> {
     // Hoisting an array that each round overwrites would only trade making it for copying it.
     let mut overwritten: FxHashSet<_> =
         body.results.iter().copied().filter(|&result| build.values.is_array(result)).collect();
-    body.walk(&mut |node| overwritten.extend(node.overwrites()));
+    let candidates = independent(varying.clone(), &overwritten, body, build);
+    if candidates.is_empty() {
+        return candidates;
+    }
+    for (at, node) in body.nodes.iter().enumerate().rev() {
+        if candidates.binary_search(&at).is_err() || node.outputs().any(|output| overwritten.contains(&output)) {
+            node.walk(&mut |node| overwritten.extend(node.overwrites()));
+        }
+    }
+    independent(varying, &overwritten, body, build)
+}
+
+fn independent(
+    mut varying: FxHashSet<Value>,
+    overwritten: &FxHashSet<Value>,
+    body: &Block,
+    build: &Builder,
+) -> Vec<usize> {
     let mut positions = Vec::new();
     for (at, node) in body.nodes.iter().enumerate().take_while(|(_, node)| !node.is_observable(&build.interface)) {
         let mut varies = !node.outer_sinks().is_empty() || node.outputs().any(|output| overwritten.contains(&output));
@@ -165,7 +207,7 @@ fn invariants(node: &Node, body: &Block, build: &Builder) -> Vec<usize> {
     positions
 }
 
-/// Builds `nodes` so that they run only if their loop would have.
+/// Builds `nodes` so that they run only where they would have.
 fn hoist_guarded(rewriter: &mut Rewriter, nodes: &[&Node], runs: Value) {
     let outputs = nodes.iter().flat_map(|node| node.outputs()).collect_vec();
     let zero = rewriter.build.integer(0);

@@ -18,6 +18,7 @@ mod localize;
 mod memory;
 mod merge;
 mod offers;
+mod path;
 mod pieces;
 mod remake;
 mod running;

@@ -30,6 +30,7 @@
 //! | `__reduce(how, xs, axes)` | What the first `axes` axes hold, combined |
 //! | `__bucket(how, k, keys, xs)` | For each key in `0..k`, its rows combined; keys are checked |
 //! | `__scan(xs, init, op)` | An inclusive scan |
+//! | `__beside(x, f)` | `f(x)`, built outside the loops that do not change `x`. `f` cannot fail, and captures nothing |
 //! | `__is_nested()` | Whether this is inside a parallel loop or an operator |
 //! | `__offers(name)` | Whether the target has the [`Feature`] of that name. Never, where `__is_nested()` |
 //! | `__offers(name, margin)` | The same, if the sizes being compiled for also leave the `i64` `margin` at 0 or more |
@@ -109,6 +110,12 @@ impl<'m> Stager<'m> {
                 self.reduce(&self.how(how)?, xs, 1, Some(buckets))?
             }
             ("__scan", [xs, init, op]) => self.scan(xs, init, op)?,
+            ("__beside", [x, f]) => {
+                let inner = self.build.leave_to(x.leaves().iter().map(|leaf| leaf.id));
+                let made = self.call(f, vec![x.clone()]);
+                self.build.reenter(inner);
+                made?
+            }
             ("__is_nested", []) => self.boolean(self.build.is_in_parallel()).into(),
             ("__offers", _) if self.build.is_in_parallel() => self.boolean(false).into(),
             ("__offers", [name, margin @ ..]) => {

@@ -172,6 +172,27 @@ fn a_loop_copies_no_array_that_it_slices_or_returns() {
 }
 
 #[test]
+fn long_work_that_no_row_changes_leaves_its_branch() {
+    let bodies = [
+        "[a for a in x if a > 0 and a > mean(x)]",
+        "[if a > 0 { 0 } else if a < -9 { a / max(x) } else { cumsum(x)[i] } for (i, a) in enumerate(x)]",
+        "[{ var z = x * 2; for j in 0..n { z[j] += z[j // 2] }; z[i] } for i in 0..n if x[i] > 0]",
+        "var hits = 0; for a in x { if a > hits and isin(a, x) { hits += 1 } }; hits",
+    ];
+    for body in bodies {
+        let program = main_of("x: f32[n]", body);
+        let rows = program.values[program.interface.inputs[0].value].shape[0];
+        let over_rows = |node: &Node| match &node.op {
+            Op::Loop(parallel) => parallel.extent == rows,
+            Op::Repeat(repeat) => repeat.count == rows,
+            _ => false,
+        };
+        let is_quadratic = |node: &Node| over_rows(node) && node.blocks()[0].any(&mut { over_rows });
+        assert_eq!(count(&program, is_quadratic), 0, "{body}\n{program}");
+    }
+}
+
+#[test]
 fn costly_work_is_not_repeated() {
     let bodies = [
         "(sum(exp(x)), exp(x))",
