@@ -8,7 +8,7 @@ use crate::lower::lower;
 use crate::opt::Appetite;
 use crate::schedule::{Schedule, obstacle};
 use crate::span::Span;
-use crate::target::Target;
+use crate::target::{Cpu, Target};
 use crate::{Sources, opt};
 
 /// What is known about one of [`Interface::inputs`] when compiling.
@@ -97,21 +97,25 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node, values: &Values| on_gpu && obstacle(node, values).is_some();
-    let with_lanes = |program: &mut Program, pass: fn(&mut Program)| {
-        if matches!(options.target, Target::Cpp(_)) {
-            pass(program);
+    let with_lanes = |program: &mut Program, pass: fn(&mut Program, Cpu)| {
+        if let Target::Cpp(cpu) = options.target {
+            pass(program, cpu);
         }
     };
-    let passes: [Pass; _] = [
+    let passes: &[Pass] = &[
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("offers", &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("windows", &opt::carry_windows),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
+        ("tables", &opt::tabulate_invariants),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, on_gpu)),
-        ("columns", &|program| with_lanes(program, opt::store_by_column)),
-        ("interiors", &|program| with_lanes(program, opt::split_interiors)),
+        ("segments", &|program| with_lanes(program, |program, _| opt::flatten_segments(program))),
+        ("dots", &|program| with_lanes(program, |program, _| opt::sum_by_cell(program))),
+        ("outer-products", &|program| with_lanes(program, opt::tile_outer_products)),
+        ("columns", &|program| with_lanes(program, |program, _| opt::store_by_column(program))),
+        ("interiors", &|program| with_lanes(program, |program, _| opt::split_interiors(program))),
         ("localize", &opt::localize),
         ("tune-best", &opt::tune_best),
         ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),

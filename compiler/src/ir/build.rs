@@ -6,8 +6,8 @@ use raddle_value::{Routine, Scalar, ScalarType};
 use rustc_hash::FxHashMap;
 
 use super::{
-    BinaryOp, Block, Def, Expr, Feature, Input, InputSource, Interface, Lambda, Loop, Node, Op, Operator, Repeat, Sink,
-    SinkId, SinkKind, UnaryOp, Value, Values,
+    BinaryOp, Block, Def, Expr, Feature, Input, InputSource, Interface, Lambda, Loop, Node, Op, Operator, Repeat, Role,
+    Sink, SinkId, SinkKind, UnaryOp, Value, Values,
 };
 use crate::span::Span;
 
@@ -142,6 +142,15 @@ impl Builder {
         let padded = self.binary(BinaryOp::Add, size, padding);
         let pieces = self.binary(BinaryOp::FloorDiv, padded, length);
         self.size(pieces)
+    }
+
+    /// Where one of those pieces starts, and how long it is.
+    pub fn piece(&mut self, number: Value, size: Value, length: i64) -> (Value, Value) {
+        let most = self.integer(length);
+        let start = self.binary(BinaryOp::Mul, number, most);
+        let left = self.binary(BinaryOp::Sub, size, start);
+        let count = if length == 1 { most } else { self.binary(BinaryOp::Min, left, most) };
+        (start, self.size(count))
     }
 
     /// `0 <= index < size`.
@@ -308,7 +317,12 @@ impl Builder {
     // Parallel loops.
 
     pub fn begin_loop(&mut self, extent: Value) -> OpenLoop {
+        self.begin_loop_as(extent, Role::Free)
+    }
+
+    pub fn begin_loop_as(&mut self, extent: Value, role: Role) -> OpenLoop {
         let index = self.begin_repeating(extent);
+        self.values[index].role = role;
         self.scope().is_parallel = true;
         OpenLoop { index, extent, depth: self.depth(), span: self.span }
     }

@@ -11,6 +11,10 @@ impl Values {
         self.estimate_within(value, DEPTH)
     }
 
+    pub fn estimated_cells(&self, shape: &[Value]) -> Option<usize> {
+        shape.iter().try_fold(1_usize, |cells, &size| cells.checked_mul(self.estimate(size)?.try_into().ok()?))
+    }
+
     /// Whether a scalar is seen to be computed from `source`.
     pub fn depends_on(&self, value: Value, source: Value) -> bool {
         let mut level = vec![value];

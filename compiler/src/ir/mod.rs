@@ -29,7 +29,7 @@ pub use build::{Builder, OpenLoop, OpenRepeat, Scope};
 pub use expr::{BinaryOp, Expr, UnaryOp};
 use raddle_value::{Routine, ScalarType, Tree};
 pub use rewrite::{Pass, Plain, Rewriter};
-pub use values::{Def, SinkId, Value, ValueInfo, Values};
+pub use values::{Def, Role, SinkId, Value, ValueInfo, Values};
 
 use crate::span::Span;
 

@@ -100,11 +100,17 @@ impl Values {
     }
 
     /// Inside a loop over `max(n, 0)`, the extent is `n`.
-    fn unclamped(&self, extent: Value) -> Value {
+    pub fn unclamped(&self, extent: Value) -> Value {
         match self[extent].def {
             Def::Scalar(Expr::Binary(BinaryOp::Max, size, zero)) if self.integer(zero) == Some(0) => size,
             _ => extent,
         }
+    }
+
+    /// `a - b`, if that is a constant.
+    pub fn distance(&self, a: Value, b: Value) -> Option<i64> {
+        let difference = self.difference(a, b);
+        difference.terms.is_empty().then_some(difference.constant)
     }
 
     pub(super) fn difference(&self, a: Value, b: Value) -> Linear {

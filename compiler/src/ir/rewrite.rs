@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Block, Builder, Loop, Node, Op, OpenLoop, Operator, Program, Repeat, Sink, SinkId, SinkKind, Value};
+use super::{BinaryOp, Block, Builder, Loop, Node, Op, OpenLoop, Operator, Program, Repeat, Sink, SinkId, SinkKind, Value};
 
 pub trait Pass {
     /// Builds the replacement for `node`, and binds its results.
@@ -137,9 +137,24 @@ impl Rewriter {
 
     /// Opens a loop like `old` with no sinks yet.
     pub fn begin_bare_loop(&mut self, old: &Loop) -> OpenLoop {
-        let open = self.build.begin_loop(self.get(old.extent));
+        let open = self.build.begin_loop_as(self.get(old.extent), self.build.values[old.index].role);
         self.bind(old.index, open.index);
         open
+    }
+
+    /// Opens a loop over `count` iterations of `old`, from `first` on, with no sinks.
+    pub fn begin_span(&mut self, old: &Loop, first: Value, count: Value) -> OpenLoop {
+        let open = self.build.begin_loop(count);
+        let index = self.build.binary(BinaryOp::Add, first, open.index);
+        self.bind(old.index, index);
+        open
+    }
+
+    /// The vector of what an old scalar is in each iteration of an open loop.
+    pub fn keep(&mut self, open: &OpenLoop, old: Value) -> Value {
+        let sink = self.build.write_sink(open, self.build.element(old), &[open.extent]);
+        self.build.emit(sink.id, &[open.index], &[self.get(old)]);
+        sink.results[0]
     }
 
     /// Adds a sink like `old` but of the given shape, and binds it.

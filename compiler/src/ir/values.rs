@@ -26,8 +26,22 @@ pub struct ValueInfo {
     pub range: (i128, i128),
     /// For a size among the inputs, the value that it has in the run being compiled for.
     pub expected: Option<i128>,
+    /// For the index of a parallel loop.
+    pub role: Role,
     /// How many blocks enclosed it when it was built.
     pub(super) depth: usize,
+}
+
+/// What a pass knows about a loop. It guides the mapping, and changes no result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Free,
+    /// It steps from tile to tile, or through one, and leaves the lanes to another loop.
+    Stepped,
+    /// It runs over the lanes of one register.
+    Lanes,
+    /// It runs over one segment of ragged data, of about this mean length.
+    Segment { usual: usize },
 }
 
 /// Where a value comes from, as far as simplification needs to know.
@@ -59,7 +73,8 @@ pub struct Values {
 impl Values {
     pub fn add(&mut self, element: ScalarType, shape: Vec<Value>) -> Value {
         let range = element.range().unwrap_or((i128::MIN, i128::MAX));
-        self.infos.push(ValueInfo { element, shape, def: Def::Other, name: None, range, expected: None, depth: 0 });
+        let (def, role) = (Def::Other, Role::Free);
+        self.infos.push(ValueInfo { element, shape, def, name: None, range, expected: None, role, depth: 0 });
         Value(self.infos.len() as u32 - 1)
     }
 

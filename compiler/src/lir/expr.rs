@@ -35,6 +35,13 @@ pub enum ExprKind {
     Intrinsic(Intrinsic, Vec<Expr>),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Turn {
+    pub lanes: usize,
+    /// Zero unless it is a constant.
+    pub width: usize,
+}
+
 /// What only lanes or a GPU need. Each is a function of the same name in the support code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intrinsic {
@@ -68,9 +75,11 @@ pub enum Intrinsic {
     Gather,
     /// `(pointer, indices, stride, vector, mask)`
     Scatter,
-    /// `(to, matrix, first, rows)`: turns a row for each lane, from `first` on, into a vector for each column. A lane
+    /// `(to, matrix, first, rows, width)`: turns a row for each lane, from `first` on, into a vector for each column. A lane
     /// whose row is outside `0..rows` gets zeros.
-    Columns { lanes: usize, width: usize },
+    Columns(Turn),
+    /// `(matrix, from, first, count, width)`: the reverse, for the first `count` lanes.
+    Rows(Turn),
     /// `()`: this thread's number in its block.
     Thread,
     /// Also ends the block if one of its threads has met a fault.

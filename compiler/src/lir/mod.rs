@@ -5,7 +5,7 @@
 mod expr;
 mod tidy;
 
-pub use expr::{Expr, ExprKind, Intrinsic, SortStep};
+pub use expr::{Expr, ExprKind, Intrinsic, SortStep, Turn};
 use raddle_value::{Routine, ScalarType};
 
 use crate::span::Span;

@@ -39,6 +39,10 @@ impl Range {
         Self { step: step.into(), ..self }
     }
 
+    pub fn at_least_once(self, is_wanted: bool) -> Self {
+        Self { end: if is_wanted { self.end.max(self.start.clone() + 1) } else { self.end }, ..self }
+    }
+
     pub fn trips(&self) -> Option<usize> {
         let length = self.end.as_integer()? - self.start.as_integer()?;
         Some((length.max(0) as usize).div_ceil(self.step.as_integer()? as usize))

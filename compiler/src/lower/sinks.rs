@@ -89,6 +89,9 @@ impl<'a> Lowering<'a> {
         if let Some(member) = (!running.is_empty()).then(|| self.dealing_member(sink)).flatten() {
             return self.scan_warp(&store, member, values, running);
         }
+        if let Some(columns) = self.tile.as_ref().and_then(|tile| tile.collected.get(&sink).cloned()) {
+            return self.store(&columns, self.cell(&store.sink.shape[1..], &indices[1..]), self.get(values[0]));
+        }
         let key = self.tile.as_ref().and_then(|tile| tile.key.clone()).filter(|key| key.sinks.contains(&sink));
         let shape = &store.sink.shape;
         let cell = match key.as_ref().map(|key| (key, self.cell(&shape[1..], &indices[1..]))) {

@@ -9,7 +9,7 @@ use super::code::{INDEX, Range};
 use super::place::{Cell, Place};
 use super::scans::Packed;
 use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
-use crate::lir::{Expr, Intrinsic, Type};
+use crate::lir::{Expr, Intrinsic, Turn, Type};
 use crate::mapping::{Feeds, Lanes, Spread};
 
 const CACHE_LINE: usize = 64;
@@ -22,6 +22,7 @@ pub struct Tile<'a> {
     parallel: &'a Loop,
     mask: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
+    pub collected: FxHashMap<SinkId, Place>,
     prefetched: Vec<(Value, Vec<Value>)>,
     pub packed: FxHashMap<Value, Packed>,
     pub key: Option<Key>,
@@ -40,7 +41,7 @@ pub struct Key {
 
 impl<'a> Lowering<'a> {
     pub(super) fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes, count: usize) {
-        let (body, end, range) = (&parallel.body, range.end.clone(), range.by(count));
+        let (body, end, range) = (&parallel.body, range.end.clone(), range.by(count).at_least_once(lanes.always_runs));
         let range = Range { unroll: self.unroll(range.trips(), body), ..range };
         self.each(&self.name_of(parallel.index, "i"), range, |this, first| {
             let first = if lanes.may_overlap { this.atom("first", first.min(end.clone() - count)) } else { first };
@@ -54,12 +55,13 @@ impl<'a> Lowering<'a> {
                 lanes,
                 mask,
                 columns: FxHashMap::default(),
+                collected: FxHashMap::default(),
                 prefetched: Vec::new(),
                 packed: FxHashMap::default(),
                 key: None,
             });
             this.at_index(parallel, first.clone(), |this| {
-                this.in_lanes(lanes.stages.early(body));
+                this.early_lanes(parallel, lanes, &first, &rows);
                 match lanes.key {
                     Some((key, keys)) => this.key_by_key(parallel, lanes, key, keys),
                     None if lanes.stages.has_late() => this.row_by_row(parallel, lanes, rows),
@@ -144,16 +146,34 @@ impl<'a> Lowering<'a> {
             reads && !inside.contains(&row) && !tile.columns.contains_key(&(array, row))
         };
         for (array, row) in lanes.transposed.iter().filter(is_needed).copied().collect_vec() {
-            let (info, from) = (&self.values[array], self.arrays[&array].var);
-            let name = format!("{}_columns", self.name_of(array, "tile"));
-            let columns = self.new_local(&name, info.element, &info.shape[1..], Some(lanes.count));
-            let intrinsic =
-                Intrinsic::Columns { lanes: lanes.count, width: self.values.cells(&info.shape[1..]).unwrap_or(0) };
+            let (columns, turn, width) = self.new_columns(array, lanes.count);
+            let (from, rows) = (self.arrays[&array].var, self.get(self.values[array].shape[0]));
             self.perform(
-                intrinsic,
-                vec![columns.var.into(), from.into(), self.first_lane(row), self.get(info.shape[0])],
+                Intrinsic::Columns(turn),
+                vec![columns.var.into(), from.into(), self.first_lane(row), rows, width],
             );
             self.tile.iter_mut().for_each(|tile| _ = tile.columns.insert((array, row), columns.clone()));
+        }
+    }
+
+    /// Room for a tile of an array's rows as columns, and the width of a row.
+    fn new_columns(&mut self, array: Value, lanes: usize) -> (Place, Turn, Expr) {
+        let (info, name) = (&self.values[array], format!("{}_columns", self.name_of(array, "tile")));
+        let turn = Turn { lanes, width: self.values.cells(&info.shape[1..]).unwrap_or(0) };
+        (self.new_local(&name, info.element, &info.shape[1..], Some(lanes)), turn, self.cells(&info.shape[1..]))
+    }
+
+    /// Runs the early stage, whose results' rows are written as columns and then turned.
+    fn early_lanes(&mut self, parallel: &'a Loop, lanes: &'a Lanes, first: &Expr, rows: &Expr) {
+        let sinks = parallel.sinks.iter().filter(|sink| lanes.collected.contains(&sink.id));
+        let collected = sinks.map(|sink| (sink.id, self.new_columns(sink.results[0], lanes.count))).collect_vec();
+        let places = collected.iter().map(|(sink, (columns, ..))| (*sink, columns.clone()));
+        self.tile.iter_mut().for_each(|tile| tile.collected.extend(places.clone()));
+        self.in_lanes(lanes.stages.early(&parallel.body));
+        for (sink, (columns, turn, width)) in collected {
+            let place = &self.stores[&sink].places[0];
+            let matrix = Expr::offset(place.var, place.offset.clone());
+            self.perform(Intrinsic::Rows(turn), vec![matrix, columns.var.into(), first.clone(), rows.clone(), width]);
         }
     }
 

@@ -4,6 +4,7 @@ mod blocks;
 mod feeds;
 mod lanes;
 mod sorts;
+mod product_tile;
 mod spread;
 mod stages;
 mod stencil;
@@ -13,7 +14,8 @@ mod work;
 
 pub use blocks::{Blocks, Home, THREADS, WARP};
 pub use feeds::{BLOCK_ADDS, Feeds};
-pub use lanes::{Lanes, PRIVATE_CELLS};
+pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
+pub use product_tile::{ProductTile, product_batch};
 use rustc_hash::FxHashMap;
 pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};

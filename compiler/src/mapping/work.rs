@@ -52,7 +52,10 @@ impl Work {
                 match values.integer(*trips) {
                     Some(constant) => times *= constant as f64,
                     None if is_known(*trips) => sizes.push(*trips),
-                    None => times *= UNKNOWN_TRIPS.min(values[*trips].range.1 as f64),
+                    None => {
+                        let guess = values.estimate(*trips).map_or(UNKNOWN_TRIPS, |trips| trips as f64);
+                        times *= guess.min(values[*trips].range.1 as f64);
+                    }
                 }
             }
             _ if node.is_rare(values) => return,

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::apply;
 use crate::ir::{Loop, Node, Op, Pass, Program, Rewriter, Value, Values};
+use crate::mapping::rows_suit_lanes;
 
 /// With more columns, each row fills lanes by itself.
 const MOST_COLUMNS: usize = 48;
@@ -50,7 +51,10 @@ impl Pass for Transposer {
 fn swept_matrices(node: &Node, parallel: &Loop, values: &Values) -> Vec<(Value, Value)> {
     let is_large = |array: Value| values.cells(&values[array].shape).is_none();
     let is_repeated = values.estimate(parallel.extent).is_some_and(|rows| rows >= LEAST_READS);
-    if !is_repeated || !parallel.body.any(&mut |node| node.outputs().any(is_large)) {
+    if !is_repeated
+        || rows_suit_lanes(node, parallel, values)
+        || !parallel.body.any(&mut |node| node.outputs().any(is_large))
+    {
         return Vec::new();
     }
     let (inside, mut found) = (node.definitions(), Vec::new());

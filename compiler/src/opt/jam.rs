@@ -4,11 +4,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Apart, apply, merge};
-use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Sink, SinkId, Value, Values};
-use crate::mapping::{Feeds, PRIVATE_CELLS, Work};
+use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Role, Sink, SinkId, Value, Values};
+use crate::mapping::{Feeds, PRIVATE_CELLS, Work, rows_suit_lanes};
 
 /// With four registers to a value, four copies give sixteen sums, which keeps every multiplier busy.
 const COPIES: i64 = 4;
+
+/// A few more still fit, and may leave nothing over.
+const MOST_COPIES: i64 = 6;
 
 /// Shorter inner loops are written out, and keep their operands in registers anyway.
 const LEAST_TRIPS: i128 = 12;
@@ -27,7 +30,7 @@ const LEAST_ROWS: i128 = 256;
 pub fn jam(program: &mut Program, updates: bool, apart: Apart) {
     let mut chooser =
         Chooser { values: &program.values, updates, sinks: FxHashMap::default(), chosen: FxHashSet::default() };
-    program.body.nodes.iter().for_each(|node| chooser.visit(node, None));
+    program.body.nodes.iter().for_each(|node| chooser.visit(node, None, true));
     if !chooser.chosen.is_empty() {
         let mut jammer = Jammer { chosen: chooser.chosen };
         apply(program, &mut jammer);
@@ -45,14 +48,15 @@ struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    fn visit(&mut self, node: &'a Node, parent: Option<&Loop>) {
+    /// `parent` is the loop around the node, if its rows could fill the lanes.
+    fn visit(&mut self, node: &'a Node, parent: Option<&Loop>, is_outermost: bool) {
         if let Some(parallel) = node.as_loop() {
             self.sinks.extend(parallel.sinks.iter().map(|sink| (sink.id, sink)));
-            let gains = parent
-                .is_some_and(|parent| self.may_fill_lanes(parent) && self.shares_operands(parent, parallel))
-                || self.mostly_updates(parallel, parent.is_some_and(|parent| self.may_fill_lanes(parent)));
-            let most_nodes = match parent {
-                None if self.updates && self.sweeps_shared_matrix(node, parallel) => MOST_OUTERMOST_NODES,
+            let gains = parent.is_some_and(|parent| self.shares_operands(parent, parallel))
+                || self.mostly_updates(parallel, parent.is_some());
+            let most_nodes = match self.values[parallel.index].role {
+                role if role != Role::Free => 0,
+                _ if is_outermost && self.updates && self.sweeps_shared_matrix(node, parallel) => MOST_OUTERMOST_NODES,
                 _ if gains => MOST_NODES,
                 _ => 0,
             };
@@ -63,7 +67,8 @@ impl<'a> Chooser<'a> {
         }
         if !node.is_rare(self.values) {
             let nodes = node.blocks().into_iter().flat_map(|block| &block.nodes);
-            nodes.for_each(|inner| self.visit(inner, node.as_loop().or(parent)));
+            let parent = node.as_loop().map_or(parent, |rows| self.may_fill_lanes(node, rows).then_some(rows));
+            nodes.for_each(|inner| self.visit(inner, parent, is_outermost && node.as_loop().is_none()));
         }
     }
 
@@ -78,8 +83,11 @@ impl<'a> Chooser<'a> {
     }
 
     /// Whether a loop's rows could fill the lanes, which they cannot if each has a large array.
-    fn may_fill_lanes(&self, parent: &Loop) -> bool {
-        !parent.body.any(&mut |node| node.outputs().any(|array| self.values.cells(&self.values[array].shape).is_none()))
+    fn may_fill_lanes(&self, node: &Node, rows: &Loop) -> bool {
+        let is_small = |node: &Node| node.outputs().all(|array| self.values.cells(&self.values[array].shape).is_some());
+        self.values[rows.index].role == Role::Free
+            && (!rows.body.any(&mut |node| !is_small(node))
+                || (self.updates && rows_suit_lanes(node, rows, self.values)))
     }
 
     /// Whether each of many rows, too large for lanes, runs through the whole of one large matrix.
@@ -99,7 +107,9 @@ impl<'a> Chooser<'a> {
             .filter_map(Node::as_loop)
             .filter(|sweep| self.values.constant(sweep.extent).is_none() && !inside.contains(&sweep.extent));
         let has_rows = self.values.estimate(rows.extent).is_some_and(|rows| rows >= LEAST_ROWS);
-        has_rows && !self.may_fill_lanes(rows) && sweeps.any(|sweep| sweep.body.any(&mut |node| is_shared(sweep, node)))
+        has_rows
+            && !self.may_fill_lanes(node, rows)
+            && sweeps.any(|sweep| sweep.body.any(&mut |node| is_shared(sweep, node)))
     }
 
     /// Whether it is the middle loop of a product: its inner reduction reads one operand that does not depend on it,
@@ -156,18 +166,18 @@ impl Pass for Jammer {
             return rewriter.copy(self, node);
         };
         let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
-        let (copies, groups) = (build.integer(COPIES), build.pieces(count, COPIES));
-        let open = build.begin_loop(groups);
+        let divides = |copies: &i64| build.values.integer(count).is_some_and(|count| count % i128::from(*copies) == 0);
+        let even = (COPIES..=MOST_COPIES).find(divides);
+        let each = even.unwrap_or(COPIES);
+        let (copies, groups) = (build.integer(each), build.pieces(count, each));
+        let open = build.begin_loop_as(groups, Role::Stepped);
         for sink in &old.sinks {
             rewriter.copy_sink(self, &open, sink, &rewriter.get_all(&sink.shape));
         }
         let build = &mut rewriter.build;
         let first = build.binary(BinaryOp::Mul, open.index, copies);
         let left = build.binary(BinaryOp::Sub, count, first);
-        let is_full = match build.values.integer(count).is_some_and(|count| count % i128::from(COPIES) == 0) {
-            true => build.constant(true.into()),
-            false => build.binary(BinaryOp::Le, copies, left),
-        };
+        let is_full = if even.is_some() { build.boolean(true) } else { build.binary(BinaryOp::Le, copies, left) };
         rewriter.branch(is_full, |rewriter, is_full| {
             let mut iteration = |rewriter: &mut Rewriter, offset: Value| {
                 let index = rewriter.build.binary(BinaryOp::Add, first, offset);
@@ -175,7 +185,7 @@ impl Pass for Jammer {
                 rewriter.splice(self, &old.body);
             };
             if is_full {
-                for copy in 0..COPIES {
+                for copy in 0..each {
                     let offset = rewriter.build.integer(copy);
                     iteration(rewriter, offset);
                 }

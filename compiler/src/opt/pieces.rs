@@ -271,12 +271,7 @@ impl<'a> Nest<'a> {
         self.copy_sinks(rewriter, &open, true);
         let (row, number) = locate(&mut rewriter.build, open.index);
         self.begin_row(rewriter, row);
-        let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
-        let most = build.integer(length);
-        let start = build.binary(BinaryOp::Mul, number, most);
-        let left = build.binary(BinaryOp::Sub, count, start);
-        let count = if length == 1 { most } else { build.binary(BinaryOp::Min, left, most) };
-        let count = build.size(count);
+        let (start, count) = rewriter.build.piece(number, rewriter.get(self.inner.extent), length);
         let totals = self.run_span(rewriter, Some(start), count);
         let build = &mut rewriter.build;
         let partials = totals.into_iter().map(|total| {

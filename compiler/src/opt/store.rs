@@ -30,11 +30,7 @@ impl Pass for Storer {
             costly.extend(node.outputs().filter(|_| is_costly));
             if is_costly && node.outputs().all(|output| !rewriter.build.values.is_array(output)) {
                 // Those that nothing reads go with the dead code.
-                let arrays = node.outputs().map(|output| {
-                    let sink = rewriter.build.write_sink(&open, rewriter.build.element(output), &[open.extent]);
-                    rewriter.build.emit(sink.id, &[open.index], &[rewriter.get(output)]);
-                    sink.results[0]
-                });
+                let arrays = node.outputs().map(|output| rewriter.keep(&open, output));
                 stored.push((at, arrays.collect_vec()));
             }
         }

@@ -21,6 +21,7 @@ const HOST: &str = include_str!("../../../support/host.h");
 const MATH: &str = include_str!("../../../support/math.h");
 const LANES: &str = include_str!("../../../support/lanes.h");
 const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
+const LANE_TURNS: &str = include_str!("../../../support/lane_turns.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
 const SORT: &str = include_str!("../../../support/sort.cuh");
 
@@ -59,7 +60,11 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
     }
     support.extend((!printer.math.is_empty()).then(|| MATH.to_owned()));
     if printer.uses_lanes {
-        support.extend([format!("#define RD_REGISTER_BYTES {}\n{LANES}", cpu.vector_bytes), LANE_MEMORY.to_owned()]);
+        support.extend([
+            format!("#define RD_REGISTER_BYTES {}\n{LANES}", cpu.vector_bytes),
+            LANE_MEMORY.to_owned(),
+            LANE_TURNS.to_owned(),
+        ]);
         let lifted = printer.math.iter().map(|(name, is_binary)| match is_binary {
             true => format!("RD_BINARY({name}, {name}(a, b))\n"),
             false => format!("RD_UNARY({name}, {name}(a))\n"),

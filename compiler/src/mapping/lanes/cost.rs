@@ -33,12 +33,19 @@ impl Planner<'_> {
             }
             None => 0.0,
         };
-        for &(array, _) in &lanes.transposed {
-            let width = self.values.cells(&self.values[array].shape[1..]).unwrap_or(1) as f64;
+        let collected = lanes.collected.iter().map(|sink| self.sinks[sink].results[0]);
+        for array in lanes.transposed.iter().map(|pair| pair.0).chain(collected) {
+            let width = self.values.estimated_cells(&self.values[array].shape[1..]).unwrap_or(1) as f64;
             tile += width * self.registers(array, lanes) * (2.0 + width.min(lanes.native as f64).log2());
         }
         let cells = lanes.private.iter().map(|sink| self.values.cells(&self.sinks[sink].shape).unwrap_or(1));
         let folding = cells.sum::<usize>() as f64 * (2.0 * count.log2() + 1.0);
+        if self.usual_length(parallel).is_some() && lanes.masked {
+            // The chance of one more tile, if lengths fall off exponentially.
+            let more = (-count / trips).exp();
+            let surprise = if lanes.always_runs { more } else { more.max(0.5) };
+            return (tile + self.masking_cost(parallel, lanes)) / (1.0 - more) + surprise * MISPREDICTION + folding;
+        }
         let is_exact = self.values.constant(parallel.extent).is_some();
         let left = if is_exact { trips % count } else { trips.min(count / 2.0) };
         let last = match lanes.masked {
@@ -109,6 +116,7 @@ impl Planner<'_> {
             (Op::Emit { indices, values, .. }, _) if self.is_packed(indices) => {
                 self.registers(values[0], lanes) * if self.cpu.vector_bytes == 64 { 4.0 } else { 8.0 }
             }
+            (Op::Emit { sink, values, .. }, _) if lanes.collected.contains(sink) => self.registers(values[0], lanes),
             // A lane's copy is loaded and stored once for the whole tile.
             (Op::Emit { sink, indices, values }, _)
                 if !indices.is_empty() && (lanes.private.contains(sink) || spreads.are_uniform(indices)) =>

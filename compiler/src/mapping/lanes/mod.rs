@@ -5,13 +5,13 @@ mod obstacles;
 mod width;
 
 use itertools::Itertools;
-pub use obstacles::PRIVATE_CELLS;
+pub use obstacles::{PRIVATE_CELLS, rows_suit_lanes};
 use raddle_value::ScalarType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::{UNKNOWN_TRIPS, Work, is_open_ended, own_cost};
 use super::{Feeds, Mapping, Spread, Spreads, Stages};
-use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{Loop, Node, Op, Role, Sink, SinkId, SinkKind, Value, Values};
 use crate::target::Cpu;
 
 /// The guess for a length that is unknown but the same throughout a kernel.
@@ -32,6 +32,9 @@ const FILTERED_LANES: usize = 64;
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
 
+/// The most bytes in all the local arrays of a tile that is wider than a register.
+const LOCAL_BYTES: usize = 2 << 20;
+
 /// A loop that runs a tile of `count` iterations at a time: its early stage in lanes, then its late stage.
 #[derive(Clone)]
 pub struct Lanes {
@@ -40,6 +43,8 @@ pub struct Lanes {
     pub native: usize,
     /// Whether the last tile may be partly empty. Otherwise what is left over runs without lanes.
     pub masked: bool,
+    /// Whether an empty loop runs one tile with no active lane, which is cheaper than a branch that is mispredicted.
+    pub always_runs: bool,
     /// Whether running an iteration twice does no harm, so that the last tile can overlap the one before.
     pub may_overlap: bool,
     pub spreads: Spreads,
@@ -50,6 +55,8 @@ pub struct Lanes {
     pub is_filtered: bool,
     /// The arrays, with the index of a row, whose rows in the tile are turned into columns.
     pub transposed: Vec<(Value, Value)>,
+    /// The results whose rows are written as columns, and turned at the end of the tile.
+    pub collected: Vec<SinkId>,
     /// The reductions of which each lane has a copy.
     pub private: Vec<SinkId>,
 }
@@ -57,7 +64,10 @@ pub struct Lanes {
 impl Lanes {
     /// The widths of the tiles that take what is left over of a constant length. Reductions would pay to fold each.
     pub fn narrower(&self, left: usize) -> impl Iterator<Item = usize> {
-        let is_simple = self.private.is_empty() && self.transposed.is_empty() && !self.stages.has_late();
+        let is_simple = self.private.is_empty()
+            && self.transposed.is_empty()
+            && self.collected.is_empty()
+            && !self.stages.has_late();
         [32, 16, 8, 4].into_iter().filter(move |width| is_simple && left & width != 0)
     }
 
@@ -102,6 +112,15 @@ pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, cpu: Cpu, mapp
     }
 }
 
+/// Whether a node may run with no lane active.
+fn is_harmless(node: &Node, spreads: &Spreads) -> bool {
+    match &node.op {
+        Op::Read { indices, .. } => spreads.are_adjacent(indices),
+        Op::Emit { indices, .. } => !node.is_running() && (indices.is_empty() || spreads.are_adjacent(indices)),
+        op => matches!(op, Op::Scalar(_) | Op::Check { .. }),
+    }
+}
+
 struct Planner<'a> {
     values: &'a Values,
     cpu: Cpu,
@@ -135,6 +154,9 @@ impl Planner<'_> {
             cost = Cost { plain: cost.plain + BRANCH, best: cost.best + BRANCH };
         }
         if let Op::Loop(parallel) = &node.op {
+            if self.usual_length(parallel).is_some() {
+                cost = Cost { plain: cost.plain + MISPREDICTION, best: cost.best + MISPREDICTION };
+            }
             let without_own_lanes = cost.best;
             for lanes in self.candidates(node, parallel) {
                 let in_lanes = self.loop_cost(parallel, &lanes, self.trips(node), &inner);
@@ -152,12 +174,16 @@ impl Planner<'_> {
         let trips = match &node.op {
             Op::Repeat(repeat) if is_open_ended(repeat, self.values) => return UNKNOWN_TRIPS,
             Op::Repeat(repeat) => repeat.count,
-            Op::Loop(parallel) => parallel.extent,
+            Op::Loop(parallel) => match self.usual_length(parallel) { Some(usual) => return usual, None => parallel.extent },
             _ if node.is_rare(self.values) => return 0.01,
             _ => return 1.0,
         };
         let guess = if self.is_often_short(trips) { UNKNOWN_TRIPS } else { LONG_TRIPS };
         self.values.integer(trips).map_or(guess.min(self.values[trips].range.1 as f64), |constant| constant as f64)
+    }
+
+    fn usual_length(&self, parallel: &Loop) -> Option<f64> {
+        if let Role::Segment { usual } = self.values[parallel.index].role { Some(usual as f64) } else { None }
     }
 
     /// Whether a length depends on the data, with no bound to show that it is a piece of a long loop.
@@ -174,15 +200,11 @@ impl Planner<'_> {
             self.obstacle = Some("it prints, and lines must come in order");
             return Vec::new();
         }
-        // A loop with a register tile steps over several rows at a time, and its inner loops are meant to have the lanes.
-        let steps_over = |node: &Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Mul, index, _)) if index == parallel.index);
-        if parallel.body.nodes.iter().any(steps_over)
-            && parallel.body.any(&mut |node| node.as_loop().is_some() && !Feeds::of([node]).all.is_empty())
-        {
+        if self.values[parallel.index].role == Role::Stepped {
             return Vec::new();
         }
         let (body, spreads) = (&parallel.body, Spreads::of(parallel, self.values));
-        let feeds = Feeds::of(&body.nodes);
+        let (feeds, is_segment) = (Feeds::of(&body.nodes), self.usual_length(parallel).is_some());
         let blocked: FxHashMap<_, _> = feeds
             .sinks()
             .into_iter()
@@ -215,13 +237,15 @@ impl Planner<'_> {
                 in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
             let is_filtered = key.is_none()
                 && stages.sole_branch(body).is_some_and(|(condition, _)| spreads.get(condition) == Spread::Varying);
-            let carries = has_loops || (!private.is_empty() && !self.is_often_short(parallel.extent));
+            let carries = has_loops || (!private.is_empty() && (is_segment || !self.is_often_short(parallel.extent)));
             let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
             let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
-            for count in std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2)) {
+            let local_bytes = self.local_bytes(&in_lanes);
+            let counts = std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2));
+            for count in counts.filter(|count| *count <= native || count * local_bytes <= LOCAL_BYTES) {
                 let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
                 let may_be_short =
-                    self.values.constant(parallel.extent).is_some() || self.is_often_short(parallel.extent);
+                    is_segment || self.values.constant(parallel.extent).is_some() || self.is_often_short(parallel.extent);
                 let may_mask = !fills && (has_loops || (count >= native && may_be_short));
                 // Rows left to run without lanes are rare where an inner loop's last tile overlaps.
                 let is_overlapped =
@@ -231,6 +255,7 @@ impl Planner<'_> {
                     count,
                     native: native.min(count),
                     masked,
+ always_runs: masked && is_segment && !stages.has_late() && body.nodes.iter().all(|node| is_harmless(node, &spreads)),
                     may_overlap: !masked
                         && !fills
                         && only_writes
@@ -240,6 +265,7 @@ impl Planner<'_> {
                     key,
                     is_filtered,
                     transposed: self.transposed(parallel, &in_lanes, &spreads, count),
+                    collected: self.collected(parallel, &feeds, &spreads, count),
                     private: private.clone(),
                 }));
             }
@@ -254,18 +280,38 @@ impl Planner<'_> {
         for node in nodes {
             node.walk(&mut |node| match &node.op {
                 Op::Read { array, indices }
-                    if spreads.are_in_rows(indices) && self.is_outer(*array) && is_ready(indices[0]) =>
+                    if spreads.are_in_rows(indices)
+                        && self.is_outer(*array)
+                        && is_ready(indices[0])
+                        && self.may_turn(*array, count) =>
                 {
-                    let info = &self.values[*array];
-                    let bytes = self.values.cells(&info.shape[1..]).map(|width| width * count * info.element.bytes());
-                    if info.element != ScalarType::Bool && bytes.is_some_and(|bytes| (1..=TILE_BYTES).contains(&bytes))
-                    {
-                        found.push((*array, indices[0]));
-                    }
+                    found.push((*array, indices[0]));
                 }
                 _ => {}
             });
         }
         found.into_iter().unique().collect()
+    }
+
+    fn collected(&self, parallel: &Loop, feeds: &Feeds, spreads: &Spreads, count: usize) -> Vec<SinkId> {
+        let is_by_row = |sink: &&Sink| {
+            let mut own = feeds.to(sink.id).peekable();
+            matches!(sink.kind, SinkKind::Write { base: None })
+                && own.peek().is_some()
+                && own.all(|feed| spreads.are_in_rows(feed.indices) && feed.indices[0] == parallel.index)
+                && self.may_turn(sink.results[0], count)
+        };
+        parallel.sinks.iter().filter(is_by_row).map(|sink| sink.id).collect()
+    }
+
+    /// Whether a tile of an array's rows is small enough to turn.
+    fn may_turn(&self, array: Value, count: usize) -> bool {
+        let info = &self.values[array];
+        let width = self
+            .values
+            .estimated_cells(&info.shape[1..])
+            .filter(|_| info.shape[1..].iter().all(|&size| self.is_outer(size)));
+        let bytes = width.map(|width| width.saturating_mul(count * info.element.bytes()));
+        info.element != ScalarType::Bool && bytes.is_some_and(|bytes| (1..=TILE_BYTES).contains(&bytes))
     }
 }

@@ -2,12 +2,54 @@
 
 use itertools::Itertools;
 
-use super::{LONG_TRIPS, Planner};
-use crate::ir::{Lambda, Loop, Node, Op, SinkId, Value};
+use super::Planner;
+use crate::ir::{Lambda, Loop, Node, Op, Role, SinkId, Value, Values};
 use crate::mapping::{Feeds, Spread, Spreads, Stages, capacity};
 
 /// The most cells of a sink for which each lane keeps its own copy. More would not fit the first-level cache.
 pub const PRIVATE_CELLS: usize = 768;
+
+/// The most cells in a local array of which each lane has a copy.
+const LOCAL_CELLS: usize = 4096;
+
+/// With fewer rows, threads need them one by one.
+const LEAST_ROWS: i128 = 64;
+
+/// Whether a kernel's rows are many, and nothing in them keeps them out of lanes.
+pub fn rows_suit_lanes(node: &Node, rows: &Loop, values: &Values) -> bool {
+    let (inside, spreads) = (node.definitions(), Spreads::of(rows, values));
+    let is_outer = |size: Value| !inside.contains(&values.owner(size));
+    values.estimate(rows.extent).is_none_or(|rows| rows >= LEAST_ROWS)
+        && values[rows.index].role == Role::Free
+        && !node.prints()
+        && rows.body.nodes.iter().all(|node| node_obstacle(node, &spreads, values, &is_outer).is_none())
+}
+
+fn node_obstacle(
+    node: &Node,
+    spreads: &Spreads,
+    values: &Values,
+    is_outer: &dyn Fn(Value) -> bool,
+) -> Option<&'static str> {
+    let fits = |array: Value| {
+        let shape = &values[array].shape;
+        spreads.are_uniform(shape)
+            && capacity(shape, values, is_outer).is_some()
+            && values.estimated_cells(shape).is_some_and(|cells| cells <= LOCAL_CELLS)
+    };
+    let mut obstacle = None;
+    node.walk(&mut |node| {
+        obstacle = obstacle.or(match &node.op {
+            Op::Extern { .. } => Some("it calls an extern function"),
+            Op::Loop(inner) if spreads.get(inner.extent) != Spread::Uniform => Some("an inner loop's length varies"),
+            _ if !node.outputs().chain(node.parameters()).all(fits) => {
+                Some("a local array is large, or its size is not known")
+            }
+            _ => None,
+        });
+    });
+    obstacle
+}
 
 impl Planner<'_> {
     /// Why lanes cannot feed a sink, given that the first `keyed` indices of each emit are made uniform.
@@ -36,27 +78,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn node_obstacle(&self, node: &Node, spreads: &Spreads) -> Option<&'static str> {
-        let mut obstacle = None;
-        node.walk(&mut |node| {
-            let is_sized = |array: Value| {
-                let shape = &self.values[array].shape;
-                spreads.are_uniform(shape) && capacity(shape, self.values, &|size| self.is_outer(size)).is_some()
-            };
-            let is_modest = |array: Value| {
-                self.values.cells(&self.values[array].shape).is_some_and(|cells| cells <= LONG_TRIPS as usize)
-            };
-            obstacle = obstacle.or(match &node.op {
-                Op::Extern { .. } => Some("it calls an extern function"),
-                Op::Loop(inner) if spreads.get(inner.extent) != Spread::Uniform => {
-                    Some("an inner loop's length varies")
-                }
-                _ if !node.outputs().chain(node.parameters()).all(|value| is_sized(value) && is_modest(value)) => {
-                    Some("a local array is large, or its size is not a constant")
-                }
-                _ => None,
-            });
-        });
-        obstacle
+        node_obstacle(node, spreads, self.values, &|size| self.is_outer(size))
     }
 
     /// The one index that keeps the late stage out of lanes, with the number of its values.

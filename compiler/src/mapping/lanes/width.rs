@@ -36,6 +36,12 @@ impl Planner<'_> {
         if lead_of_wide > 0 { 8 } else { 4 }
     }
 
+    /// The bytes of the arrays that one lane makes.
+    pub(super) fn local_bytes(&self, nodes: &[&Node]) -> usize {
+        let arrays = nodes.iter().flat_map(|node| node.definitions()).map(|array| &self.values[array]);
+        arrays.filter_map(|array| Some(self.values.estimated_cells(&array.shape)? * array.element.bytes())).sum()
+    }
+
     /// Several registers hide the latency of a carried value, until the body is long enough to run out of them.
     pub(super) fn registers_per_value(&self, nodes: &[&Node], lane_bytes: usize, carries: bool) -> usize {
         let straight = |nodes: &mut dyn Iterator<Item = &Node>| nodes.map(own_cost).sum::<f64>();
