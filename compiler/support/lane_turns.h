@@ -50,7 +50,7 @@ template <class T> __attribute__((noinline)) static void rd_edge_columns(T* to, 
       to[column * lanes + lane] = u64(first + lane) < u64(rows) ? matrix[(first + lane) * width + column] : T(0);
 }
 
-template <int Lanes, int Width, class T> RD_INLINE void rd_columns(T* to, const T* matrix, i64 first, i64 rows, i64 width) {
+template <int Lanes, int Width, bool Prefetches, class T> RD_INLINE void rd_columns(T* to, const T* matrix, i64 first, i64 rows, i64 width) {
   constexpr int N = rd_turned<Lanes, T>;
   constexpr bool is_narrow = Width > 0 && Width < N, is_packed = Width == N || (is_narrow && (Width < 8 || (Width & (Width - 1)) == 0));
   // Narrow rows that are loaded a register each reach into the row after the tile.
@@ -60,7 +60,7 @@ template <int Lanes, int Width, class T> RD_INLINE void rd_columns(T* to, const 
   for (int lane = 0; lane < Lanes; lane += N) {
     const T* const from = matrix + (first + lane) * width;
     // Longer rows would push each other out of the cache, and the processor follows them unasked.
-    constexpr unsigned bytes = Width * sizeof(T) <= 1024 ? Width * sizeof(T) : 0;
+    constexpr unsigned bytes = Prefetches && Width * sizeof(T) <= 1024 ? Width * sizeof(T) : 0;
 #pragma GCC unroll 16
     for (unsigned line = 0; line < N * bytes; line += 64) __builtin_prefetch((const char*)from + 4096 + Lanes * bytes + line);
     if constexpr (is_packed) rd_transpose<Width, N>(to + lane, Lanes, from, N, rd_up_to<Width>{});

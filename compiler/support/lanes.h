@@ -188,13 +188,30 @@ template <class V> RD_INLINE V rd_product_of_halves(V a, V b) {
 #endif
 }
 
+// The instruction gives `b` if either is NaN, so a mask keeps a NaN in `a`.
+template <bool greatest, class T, class V> RD_INLINE V rd_extreme(V a, V b) {
+#ifdef __AVX512F__
+  if constexpr (rd_is_float<T> && sizeof(V) == 64) {
+    unsigned short is_number;
+#define RD_EXTREME(name, type) \
+  __asm__("vcmpord" type " %0, %0, %1\n" name type " %2, %0, %0%{%1%}" : "+v"(a), "=&Yk"(is_number) : "v"(b))
+    if constexpr (greatest && sizeof(T) == 4) RD_EXTREME("vmax", "ps");
+    else if constexpr (greatest) RD_EXTREME("vmax", "pd");
+    else if constexpr (sizeof(T) == 4) RD_EXTREME("vmin", "ps");
+    else RD_EXTREME("vmin", "pd");
+    return a;
+  }
+#endif
+  return greatest ? rd_max(a, b) : rd_min(a, b);
+}
+
 RD_OPERATOR(+) RD_OPERATOR(-) RD_OPERATOR(*) RD_OPERATOR(/) RD_OPERATOR(&) RD_OPERATOR(|) RD_OPERATOR(^)
 RD_UNARY(operator-, -a)
 RD_UNARY(operator~, ~a)
 RD_BINARY(rd_narrow_mul, rd_product_of_halves(a, b))
 RD_UNARY(rd_popcount, rd_count_bits(a))
-RD_BINARY(rd_min, rd_min(a, b))
-RD_BINARY(rd_max, rd_max(a, b))
+RD_BINARY(rd_min, (rd_extreme<false, T>(a, b)))
+RD_BINARY(rd_max, (rd_extreme<true, T>(a, b)))
 RD_BINARY(rd_shl, a << (b & T(8 * sizeof(T) - 1)))
 RD_BINARY(rd_shr, a >> (b & T(8 * sizeof(T) - 1)))
 RD_BINARY(rd_floordiv, rd_quotient<T>(a, b))

@@ -40,6 +40,8 @@ pub struct Turn {
     pub lanes: usize,
     /// Zero unless it is a constant.
     pub width: usize,
+    /// Whether to ask for the rows of a later tile.
+    pub prefetches: bool,
 }
 
 /// What only lanes or a GPU need. Each is a function of the same name in the support code.

@@ -7,15 +7,24 @@ use raddle_value::ScalarType::{F64, I64};
 use super::Lowering;
 use super::code::Range;
 use super::kernel::Launch;
+use super::place::Place;
 use super::sinks::Store;
+use crate::ir::Operator;
 use crate::lir::Expr;
-use crate::mapping::Work;
+use crate::mapping::{Processor, Work};
 
 /// The operations that repay handing a chunk to another thread.
 const GRAIN: f64 = 40_000.0;
 
 /// A chunk also does at least this many operations for each cell of its partial results.
-const WORK_PER_CELL: f64 = 16.0;
+const WORK_PER_CELL: f64 = 8.0;
+
+/// Beyond this many, chunks grow until their partial results cost next to nothing.
+const FEW_CHUNKS: usize = 8;
+const AMPLE_WORK_PER_CELL: f64 = 128.0;
+
+/// The cells that are merged at once, where there are lanes.
+const MERGED_LANES: usize = 8;
 
 const MOST_CHUNKS: usize = 2048;
 const MOST_REDUCING_CHUNKS: usize = 256;
@@ -36,11 +45,14 @@ impl<'a> Lowering<'a> {
                 (Expr::from(PARTIAL_CELLS) / cells.clone().max(1.into())).min(MOST_REDUCING_CHUNKS.into()).max(1.into())
             }
         };
-        let grain = Expr::real(GRAIN).max(cells.clone().cast(F64) * Expr::real(WORK_PER_CELL));
-        let least = (grain / self.row_work(launch)).cast(I64).min(Expr::integer(1_u64 << 40));
+        let row_work = self.atom("row_work", self.row_work(launch));
+        let [few, many] = [WORK_PER_CELL, AMPLE_WORK_PER_CELL].map(|work_per_cell| {
+            let grain = Expr::real(GRAIN).max(cells.clone().cast(F64) * Expr::real(work_per_cell));
+            extent.clone() / (grain / row_work.clone()).cast(I64).min(Expr::integer(1_u64 << 40)).max(1.into())
+        });
         let tile = launch.mapping.lanes.get(&parallel.index).map_or(1, |lanes| lanes.count);
         // A few chunks divide evenly among threads only if they are a power of two.
-        let wanted = self.atom("wanted", (extent.clone() / least.max(1.into())).min(most));
+        let wanted = self.atom("wanted", few.min(FEW_CHUNKS.into()).max(many).min(most));
         let wanted = [8, 4, 2]
             .into_iter()
             .fold(wanted.clone(), |fewer, limit| wanted.clone().less(limit.into()).select((limit / 2).into(), fewer));
@@ -66,22 +78,38 @@ impl<'a> Lowering<'a> {
             let mergers = self.atom("mergers", (work / GRAIN as usize).min(MOST_REDUCING_CHUNKS.into()).max(1.into()));
             let written = self.write_kernel(launch, "merge", None, |this, merger| {
                 for (result, (partial, pitch)) in results.iter().zip(&partials) {
-                    let cells = this.cells(&result.sink.shape);
-                    let border = |merger: Expr| cells.clone() * merger / mergers.clone();
-                    let cells = Range::new(
-                        this.atom("first", border(merger.clone())),
-                        this.atom("last", border(merger.clone() + 1)),
-                    );
-                    this.each("part", Range::new(1, chunks.clone()), |this, part| {
-                        let later = partial.shifted(&(part * pitch.clone()));
-                        this.each("cell", cells.clone(), |this, cell| this.merge_cell(partial, &later, &cell));
-                    });
-                    this.each("cell", cells, |this, cell| this.move_cell((&result.places, &cell), (partial, &cell)));
+                    this.merge_chunks(result, (partial, pitch), &chunks, (&merger, &mergers));
                 }
             });
             self.run(written, mergers);
         }
         buffers.iter().for_each(|buffer| self.release(buffer));
+    }
+
+    /// Merges one merger's share of the cells. Lanes may run over into the padding.
+    fn merge_chunks(
+        &mut self,
+        result: &Store<'a>,
+        (partial, pitch): (&Store<'a>, &Expr),
+        chunks: &Expr,
+        (merger, mergers): (&Expr, &Expr),
+    ) {
+        let (sink, cells) = (result.sink, self.cells(&result.sink.shape));
+        let is_plain = matches!(sink.operator(), Some(Operator::Binary(_))) && partial.elements()[0].bytes() >= 4;
+        let has_lanes = matches!(self.kernel().mapping.processor, Processor::Simd(_));
+        let is_long = self.values.cells(&sink.shape).is_none_or(|cells| cells >= PADDING);
+        let lanes = (is_plain && has_lanes && is_long).then_some(MERGED_LANES);
+        let scale = lanes.unwrap_or(1);
+        let places = partial.places.iter().map(|place| Place { lanes, scale, ..place.clone() });
+        let total = Store { places: places.collect(), ..partial.clone() };
+        let border = |merger: Expr| cells.clone().div_ceil(scale.into()) * merger / mergers.clone();
+        let own = Range::new(self.atom("first", border(merger.clone())), self.atom("last", border(merger.clone() + 1)));
+        self.each("part", Range::new(1, chunks.clone()), |this, part| {
+            let later = total.shifted(&(part * pitch.clone()));
+            this.each("cell", own.clone(), |this, cell| this.merge_cell(&total, &later, &cell));
+        });
+        let own = Range::new(own.start * scale, (own.end * scale).min(cells));
+        self.each("cell", own, |this, cell| this.move_cell((&result.places, &cell), (partial, &cell)));
     }
 
     fn chunk(&mut self, launch: Launch<'a>, chunk: &Expr, rows: Expr, partials: &[(Store<'a>, Expr)]) {

@@ -17,6 +17,8 @@ pub struct OpenKernel<'a> {
     pub outermost: &'a Loop,
     /// Whether most of what it reads is expected to be in cache already.
     pub is_cached: bool,
+    /// For each stream of the mapping's lookahead, the next cell to prefetch.
+    pub cursors: Vec<Var>,
     inside: FxHashSet<Value>,
     chunk: Var,
     threads: Option<usize>,
@@ -171,6 +173,7 @@ impl<'a> Lowering<'a> {
             mapping: launch.mapping,
             outermost: launch.parallel,
             is_cached: false,
+            cursors: Vec::new(),
             inside: launch.node.definitions(),
             chunk,
             threads,

@@ -157,6 +157,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn at_index(&mut self, parallel: &Loop, index: Expr, write: impl FnOnce(&mut Self)) {
         let order = self.order.clone();
         self.order.get_or_insert_with(|| index.clone());
+        self.look_ahead(parallel, &index);
         self.scalars.insert(parallel.index, index);
         write(self);
         self.order = order;

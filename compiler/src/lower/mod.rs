@@ -9,6 +9,7 @@ mod kernel;
 mod loops;
 mod nodes;
 mod place;
+mod prefetch;
 mod scans;
 mod sinks;
 mod sorts;

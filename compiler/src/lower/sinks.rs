@@ -37,7 +37,8 @@ impl<'a> Store<'a> {
 
     /// The same cells, `distance` elements further on.
     pub fn shifted(&self, distance: &Expr) -> Self {
-        Self { places: self.places.iter().map(|place| place.lane(distance.clone())).collect(), ..self.clone() }
+        let shifted = |place: &Place| Place { offset: place.offset.clone() + distance.clone(), ..place.clone() };
+        Self { places: self.places.iter().map(shifted).collect(), ..self.clone() }
     }
 }
 

@@ -6,24 +6,21 @@ use rustc_hash::FxHashMap;
 
 use super::Lowering;
 use super::code::{INDEX, Range};
-use super::place::{Cell, Place};
+use super::place::Place;
 use super::scans::Packed;
 use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
 use crate::lir::{Expr, Intrinsic, Turn, Type};
 use crate::mapping::{Feeds, Lanes, Spread};
 
-const CACHE_LINE: usize = 64;
-const PREFETCH_BYTES: usize = 3072;
-
 /// At least one lane is always active, so uniform work under a mask is work that some iteration does.
 pub struct Tile<'a> {
     pub lanes: &'a Lanes,
     pub count: usize,
-    parallel: &'a Loop,
+    pub parallel: &'a Loop,
     mask: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
     pub collected: FxHashMap<SinkId, Place>,
-    prefetched: Vec<(Value, Vec<Value>)>,
+    pub prefetched: Vec<(Value, Vec<Value>)>,
     pub packed: FxHashMap<Value, Packed>,
     pub key: Option<Key>,
 }
@@ -104,33 +101,6 @@ impl<'a> Lowering<'a> {
         tile.columns.get(&(array, indices[0]))
     }
 
-    /// Asks for what a later tile will read from a large array. The processor would, but not across the end of a page.
-    pub(super) fn prefetch_stream(&mut self, array: Value, indices: &[Value]) {
-        let Some(tile) = self.tile.as_ref().filter(|tile| tile.lanes.spreads.are_adjacent(indices)) else { return };
-        // A window that an inner loop slides along the row would ask for the same line again and again.
-        let column = indices[indices.len() - 1];
-        if column != tile.parallel.index && tile.parallel.body.nodes.iter().all(|node| node.results != [column]) {
-            return;
-        }
-        let (info, row) = (&self.values[array], (array, indices[..indices.len() - 1].to_vec()));
-        let is_large = self.values.cells(&info.shape).is_none()
-            && self.kernel().is_outer(array, self.values)
-            && !self.kernel().is_cached;
-        if is_large
-            && !tile.prefetched.contains(&row)
-            && let Cell::Adjacent(cell) = self.cell(&info.shape, indices)
-        {
-            let (pointer, bytes) = (self.arrays[&array].var, info.element.bytes());
-            for line in (0..tile.count * bytes).step_by(CACHE_LINE) {
-                self.perform(
-                    Intrinsic::Prefetch,
-                    vec![Expr::offset(pointer, cell.clone() + (PREFETCH_BYTES + line) / bytes)],
-                );
-            }
-            self.tile.iter_mut().for_each(|tile| tile.prefetched.push(row.clone()));
-        }
-    }
-
     fn in_lanes(&mut self, nodes: impl Iterator<Item = &'a Node>) {
         for node in nodes {
             self.transpose_for(node);
@@ -159,7 +129,11 @@ impl<'a> Lowering<'a> {
     /// Room for a tile of an array's rows as columns, and the width of a row.
     fn new_columns(&mut self, array: Value, lanes: usize) -> (Place, Turn, Expr) {
         let (info, name) = (&self.values[array], format!("{}_columns", self.name_of(array, "tile")));
-        let turn = Turn { lanes, width: self.values.cells(&info.shape[1..]).unwrap_or(0) };
+        let turn = Turn {
+            lanes,
+            width: self.values.cells(&info.shape[1..]).unwrap_or(0),
+            prefetches: self.is_streamed(array),
+        };
         (self.new_local(&name, info.element, &info.shape[1..], Some(lanes)), turn, self.cells(&info.shape[1..]))
     }
 

@@ -3,6 +3,7 @@
 mod blocks;
 mod feeds;
 mod lanes;
+mod lookahead;
 mod sorts;
 mod product_tile;
 mod spread;
@@ -15,6 +16,7 @@ mod work;
 pub use blocks::{Blocks, Home, THREADS, WARP};
 pub use feeds::{BLOCK_ADDS, Feeds};
 pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
+pub use lookahead::Lookahead;
 pub use product_tile::{ProductTile, product_batch};
 use rustc_hash::FxHashMap;
 pub use sorts::{Radix, Sort};
@@ -43,6 +45,7 @@ pub struct Mapping {
     pub split: Split,
     /// The loops that run in SIMD lanes, by their index.
     pub lanes: FxHashMap<Value, Lanes>,
+    pub lookahead: Option<Lookahead>,
     /// How many times faster the lanes are expected to make it.
     pub speedup: f64,
     /// Why no loop runs in lanes, on a processor that has them.
@@ -69,9 +72,10 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         _ => Split::Chunks,
     };
     let mut mapping =
-        Mapping { processor, stream: None, split, lanes: FxHashMap::default(), speedup: 1.0, refusal: None };
+        Mapping { processor, stream: None, split, lanes: FxHashMap::default(), lookahead: None, speedup: 1.0, refusal: None };
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
+        mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
     }
     mapping
 }

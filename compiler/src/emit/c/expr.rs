@@ -106,7 +106,7 @@ impl Printer<'_> {
             Intrinsic::Shift(by) => format!("rd_shift<{by}>"),
             Intrinsic::LoadMasked => reader("rd_load", ty),
             Intrinsic::Gather => reader("rd_gather", ty),
-            Intrinsic::Columns(turn) => format!("rd_columns<{}, {}>", turn.lanes, turn.width),
+            Intrinsic::Columns(turn) => format!("rd_columns<{}, {}, {}>", turn.lanes, turn.width, turn.prefetches),
             Intrinsic::Rows(turn) => format!("rd_rows<{}, {}>", turn.lanes, turn.width),
             Intrinsic::Atomic(op) => format!("rd_atomic_{}", op.name()),
             Intrinsic::Sort(step) => match step {

@@ -44,19 +44,23 @@ impl Planner<'_> {
 
     /// Several registers hide the latency of a carried value, until the body is long enough to run out of them.
     pub(super) fn registers_per_value(&self, nodes: &[&Node], lane_bytes: usize, carries: bool) -> usize {
-        let straight = |nodes: &mut dyn Iterator<Item = &Node>| nodes.map(own_cost).sum::<f64>();
-        let mut longest = straight(&mut nodes.iter().copied());
-        for node in nodes {
-            node.walk(&mut |node| {
-                node.blocks().iter().for_each(|block| longest = longest.max(straight(&mut block.nodes.iter())))
-            });
+        let (mut hottest, mut longest) = ((0.0, 0.0), 0.0_f64);
+        let mut blocks = vec![(nodes.to_vec(), 1.0)];
+        while let Some((nodes, runs)) = blocks.pop() {
+            let straight: f64 = nodes.iter().map(|node| own_cost(node)).sum();
+            longest = longest.max(straight);
+            hottest = if runs * straight > hottest.0 { (runs * straight, straight) } else { hottest };
+            for node in nodes {
+                blocks
+                    .extend(node.blocks().iter().map(|block| (block.nodes.iter().collect(), runs * self.trips(node))));
+            }
         }
         let live = nodes.iter().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0) + TEMPORARIES;
         let most = (1 << (self.cpu.vector_registers / live).max(2).ilog2()).min(self.cpu.vector_registers / 8);
-        match longest {
+        match (hottest.1, longest) {
             _ if !carries => 1,
-            ..32.0 => most,
-            ..96.0 => most / 2,
+            (..32.0, ..96.0) => most,
+            (..96.0, _) => most / 2,
             _ => 1,
         }
     }

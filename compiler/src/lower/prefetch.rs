@@ -1,0 +1,64 @@
+//! Asks early for memory that a loop is about to read.
+
+use itertools::Itertools;
+
+use super::Lowering;
+use super::place::Cell;
+use crate::ir::{Loop, Value};
+use crate::lir::{Expr, Intrinsic};
+
+const CACHE_LINE: usize = 64;
+const PREFETCH_BYTES: usize = 3072;
+
+impl Lowering<'_> {
+    /// At the start of an iteration: aims the kernel's cursors at the next rows, or moves them on.
+    pub(super) fn look_ahead(&mut self, parallel: &Loop, index: &Expr) {
+        let Some(plan) = &self.kernel().mapping.lookahead else { return };
+        if parallel.index == self.kernel().outermost.index {
+            let starts = plan.streams.iter().map(|stream| index.clone() * stream.pace + stream.distance);
+            let cursors = starts.map(|start| self.declare("ahead", start)).collect_vec();
+            self.kernel.iter_mut().for_each(|kernel| kernel.cursors.clone_from(&cursors));
+        } else if parallel.index == plan.carrier {
+            for (stream, cursor) in plan.streams.iter().zip(self.kernel().cursors.clone()) {
+                for line in (0..stream.step).step_by(stream.line) {
+                    self.prefetch(stream.matrix, Expr::from(cursor) + line);
+                }
+                self.assign(cursor, Expr::from(cursor) + stream.step);
+            }
+        }
+    }
+
+    /// Asks for what a later tile will read from a large array. The processor would, but not across the end of a page.
+    pub(super) fn prefetch_stream(&mut self, array: Value, indices: &[Value]) {
+        let Some(tile) = self.tile.as_ref().filter(|tile| tile.lanes.spreads.are_adjacent(indices)) else { return };
+        // A window that an inner loop slides along the row would ask for the same line again and again.
+        let column = indices[indices.len() - 1];
+        if column != tile.parallel.index && tile.parallel.body.nodes.iter().all(|node| node.results != [column]) {
+            return;
+        }
+        let (info, row) = (&self.values[array], (array, indices[..indices.len() - 1].to_vec()));
+        if self.is_streamed(array)
+            && !tile.prefetched.contains(&row)
+            && let Cell::Adjacent(cell) = self.cell(&info.shape, indices)
+        {
+            let bytes = info.element.bytes();
+            for line in (0..tile.count * bytes).step_by(CACHE_LINE) {
+                self.prefetch(array, cell.clone() + (PREFETCH_BYTES + line) / bytes);
+            }
+            self.tile.iter_mut().for_each(|tile| tile.prefetched.push(row.clone()));
+        }
+    }
+
+    /// Whether an array is large, and comes from memory at the moment that it is read.
+    pub(super) fn is_streamed(&self, array: Value) -> bool {
+        let kernel = self.kernel();
+        self.values.cells(&self.values[array].shape).is_none()
+            && kernel.is_outer(array, self.values)
+            && !kernel.is_cached
+            && !kernel.mapping.lookahead.as_ref().is_some_and(|plan| plan.covers(array))
+    }
+
+    fn prefetch(&mut self, array: Value, cell: Expr) {
+        self.perform(Intrinsic::Prefetch, vec![Expr::offset(self.arrays[&array].var, cell)]);
+    }
+}
