@@ -73,6 +73,26 @@ template <class T, class B, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N>
   }
 }
 
+#if defined(__AVX512VL__) && defined(__BMI2__)
+template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load_bits(const T* from, u64 active) {
+  typedef rd_vector<T, N> V;
+  if constexpr (rd_is_split<T, N>) return {rd_load_bits<N / 2>(from, active), rd_load_bits<N / 2>(from + N / 2, active >> N / 2)};
+  else if constexpr (sizeof(V) == 64 && N == 16) return {(V)__builtin_ia32_loaddqusi512_mask((const i32*)from, rd_vector<i32, 16>{}, active)};
+  else if constexpr (sizeof(V) == 64) return {(V)__builtin_ia32_loaddqudi512_mask((const i64*)from, rd_vector<i64, 8>{}, active)};
+  else {
+    V loaded;
+    __asm__("vmovdqu32 %1, %0%{%2%}%{z%}" : "=v"(loaded) : "m"(*(const T(*)[N])from), "Yk"((unsigned short)active));
+    return {loaded};
+  }
+}
+
+// The bits of such a mask come straight from the count.
+template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load(const T* from, rd_prefix<N> mask) {
+  if constexpr (sizeof(T) >= 4 && N >= 8) return rd_load_bits<N>(from, __builtin_ia32_bzhi_di(~0ULL, mask.count));
+  else return rd_load<N>(from, rd_mask<i32, N>{mask.bits});
+}
+#endif
+
 #if defined(__AVX512F__)
 template <class T, class I, class B, int N> RD_INLINE rd_lanes<T, N> rd_gather_registers(const T* from, rd_lanes<I, N> at, rd_mask<B, N> mask) {
   if constexpr (rd_is_split<T, N> || rd_is_split<I, N>) {

@@ -190,8 +190,8 @@ template <class V> RD_INLINE V rd_product_of_halves(V a, V b) {
 
 // The instruction gives `b` if either is NaN, so a mask keeps a NaN in `a`.
 template <bool greatest, class T, class V> RD_INLINE V rd_extreme(V a, V b) {
-#ifdef __AVX512F__
-  if constexpr (rd_is_float<T> && sizeof(V) == 64) {
+#ifdef __AVX512VL__
+  if constexpr (rd_is_float<T> && sizeof(V) >= 16) {
     unsigned short is_number;
 #define RD_EXTREME(name, type) \
   __asm__("vcmpord" type " %0, %0, %1\n" name type " %2, %0, %0%{%1%}" : "+v"(a), "=&Yk"(is_number) : "v"(b))
@@ -223,6 +223,9 @@ template <class B, int N> struct rd_mask {
   template <class C> __attribute__((always_inline)) operator rd_mask<C, N>() const { return {rd_convert<C>(bits)}; }
 };
 
+// The first `count` lanes.
+template <int N> struct rd_prefix : rd_mask<i32, N> { i64 count; };
+
 #define RD_COMPARISON(op, name) \
   template <class T, int N> RD_INLINE rd_lanes<rd_signed<T>, N> name(rd_lanes<T, N> x, rd_lanes<T, N> y) { \
     if constexpr (rd_is_split<T, N>) return {name(x.low, y.low), name(x.high, y.high)}; \
@@ -231,6 +234,8 @@ template <class B, int N> struct rd_mask {
   template <class T, int N> RD_INLINE rd_mask<rd_signed<T>, N> operator op(rd_lanes<T, N> x, rd_lanes<T, N> y) { return {name(x, y)}; } \
   RD_WITH_SCALARS(op)
 RD_COMPARISON(==, rd_equal) RD_COMPARISON(!=, rd_unequal) RD_COMPARISON(<, rd_less) RD_COMPARISON(<=, rd_at_most)
+
+template <int N> RD_INLINE rd_prefix<N> rd_first_lanes(i64 count) { return {rd_iota<i32, N>() < i32(count), count}; }
 
 #define RD_MASK_OPERATOR(op, result) \
   template <class B, class C, int N> RD_INLINE rd_mask<C, N> operator op(rd_mask<B, N> x, rd_mask<C, N> y) { \

@@ -2,7 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{BinaryOp, Block, Builder, Loop, Node, Op, OpenLoop, Operator, Program, Repeat, Sink, SinkId, SinkKind, Value};
+use super::{
+    BinaryOp, Block, Builder, Loop, Node, Op, OpenLoop, Operator, Program, Repeat, Sink, SinkId, SinkKind, Value,
+};
 
 pub trait Pass {
     /// Builds the replacement for `node`, and binds its results.

@@ -41,7 +41,9 @@ pub enum Role {
     /// It runs over the lanes of one register.
     Lanes,
     /// It runs over one segment of ragged data, of about this mean length.
-    Segment { usual: usize },
+    Segment {
+        usual: usize,
+    },
 }
 
 /// Where a value comes from, as far as simplification needs to know.

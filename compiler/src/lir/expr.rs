@@ -55,6 +55,8 @@ pub enum Intrinsic {
     Splat,
     /// `()`: each lane's number.
     Iota,
+    /// `(count)`: a mask of so many lanes, from the first.
+    FirstLanes,
     /// `(vector, lane)`
     Lane,
     /// `(mask)`

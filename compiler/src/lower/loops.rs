@@ -85,10 +85,16 @@ impl<'a> Lowering<'a> {
         let privates =
             feeds.sinks().into_iter().filter_map(|sink| self.private(sink, parallel, &feeds, lanes)).collect_vec();
         match privates.iter().filter_map(|private| private.span).min().filter(|&span| span < most_trips) {
-            Some(span) => self.each("block", Range::new(start, tiled_end.clone()).by(span).at_least_once(lanes.is_some_and(|lanes| lanes.always_runs)), |this, block| {
-                let block_end = this.atom("block_end", (block.clone() + span).min(tiled_end.clone()));
-                this.run_block(parallel, Range::new(block, block_end), &privates, lanes);
-            }),
+            Some(span) => self.each(
+                "block",
+                Range::new(start, tiled_end.clone())
+                    .by(span)
+                    .at_least_once(lanes.is_some_and(|lanes| lanes.always_runs)),
+                |this, block| {
+                    let block_end = this.atom("block_end", (block.clone() + span).min(tiled_end.clone()));
+                    this.run_block(parallel, Range::new(block, block_end), &privates, lanes);
+                },
+            ),
             None => self.run_block(parallel, Range::new(start, tiled_end.clone()), &privates, lanes),
         }
         let mut rest = Range::new(tiled_end, end);

@@ -44,8 +44,9 @@ impl<'a> Lowering<'a> {
             let first = if lanes.may_overlap { this.atom("first", first.min(end.clone() - count)) } else { first };
             let rows = if lanes.masked { (end - first.clone()).min(count.into()) } else { count.into() };
             let rows = this.atom("rows", rows);
-            let numbers = Expr::iota(Type::Vector(ScalarType::I32, count));
-            let mask = lanes.masked.then(|| this.atom("active", numbers.less(rows.clone().cast(ScalarType::I32))));
+            let active =
+                Expr::intrinsic(Type::Vector(ScalarType::Bool, count), Intrinsic::FirstLanes, vec![rows.clone()]);
+            let mask = lanes.masked.then(|| this.atom("active", active));
             this.tile = Some(Tile {
                 count,
                 parallel,

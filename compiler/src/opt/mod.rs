@@ -30,8 +30,8 @@ mod share;
 mod specialize;
 mod split;
 mod store;
-mod windows;
 mod tables;
+mod windows;
 
 pub use best::tune_best;
 pub use columns::store_by_column;
@@ -47,8 +47,8 @@ pub use pieces::{Appetite, cut_into_pieces};
 pub use segments::flatten_segments;
 pub use specialize::specialize;
 pub use split::split_scans;
-pub use windows::carry_windows;
 pub use tables::tabulate_invariants;
+pub use windows::carry_windows;
 
 use self::hoist::Worth;
 use crate::ir::{Node, Pass, Plain, Program, Values};

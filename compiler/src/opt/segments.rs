@@ -74,6 +74,10 @@ impl<'a> Segment<'a> {
         let Def::Scalar(Expr::Binary(BinaryOp::Sub, high, low)) = values[values.unclamped(inner.extent)].def else {
             return None;
         };
+        let high = match values[high].def {
+            Def::Scalar(Expr::Binary(BinaryOp::Max, high, least)) if least == low => high,
+            _ => high,
+        };
         let read = |border: Value| {
             let maker = rows.body.nodes.iter().find(|node| node.results == [values.unwidened(border)])?;
             let Op::Read { array, indices } = &maker.op else { return None };
@@ -82,7 +86,9 @@ impl<'a> Segment<'a> {
         let ((offsets, place), (same, next)) = (read(low)?, read(high)?);
         values.distance(place, rows.index).filter(|_| offsets == same && values.distance(next, place) == Some(1))?;
         let elements = inner.body.nodes.iter().find_map(|node| match &node.op {
-            Op::Read { array, indices } if values.depends_on(indices[0], inner.index) => values.estimate(values[*array].shape[0]),
+            Op::Read { array, indices } if values.depends_on(indices[0], inner.index) => {
+                values.estimate(values[*array].shape[0])
+            }
             _ => None,
         });
         let mean = elements.zip(values.estimate(rows.extent)).map(|(elements, rows)| elements / rows.max(1));
@@ -95,11 +101,10 @@ impl<'a> Segment<'a> {
 impl<'a> Flat<'a> {
     fn of(rows: &'a Loop, segment: &'a Segment, inside: &FxHashSet<Value>, values: &Values) -> Option<Self> {
         let (inner, body) = (segment.inner, &segment.inner.body.nodes);
-        let is_position = |node: &&Node| {
-            matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if [a, b] == [segment.low, inner.index] || [b, a] == [segment.low, inner.index])
-        };
+        let is_position = |node: &&Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if [a, b] == [segment.low, inner.index] || [b, a] == [segment.low, inner.index]);
         let position = body.iter().find(is_position)?.results[0];
-        let before = rows.body.nodes.iter().take_while(|node| node.as_loop().is_none_or(|other| other.index != inner.index));
+        let before =
+            rows.body.nodes.iter().take_while(|node| node.as_loop().is_none_or(|other| other.index != inner.index));
         let (preamble, skipped) = needing_only(rows.index, before, inside, values);
         let (nodes, _) = needing_only(position, body.iter(), inside, values);
         let made: FxHashSet<_> = nodes.iter().flat_map(|node| node.outputs()).collect();
@@ -108,10 +113,18 @@ impl<'a> Flat<'a> {
             node.uses(&mut |value| wanted.extend(made.contains(&value).then_some(value)));
         }
         let gathers = |node: &&Node| matches!(&node.op, Op::Read { indices, .. } if made.contains(&indices[0]) && values.distance(indices[0], position).is_none());
-        let pays = nodes.iter().any(gathers) || nodes.iter().map(|node| cost(node, values)).sum::<usize>() >= LEAST_COST;
-        let has_borders = [segment.low, segment.high].iter().all(|&border| preamble.iter().any(|node| node.results == [border]));
+        let pays =
+            nodes.iter().any(gathers) || nodes.iter().map(|node| cost(node, values)).sum::<usize>() >= LEAST_COST;
+        let has_borders =
+            [segment.low, segment.high].iter().all(|&border| preamble.iter().any(|node| node.results == [border]));
         let wanted = wanted.into_iter().unique().collect();
-        (pays && has_borders && !skipped && segment.usual <= LONGEST_USUAL).then_some(Self { segment, preamble, position, nodes, wanted })
+        (pays && has_borders && !skipped && segment.usual <= LONGEST_USUAL).then_some(Self {
+            segment,
+            preamble,
+            position,
+            nodes,
+            wanted,
+        })
     }
 
     fn batch_rows(&self, rewriter: &mut Rewriter, rows: &Loop) {
@@ -149,7 +162,7 @@ impl<'a> Flat<'a> {
             }
             let open = rewriter.begin_span(rows, first, count);
             let pass: &mut dyn Pass = if is_flat { &mut reader } else { &mut Plain };
-rewriter.splice(pass, &rows.body);
+            rewriter.splice(pass, &rows.body);
             rewriter.build.end_loop(open);
             Vec::new()
         });

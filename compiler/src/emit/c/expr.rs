@@ -102,6 +102,7 @@ impl Printer<'_> {
             Intrinsic::Splat if ty.element() == ScalarType::Bool => format!("rd_splat_mask<{lanes}>"),
             Intrinsic::Splat => format!("rd_splat<{element}, {lanes}>"),
             Intrinsic::Iota => format!("rd_iota<{element}, {lanes}>"),
+            Intrinsic::FirstLanes => format!("rd_first_lanes<{lanes}>"),
             Intrinsic::Part(number) => format!("rd_part<{number}, {lanes}>"),
             Intrinsic::Shift(by) => format!("rd_shift<{by}>"),
             Intrinsic::LoadMasked => reader("rd_load", ty),

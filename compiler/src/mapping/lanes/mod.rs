@@ -174,7 +174,10 @@ impl Planner<'_> {
         let trips = match &node.op {
             Op::Repeat(repeat) if is_open_ended(repeat, self.values) => return UNKNOWN_TRIPS,
             Op::Repeat(repeat) => repeat.count,
-            Op::Loop(parallel) => match self.usual_length(parallel) { Some(usual) => return usual, None => parallel.extent },
+            Op::Loop(parallel) => match self.usual_length(parallel) {
+                Some(usual) => return usual,
+                None => parallel.extent,
+            },
             _ if node.is_rare(self.values) => return 0.01,
             _ => return 1.0,
         };
@@ -244,8 +247,9 @@ impl Planner<'_> {
             let counts = std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2));
             for count in counts.filter(|count| *count <= native || count * local_bytes <= LOCAL_BYTES) {
                 let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
-                let may_be_short =
-                    is_segment || self.values.constant(parallel.extent).is_some() || self.is_often_short(parallel.extent);
+                let may_be_short = is_segment
+                    || self.values.constant(parallel.extent).is_some()
+                    || self.is_often_short(parallel.extent);
                 let may_mask = !fills && (has_loops || (count >= native && may_be_short));
                 // Rows left to run without lanes are rare where an inner loop's last tile overlaps.
                 let is_overlapped =
@@ -255,7 +259,10 @@ impl Planner<'_> {
                     count,
                     native: native.min(count),
                     masked,
- always_runs: masked && is_segment && !stages.has_late() && body.nodes.iter().all(|node| is_harmless(node, &spreads)),
+                    always_runs: masked
+                        && is_segment
+                        && !stages.has_late()
+                        && body.nodes.iter().all(|node| is_harmless(node, &spreads)),
                     may_overlap: !masked
                         && !fills
                         && only_writes
