@@ -4,8 +4,8 @@ mod blocks;
 mod feeds;
 mod lanes;
 mod lookahead;
-mod sorts;
 mod product_tile;
+mod sorts;
 mod spread;
 mod stages;
 mod stencil;
@@ -71,8 +71,15 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         _ if Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK) => Split::Whole,
         _ => Split::Chunks,
     };
-    let mut mapping =
-        Mapping { processor, stream: None, split, lanes: FxHashMap::default(), lookahead: None, speedup: 1.0, refusal: None };
+    let mut mapping = Mapping {
+        processor,
+        stream: None,
+        split,
+        lanes: FxHashMap::default(),
+        lookahead: None,
+        speedup: 1.0,
+        refusal: None,
+    };
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
         mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);

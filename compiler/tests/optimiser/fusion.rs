@@ -100,7 +100,8 @@ fn the_benchmarks_take_their_fewest_passes() {
         ("logreg", [1, 0, 0]),
         ("mandelbrot", [1, 1, 0]),
         ("nbody", [1, 1, 0]),
-        ("pagerank", [3, 3, 4]),
+        // Its window, and the checks of a second version for long rows.
+        ("pagerank", [3, 4, 8]),
         ("segmented", [1, 2, 1]),
     ];
     for (name, expected) in expected {
