@@ -7,6 +7,7 @@ mod tidy;
 
 pub use expr::{Expr, ExprKind, Intrinsic, SortStep, Turn};
 use raddle_value::{Routine, ScalarType};
+pub(crate) use tidy::walk;
 
 use crate::span::Span;
 
@@ -167,6 +168,20 @@ pub enum Access {
     Read,
     Overwrite,
     Update,
+}
+
+impl Module {
+    /// With an empty name, it is a temporary that may be inlined.
+    pub fn add_var(&mut self, name: &str, ty: Type) -> Var {
+        self.names.push(name.to_owned());
+        Var { id: self.names.len() as u32 - 1, ty }
+    }
+}
+
+impl Kernel {
+    pub fn new(name: String, threads: Option<usize>, chunk: Var, body: Vec<Stmt>) -> Self {
+        Self { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints: false }
+    }
 }
 
 impl Type {

@@ -9,8 +9,8 @@ use super::{Expr, ExprKind, Module, Printed, Stmt, Var};
 const LARGEST_INLINED: usize = 12;
 
 impl Module {
-    /// Drops unused values, and writes a temporary that is used once where it is used.
-    pub(crate) fn tidy(&mut self) {
+    /// Drops unused values and finds the parameters. Each body then goes to `finish`, with the uses of each variable.
+    pub(crate) fn prune(&mut self, finish: fn(&mut Vec<Stmt>, &[usize], &[String])) {
         let mut uses = vec![0; self.names.len()];
         for kernel in &mut self.kernels {
             let mut own = vec![0; self.names.len()];
@@ -23,11 +23,15 @@ impl Module {
             kernel.parameters = used.into_iter().unique().filter(|var| !declared.contains(var)).collect();
             // Counted twice, so that none is inlined.
             kernel.parameters.iter().for_each(|var| uses[var.id as usize] += 2);
-            inline(&mut kernel.body, &own, &self.names);
+            finish(&mut kernel.body, &own, &self.names);
         }
         drop_unused(&mut self.main, &mut uses);
-        inline(&mut self.main, &uses, &self.names);
+        finish(&mut self.main, &uses, &self.names);
+    }
 
+    /// Prunes, and writes a temporary that is used once where it is used.
+    pub(crate) fn tidy(&mut self) {
+        self.prune(inline);
         let mut is_declared = vec![false; self.names.len()];
         for body in self.kernels.iter_mut().map(|kernel| &mut kernel.body).chain([&mut self.main]) {
             walk(body, &mut |statement| {
@@ -94,7 +98,7 @@ fn inline(block: &mut Vec<Stmt>, uses: &[usize], names: &[String]) {
     block.extend(kept.into_iter().flatten());
 }
 
-fn walk(block: &mut [Stmt], visit: &mut impl FnMut(&mut Stmt)) {
+pub(crate) fn walk(block: &mut [Stmt], visit: &mut impl FnMut(&mut Stmt)) {
     for statement in block {
         visit(statement);
         statement.blocks().into_iter().for_each(|inner| walk(inner, visit));
@@ -103,7 +107,7 @@ fn walk(block: &mut [Stmt], visit: &mut impl FnMut(&mut Stmt)) {
 
 impl Expr {
     /// Visits the operands first.
-    fn walk(&mut self, visit: &mut impl FnMut(&mut Self)) {
+    pub(crate) fn walk(&mut self, visit: &mut impl FnMut(&mut Self)) {
         use crate::ir::Expr::*;
         let operands = match &mut self.kind {
             ExprKind::Constant(_) | ExprKind::Var(_) => Vec::new(),
@@ -121,7 +125,7 @@ impl Expr {
 }
 
 impl Stmt {
-    fn blocks(&mut self) -> Vec<&mut Vec<Self>> {
+    pub(crate) fn blocks(&mut self) -> Vec<&mut Vec<Self>> {
         match self {
             Self::If { then, otherwise, .. } => vec![then, otherwise],
             Self::For(range) => vec![&mut range.body],
@@ -129,7 +133,7 @@ impl Stmt {
         }
     }
 
-    fn declared(&self) -> Option<Var> {
+    pub(crate) fn declared(&self) -> Option<Var> {
         match self {
             Self::Let(var, _) | Self::Declare(var, _) | Self::Array { var, .. } | Self::Allocate { var, .. } => {
                 Some(*var)
@@ -141,7 +145,7 @@ impl Stmt {
     }
 
     /// Its own expressions, without those in its blocks.
-    fn exprs(&mut self) -> Vec<&mut Expr> {
+    pub(crate) fn exprs(&mut self) -> Vec<&mut Expr> {
         match self {
             Self::Let(_, value) | Self::Assign(_, value) | Self::Output { value, .. } => vec![value],
             Self::If { condition: value, .. } | Self::Run { chunks: value, .. } => vec![value],
@@ -163,7 +167,7 @@ impl Stmt {
     }
 
     /// Visits each variable that it names itself, but for the one that it declares.
-    fn used(&mut self, visit: &mut impl FnMut(Var)) {
+    pub(crate) fn used(&mut self, visit: &mut impl FnMut(Var)) {
         match self {
             Self::Assign(var, _) | Self::Store { to: var, .. } | Self::Release(var) => visit(*var),
             Self::Duplicate { of: var, .. } | Self::Open { buffer: var, .. } => visit(*var),

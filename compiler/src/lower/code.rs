@@ -56,8 +56,7 @@ impl Lowering<'_> {
 
     /// With an empty name, it is a temporary that may be inlined.
     pub(super) fn var(&mut self, name: &str, ty: Type) -> Var {
-        self.module.names.push(name.to_owned());
-        Var { id: self.module.names.len() as u32 - 1, ty }
+        self.module.add_var(name, ty)
     }
 
     pub(super) fn name_of(&self, value: Value, otherwise: &str) -> String {

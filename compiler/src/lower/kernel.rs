@@ -194,7 +194,7 @@ impl<'a> Lowering<'a> {
         }
         let name = format!("{role} {} kernel", launch.node.title(self.values));
         let body = [prologue, body, epilogue].concat();
-        self.module.kernels.push(Kernel { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints });
+        self.module.kernels.push(Kernel { prints, ..Kernel::new(name, threads, chunk, body) });
         Written { kernel: self.module.kernels.len() - 1, scratch }
     }
 

@@ -10,6 +10,7 @@ mod loops;
 mod nodes;
 mod place;
 mod prefetch;
+mod resident;
 mod scans;
 mod sinks;
 mod sorts;
@@ -48,6 +49,7 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
     lowering.nodes(&program.body.nodes);
     lowering.outputs(&program.body.results);
     let mut module = Module { main: lowering.code, ..lowering.module };
+    resident::keep_scalars_on_gpu(&mut module);
     module.tidy();
     module
 }
