@@ -1,6 +1,7 @@
 //! Raddle's compiler: source text in, generated text out. It touches no file, process or device.
 
 mod diagnostic;
+pub mod effort;
 pub mod emit;
 pub mod interp;
 pub mod ir;

@@ -2,6 +2,7 @@
 
 use raddle_value::Scalar;
 
+use crate::effort::{self, Effort};
 use crate::emit::{c, scala};
 use crate::ir::{Interface, Node, Program, Values};
 use crate::lower::lower;
@@ -39,6 +40,7 @@ pub struct Compiled {
     pub schedule: Vec<Placement>,
     /// The scheduled graph, for Graphviz.
     pub graph: String,
+    pub effort: Effort,
 }
 
 pub struct DeviceCode {
@@ -89,7 +91,8 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
             }
             Target::Scala => (scala::scala(&module, &interface, sources), None),
         };
-        Compiled { interface, host, device, schedule: schedule.placements(), graph: schedule.dot() }
+        let effort = effort::estimate(&program, &options.known, &schedule.mappings, &schedule.sorts);
+        Compiled { effort, interface, host, device, schedule: schedule.placements(), graph: schedule.dot() }
     })
 }
 

@@ -117,7 +117,7 @@ pub fn main(n: i64 = 1000) {
     let mut prepared = Request { source, entry, arguments, sizes: &[], options, notes: &|_| {} }.prepare().unwrap();
     for _ in 0..3 {
         let mut printed = Vec::new();
-        let fault = prepared.call(&mut printed).unwrap_err();
+        let fault = prepared.call(&mut printed, &|_| {}).unwrap_err();
         assert_contains(&fault.to_string(), &["faulty.rad:4", "1000"]);
         assert_eq!(printed, b"332833500\n");
     }

@@ -3,6 +3,7 @@
 mod arguments;
 mod gpu;
 mod guarantees;
+mod placement;
 mod residency;
 mod running;
 mod scala;

@@ -24,7 +24,7 @@ pub use spread::{Spread, Spreads};
 pub use stages::Stages;
 pub use stencil::Stencil;
 pub use storage::{Bound, capacity};
-pub use work::Work;
+pub use work::{UNKNOWN_TRIPS, Work};
 
 use crate::ir::{Block, Loop, Node, Op, Value, Values};
 use crate::target::Cpu;

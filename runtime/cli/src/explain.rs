@@ -12,7 +12,8 @@ pub fn as_json(explanation: &Explanation) -> serde_json::Value {
             "unfused": node.unfused.iter().map(|(other, why)| json!({"node": other, "reason": why})).collect::<Vec<_>>(),
         })
     });
-    json!({"target": explanation.target.name(), "nodes": nodes.collect::<Vec<_>>()})
+    let forecast = explanation.forecast.map(|forecast| json!({"cpu_s": forecast.cpu, "gpu_s": forecast.gpu}));
+    json!({"target": explanation.target.name(), "forecast": forecast, "nodes": nodes.collect::<Vec<_>>()})
 }
 
 fn device(node: &ExplainedNode) -> &'static str {

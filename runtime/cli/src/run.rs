@@ -5,11 +5,11 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use raddle_data::Output;
-use raddle_driver::{Error, Prepared};
+use raddle_driver::{Error, HeadStart, Prepared, Target};
 use raddle_value::{json_form, summary_form};
 
 use crate::command_line::Run;
-use crate::console::{Printer, show, warn};
+use crate::console::{Printer, note, show, warn};
 use crate::program::{Inputs, Program, data_fault};
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
@@ -30,7 +30,7 @@ pub fn bench(arguments: &Run, runs: NonZeroUsize) -> Result<(), Error> {
     let mut runs_s = Vec::new();
     for _ in 0..runs.get() {
         let started = Instant::now();
-        prepared.call(&mut io::sink())?;
+        prepared.call(&mut io::sink(), &note)?;
         runs_s.push(started.elapsed().as_secs_f64());
     }
     if let Some(output) = output {
@@ -54,11 +54,13 @@ pub fn bench(arguments: &Run, runs: NonZeroUsize) -> Result<(), Error> {
 fn call_once(arguments: &Run) -> Result<(Prepared, Option<Output>), Error> {
     let output = arguments.out.as_deref().map(Output::new).transpose();
     let output = output.map_err(|refusal| Error::Usage(refusal.to_string()))?;
-    let program = Program::load(&arguments.call, Inputs::Required, arguments.options())?;
+    let options = arguments.options();
+    let _start = (options.target == Target::Cuda).then(HeadStart::begin);
+    let program = Program::load(&arguments.call, Inputs::Required, options)?;
     let mut prepared = program.request().prepare()?;
     output.iter().try_for_each(|output| output.can_hold(&prepared.result_ranks)).map_err(data_fault)?;
     prepared.load_time += program.reading_time;
-    let outcome = prepared.call(&mut Printer { outlives_reader: output.is_some() });
+    let outcome = prepared.call(&mut Printer { outlives_reader: output.is_some() }, &note);
     prepared.take_warnings().iter().for_each(|warning| warn(warning));
     outcome.map(|()| (prepared, output))
 }

@@ -13,6 +13,9 @@ pub enum Error {
     /// A fault with no place in the program: a file that cannot be read or written, or too little memory.
     #[error("{0}")]
     Data(String),
+    /// The GPU ran out of memory. A prepared program goes on without it.
+    #[error("{0}")]
+    GpuFull(String),
     /// Printed lines could not be written.
     #[error("cannot write the program's output: {0}")]
     Output(io::Error),
@@ -27,7 +30,7 @@ pub enum Error {
 impl Error {
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Program { .. } | Self::Data(_) | Self::Output(_) => 1,
+            Self::Program { .. } | Self::Data(_) | Self::GpuFull(_) | Self::Output(_) => 1,
             Self::Usage(_) => 2,
             Self::Toolchain(_) => 3,
         }

@@ -10,10 +10,12 @@ use crate::cache::Cache;
 use crate::config::Language;
 use crate::staging::Missing;
 use crate::toolchain::Cxx;
-use crate::{Error, Request, Target, targets};
+use crate::{Error, Forecast, Request, Target, targets};
 
 pub struct Explanation {
     pub target: Target,
+    /// What `auto` chose the target by.
+    pub forecast: Option<Forecast>,
     pub nodes: Vec<ExplainedNode>,
 }
 
@@ -44,14 +46,18 @@ impl Request<'_> {
     pub fn explain(self) -> Result<Explanation, Error> {
         let staged = self.stage(Missing::Defaulted)?;
         let cpu = targets::cpu(Cxx::find(&self.config(Language::Cpp)?, &Cache::open(), self.notes).ok().as_ref());
+        let weigh = || Forecast::new(&staged, cpu, &staged.compile(target::Target::Cpp(cpu), &mut |_, _| {}));
+        let forecast = (self.options.target == Target::Auto).then(weigh);
+        let gpu = forecast.and_then(|forecast| targets::worthwhile_gpu(forecast, self.options.gpu.memory));
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain cpp, cuda or scala".into())),
             Target::Scala => target::Target::Scala,
             Target::Cuda => targets::cuda(cpu, None),
-            Target::Auto if targets::worthwhile_gpu(staged.input_bytes()).is_some() => targets::cuda(cpu, None),
+            Target::Auto if matches!(gpu, Some(Ok(_))) => targets::cuda(cpu, None),
             Target::Auto | Target::Cpp => target::Target::Cpp(cpu),
         };
-        Ok(Explanation::new(target, &staged.compile(target, &mut |_, _| {}).schedule, &self.source.sources))
+        let schedule = staged.compile(target, &mut |_, _| {}).schedule;
+        Ok(Explanation { forecast, ..Explanation::new(target, &schedule, &self.source.sources) })
     }
 }
 
@@ -62,7 +68,11 @@ impl Explanation {
             target::Target::Cuda(..) => Target::Cuda,
             target::Target::Scala => Target::Scala,
         };
-        Self { target, nodes: schedule.iter().map(|placement| ExplainedNode::new(placement, sources)).collect() }
+        Self {
+            target,
+            forecast: None,
+            nodes: schedule.iter().map(|placement| ExplainedNode::new(placement, sources)).collect(),
+        }
     }
 }
 
@@ -81,6 +91,7 @@ impl ExplainedNode {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "target: {}", self.target)?;
+        self.forecast.iter().try_for_each(|forecast| write!(f, "\nforecast: {forecast}"))?;
         for (number, node) in self.nodes.iter().enumerate() {
             let stream = node.stream.map(|stream| format!(", stream {stream}")).unwrap_or_default();
             write!(f, "\n\nnode {number} on the {}{stream}: {}", if node.on_gpu { "GPU" } else { "CPU" }, node.title)?;

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::{panic, thread};
 
 use libloading::Library;
+use raddle_compiler::ir::Interface;
 use raddle_compiler::pipeline::Compiled;
 use raddle_host::{Entry, Machine};
 use raddle_value::{Array, ScalarType};
@@ -12,6 +13,7 @@ use crate::error::cause;
 use crate::externs::Externs;
 use crate::prepare::Runner;
 use crate::report::Reporter;
+use crate::retreat::Retreat;
 use crate::toolchain::{Code, Cxx, Nvrtc};
 use crate::{Error, cache};
 
@@ -37,23 +39,31 @@ pub struct Native {
     entry: Entry,
     externs: Externs,
     results: Vec<(ScalarType, usize)>,
-    _library: Library,
+    library: Library,
+    /// Present while it uses a GPU.
+    retreat: Option<Retreat>,
 }
 
 impl Native {
     /// # Safety
-    /// `library` was generated for the machine's inputs and kernels, these externs and these results.
+    /// `library` was generated for the machine's inputs and kernels, these externs and these results. So is what
+    /// `retreat` generates, with no kernels.
     pub unsafe fn new(
         machine: Machine,
         library: Library,
         externs: Externs,
         results: Vec<(ScalarType, usize)>,
+        retreat: Option<Retreat>,
     ) -> Result<Self, Error> {
-        // SAFETY: `abi.h` gives the entry point this type.
-        let entry = *unsafe { library.get::<Entry>("raddle_main") }
-            .map_err(|error| Error::Toolchain(format!("the compiled program has no entry point: {}", cause(&error))))?;
-        Ok(Self { machine, entry, externs, results, _library: library })
+        Ok(Self { machine, entry: entry_of(&library)?, externs, results, library, retreat })
     }
+}
+
+fn entry_of(library: &Library) -> Result<Entry, Error> {
+    // SAFETY: `abi.h` gives the entry point this type.
+    unsafe { library.get::<Entry>("raddle_main") }
+        .map(|entry| *entry)
+        .map_err(|error| Error::Toolchain(format!("the compiled program has no entry point: {}", cause(&error))))
 }
 
 impl Runner for Native {
@@ -67,11 +77,21 @@ impl Runner for Native {
     fn take_results(&mut self, reporter: &Reporter) -> Result<Option<Vec<Array>>, Error> {
         self.machine.take_results().map_err(|error| explain(error, reporter))
     }
+
+    fn leave_gpu(&mut self) -> Result<Option<Interface>, Error> {
+        let Some(Retreat { generate, cxx }) = self.retreat.take() else { return Ok(None) };
+        let compiled = generate();
+        let library = cxx.load(&cxx.compile(&compiled.host)?)?;
+        (self.entry, self.library) = (entry_of(&library)?, library);
+        self.machine.leave_gpu();
+        Ok(Some(compiled.interface))
+    }
 }
 
 fn explain(error: raddle_host::Error, reporter: &Reporter) -> Error {
     use raddle_host::Error as Host;
     match error {
+        _ if error.is_lack_of_gpu_memory() => Error::GpuFull(error.to_string()),
         Host::Fault { site, values } => reporter.fault(site, &values),
         Host::Output(error) => Error::Output(error),
         Host::OutOfMemory { .. } | Host::DeviceFull(_) => Error::Data(error.to_string()),

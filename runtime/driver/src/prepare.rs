@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use raddle_compiler::ir::Interface;
 use raddle_compiler::pipeline::Compiled;
 use raddle_compiler::target;
-use raddle_host::{Device, GpuInfo, GpuLimits, Machine};
+use raddle_host::{Cuda, Device, GpuInfo, GpuLimits, Machine};
 use raddle_value::{Array, Tree, Value};
 
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use crate::config::{Config, Language};
 use crate::debug::DebugFolder;
 use crate::externs::Externs;
@@ -18,11 +18,12 @@ use crate::interpreted::Interpreted;
 use crate::jvm::Jvm;
 use crate::native::{Native, compile_both};
 use crate::report::Reporter;
+use crate::retreat::{self, FreshLines, Retreat};
 use crate::staging::{Missing, Staged};
 use crate::strings::Dictionary;
 use crate::targets::{self, Accelerator};
 use crate::toolchain::Cxx;
-use crate::{Error, Request, Target};
+use crate::{Error, Forecast, Notes, Request, Target};
 
 /// A loaded program with its arguments.
 pub struct Prepared {
@@ -45,12 +46,28 @@ pub(crate) trait Runner: Send {
 
     /// The leaves of the last call's result, if it succeeded and they have not been taken.
     fn take_results(&mut self, reporter: &Reporter) -> Result<Option<Vec<Array>>, Error>;
+
+    /// Makes later calls run on the CPU alone, and gives their interface, unless they already do.
+    fn leave_gpu(&mut self) -> Result<Option<Interface>, Error> {
+        Ok(None)
+    }
 }
 
 impl Prepared {
     /// One whole call, which ends when every result is complete on the target. Printed lines go to `output`.
-    pub fn call(&mut self, output: &mut dyn Write) -> Result<(), Error> {
-        self.runner.call(&self.reporter, output)
+    ///
+    /// If the GPU's memory runs out, this call and all later ones run on the CPU, and `notes` hears of it.
+    pub fn call(&mut self, output: &mut dyn Write, notes: Notes) -> Result<(), Error> {
+        let mut lines = FreshLines::new(output);
+        let why = match self.runner.call(&self.reporter, &mut lines) {
+            Err(Error::GpuFull(why)) => why,
+            outcome => return outcome,
+        };
+        notes(&retreat::notice(&why));
+        self.reporter.interface = self.runner.leave_gpu()?.ok_or(Error::GpuFull(why))?;
+        self.target = Target::Cpp;
+        lines.rewind();
+        self.runner.call(&self.reporter, &mut lines)
     }
 
     /// Takes the warnings given since this was last called: the first from each place in the program.
@@ -100,37 +117,77 @@ impl Preparation<'_> {
         let cxx = Cxx::find(&config, &cache, notes)?;
         let cpu = targets::cpu(Some(&cxx));
 
-        let accelerator = self.start_gpu(cpu, &cache)?;
-        let compiled = self.generate(match &accelerator {
-            Some(accelerator) => targets::cuda(cpu, Some(accelerator.code.arch())),
-            None => target::Target::Cpp(cpu),
-        });
-        if accelerator.is_some() {
-            self.note_declined(&compiled);
-        }
-        self.load_native(&compiled, &cxx, &config, accelerator)
-    }
-
-    /// Gives nothing where the program is to run on the CPU alone.
-    fn start_gpu(&mut self, cpu: target::Cpu, cache: &Cache) -> Result<Option<Accelerator>, Error> {
-        let (options, started) = (self.request.options, Instant::now());
+        let (on_cpu, mut weighed) = (target::Target::Cpp(cpu), None);
         let wanted = match options.target {
-            Target::Cuda => Some(GpuInfo::find()),
-            Target::Auto => targets::worthwhile_gpu(self.staged.input_bytes()).map(Ok),
+            Target::Cuda => Some(self.loading(GpuInfo::find)),
+            Target::Auto => {
+                let forecast =
+                    Forecast::new(&self.staged, cpu, weighed.insert(self.staged.compile(on_cpu, &mut |_, _| {})));
+                self.loading(|| targets::worthwhile_gpu(forecast, options.gpu.memory))
+            }
             _ => None,
         };
-        let found = wanted.map(|gpu| self.request.accelerator(gpu, cache)).transpose()?.transpose();
-        self.load_time += started.elapsed();
-        let Err(why) = found else { return Ok(found.ok().flatten()) };
-
-        if options.target == Target::Cuda && options.debug.is_some() {
-            self.generate(targets::cuda(cpu, None));
+        if let Some(gpu) = wanted
+            && let Some(prepared) = self.on_gpu(gpu, &cxx, &config, &cache)?
+        {
+            return Ok(prepared);
         }
+        let compiled = weighed.filter(|_| options.debug.is_none()).unwrap_or_else(|| self.generate(on_cpu));
+        self.load_native(&compiled, &cxx.compile(&compiled.host)?, &cxx, &config, None)
+    }
+
+    /// Gives nothing where the program must run on the CPU alone, and has then said why.
+    fn on_gpu(
+        &mut self,
+        gpu: Result<GpuInfo, String>,
+        cxx: &Cxx,
+        config: &Config,
+        cache: &Cache,
+    ) -> Result<Option<Prepared>, Error> {
+        let (request, cpu) = (self.request, targets::cpu(Some(cxx)));
+        let accelerator = match self.loading(|| request.accelerator(gpu, cache))? {
+            Ok(accelerator) => accelerator,
+            Err(why) => {
+                if request.options.target == Target::Cuda && request.options.debug.is_some() {
+                    self.generate(targets::cuda(cpu, None));
+                }
+                return self.do_without_gpu(&why);
+            }
+        };
+        let Accelerator { gpu, nvrtc, code, .. } = &accelerator;
+        let compiled = self.generate(targets::cuda(cpu, Some(code.arch())));
+        let (library, images) = compile_both(&compiled, cxx, Some((nvrtc, std::slice::from_ref(code))))?;
+        let cuda = match self.loading(|| Cuda::open(gpu)) {
+            Ok(cuda) => cuda,
+            Err(error) => return self.do_without_gpu(&error.to_string()),
+        };
+        let kernels = compiled.device.as_ref().map_or(&[][..], |device| &device.kernels);
+        // SAFETY: NVRTC made the image, and the cache has checked it.
+        let cuda = match self.loading(|| unsafe { cuda.load(&images[0], kernels) }) {
+            Ok(cuda) => cuda,
+            Err(error) if error.is_lack_of_gpu_memory() => {
+                (request.notes)(&retreat::notice(&error.to_string()));
+                return Ok(None);
+            }
+            Err(error) => return Err(Error::Toolchain(error.to_string())),
+        };
+        self.note_declined(&compiled);
+        self.load_native(&compiled, &library, cxx, config, Some(Box::new(cuda))).map(Some)
+    }
+
+    fn do_without_gpu(&self, why: &str) -> Result<Option<Prepared>, Error> {
+        let Request { options, notes, .. } = self.request;
         if options.target == Target::Cuda && options.no_fallback {
             return Err(Error::Toolchain(format!("there is no usable GPU, and --no-fallback forbids the CPU: {why}")));
         }
-        (self.request.notes)(&format!("running on the CPU, since there is no usable GPU: {why}"));
+        notes(&format!("running on the CPU, since there is no usable GPU: {why}"));
         Ok(None)
+    }
+
+    fn loading<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let (started, outcome) = (Instant::now(), work());
+        self.load_time += started.elapsed();
+        outcome
     }
 
     fn note_declined(&self, compiled: &Compiled) {
@@ -147,23 +204,17 @@ impl Preparation<'_> {
     fn load_native(
         &mut self,
         compiled: &Compiled,
+        library: &cache::Entry,
         cxx: &Cxx,
         config: &Config,
-        accelerator: Option<Accelerator>,
+        device: Option<Box<dyn Device>>,
     ) -> Result<Prepared, Error> {
-        let externs = self.externs(&compiled.interface, config)?;
-        let (library, images) =
-            compile_both(compiled, cxx, accelerator.as_ref().map(|gpu| (&gpu.nvrtc, std::slice::from_ref(&gpu.code))))?;
-        let target = if accelerator.is_some() { Target::Cuda } else { Target::Cpp };
-        let started = Instant::now();
-        let device = match (accelerator, &compiled.device, images.first()) {
-            (Some(Accelerator { cuda, .. }), Some(code), Some(image)) => {
-                // SAFETY: NVRTC made the image, and the cache has checked it.
-                let cuda = unsafe { cuda.load(image, &code.kernels) };
-                Some(Box::new(cuda.map_err(|error| Error::Toolchain(error.to_string()))?) as Box<dyn Device>)
-            }
-            _ => None,
-        };
+        let (externs, started) = (self.externs(&compiled.interface, config)?, Instant::now());
+        let target = if device.is_some() { Target::Cuda } else { Target::Cpp };
+        let retreat = device.is_some().then(|| {
+            let generate = self.staged.compile_later(target::Target::Cpp(targets::cpu(Some(cxx))));
+            Retreat { generate: Box::new(generate), cxx: cxx.clone() }
+        });
         let (reporter, inputs) = self.bind(&compiled.interface);
         let (options, streams) = (self.request.options, compiled.schedule.iter().filter_map(|node| node.stream));
         let used = NonZeroUsize::MIN.saturating_add(streams.max().unwrap_or(0));
@@ -172,7 +223,7 @@ impl Preparation<'_> {
             Machine::new(options.threads, device).with_routines(raddle_routines::run).with_gpu_limits(limits);
         machine.bind(&inputs);
         // SAFETY: the library was generated for this interface and these kernels, and staging checked the inputs.
-        let runner = unsafe { Native::new(machine, cxx.load(&library)?, externs, self.staged.result_types()) }?;
+        let runner = unsafe { Native::new(machine, cxx.load(library)?, externs, self.staged.result_types(), retreat) }?;
         self.load_time += started.elapsed();
         Ok(self.finish(target, runner, reporter))
     }

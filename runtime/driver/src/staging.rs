@@ -1,6 +1,7 @@
 //! From a request's arguments to a staged program, and to all that the compiler may know about its inputs.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use raddle_compiler::ir::{Input, InputSource, Program};
@@ -14,7 +15,7 @@ pub struct Staged<'a> {
     pub program: Program,
     /// The leaves of those arguments that were given, and are inputs.
     pub leaves: Vec<&'a Array>,
-    sources: &'a Sources,
+    sources: &'a Arc<Sources>,
     known: Vec<Known>,
     fix_all: bool,
 }
@@ -106,8 +107,17 @@ impl<'a> Request<'a> {
 
 impl Staged<'_> {
     pub fn compile(&self, target: target::Target, trace: &mut dyn FnMut(&str, &Program)) -> Compiled {
-        let options = pipeline::Options { target, known: self.known.clone(), fix_all: self.fix_all };
-        pipeline::compile(self.program.clone(), self.sources, &options, trace)
+        pipeline::compile(self.program.clone(), self.sources, &self.options(target), trace)
+    }
+
+    /// The same, for after the request has gone.
+    pub fn compile_later(&self, target: target::Target) -> impl FnOnce() -> Compiled + Send + use<> {
+        let (program, sources, options) = (self.program.clone(), Arc::clone(self.sources), self.options(target));
+        move || pipeline::compile(program, &sources, &options, &mut |_, _| {})
+    }
+
+    fn options(&self, target: target::Target) -> pipeline::Options {
+        pipeline::Options { target, known: self.known.clone(), fix_all: self.fix_all }
     }
 
     pub fn input_bytes(&self) -> usize {

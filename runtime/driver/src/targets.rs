@@ -1,22 +1,20 @@
 //! What a requested target comes to on this machine.
 
 use raddle_compiler::target::{self, Cpu};
-use raddle_host::{Cuda, GpuInfo};
+use raddle_host::{GpuInfo, HeadStart};
 
 use crate::cache::Cache;
 use crate::config::{Config, Language};
 use crate::toolchain::{Arch, ArchSetting, Code, Cxx, Nvrtc};
-use crate::{Error, Request};
-
-/// Starting a GPU takes about half a second, in which the CPU makes many passes over anything smaller than this.
-const BYTES_THAT_REPAY_A_GPU: usize = 64 << 20;
+use crate::{Error, Forecast, Request};
 
 /// What code is generated for, when it is only to be read and there is no GPU to ask.
 const TYPICAL_ARCH: Arch = Arch(90);
 
-/// A started GPU, and the means to compile for it.
+/// A GPU that is being started, and the means to compile for it meanwhile.
 pub struct Accelerator {
-    pub cuda: Cuda,
+    pub gpu: GpuInfo,
+    _start: HeadStart,
     pub nvrtc: Nvrtc,
     pub code: Code,
 }
@@ -36,6 +34,7 @@ impl Request<'_> {
         if let (Err(why), true) = (&gpu, ArchSetting::is_auto(&config)) {
             return Ok(Err(why.clone()));
         }
+        let start = gpu.is_ok().then(HeadStart::begin).unwrap_or_default();
         let (info, nvrtc) = (gpu.as_ref().ok(), Nvrtc::find(&config, gpu.as_ref().ok(), cache, self.notes));
         let asked = ArchSetting::new(&config, nvrtc.as_ref().ok(), info).for_run().unwrap_or_else(|complaint| {
             (self.notes)(&format!("{complaint}. Going on as if it were auto"));
@@ -43,16 +42,15 @@ impl Request<'_> {
         });
         Ok(gpu.and_then(|gpu| {
             let nvrtc = nvrtc.map_err(|error| error.to_string())?;
-            let cuda = Cuda::open(&gpu).map_err(|error| error.to_string())?;
-            Ok(Accelerator { cuda, nvrtc, code: asked.unwrap_or(Code::Cubin(Arch(gpu.arch))) })
+            Ok(Accelerator { code: asked.unwrap_or(Code::Cubin(Arch(gpu.arch))), gpu, nvrtc, _start: start })
         }))
     }
 }
 
-/// The GPU that `auto` takes for inputs of this size. For small ones it does not so much as load the driver.
-pub fn worthwhile_gpu(input_bytes: usize) -> Option<GpuInfo> {
-    let gpu = (input_bytes >= BYTES_THAT_REPAY_A_GPU).then(GpuInfo::find)?.ok()?;
-    (input_bytes < gpu.memory / 2).then_some(gpu)
+/// The GPU that `auto` takes, or why one that it wants is out of reach. For little work it does not load the driver.
+pub fn worthwhile_gpu(forecast: Forecast, limit: Option<usize>) -> Option<Result<GpuInfo, String>> {
+    let gpu = (forecast.favours_gpu() && GpuInfo::has_driver()).then(GpuInfo::find)?;
+    gpu.as_ref().map_or(true, |gpu| forecast.fits(gpu.memory.min(limit.unwrap_or(usize::MAX)))).then_some(gpu)
 }
 
 /// With no compiler to ask, the least that any processor has.

@@ -103,6 +103,17 @@ impl Buffers {
         self.gpu.as_mut().map_or(Ok(()), Gpu::finish)
     }
 
+    /// Forgets every copy on the GPU, so the host must have all that is still wanted.
+    pub fn leave_gpu(&mut self) {
+        let Some(mut gpu) = self.gpu.take() else { return };
+        for (_, buffer) in &mut self.live {
+            // SAFETY: it is live, and no generated code is running.
+            let buffer = unsafe { buffer.as_mut() };
+            buffer.device.take().into_iter().for_each(|lease| gpu.release(lease));
+            buffer.set_current(buffer.host_is_current(), false);
+        }
+    }
+
     /// Sets the GPU going, if it has work.
     pub fn flush(&mut self) -> Result<(), Error> {
         self.gpu.as_mut().map_or(Ok(()), Gpu::flush)

@@ -67,6 +67,12 @@ impl Machine {
         self
     }
 
+    /// Gives up the GPU and all that is on it. The inputs stay bound, for code that uses only the CPU.
+    pub fn leave_gpu(&mut self) {
+        self.keep_only_inputs();
+        self.buffers.leave_gpu();
+    }
+
     /// Replaces the inputs, sharing their memory. An array of rank 0 is a scalar.
     pub fn bind(&mut self, inputs: &[Array]) {
         self.input_words.clear();

@@ -130,6 +130,11 @@ impl Code {
 }
 
 impl Arch {
+    /// Whether it is newer than the toolkit that `setup cuda` installs.
+    pub(super) fn is_beyond_setup(self) -> bool {
+        self > IN_CUDA_13[0] && !IN_CUDA_13.contains(&self)
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let text = text.to_lowercase();
         let digits = text.trim_start_matches("sm_").trim_start_matches("compute_");

@@ -25,7 +25,7 @@ const REQUIRED: &[&str] = &["-std=c++17", "-fwrapv", "-fno-strict-aliasing", "-f
 
 const NATIVE: &str = if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cxx {
     program: PathBuf,
     pub flags: Vec<String>,

@@ -46,7 +46,10 @@ impl Nvrtc {
             }
         }
         let problem = problem.unwrap_or("no suitable NVRTC, NVIDIA's kernel compiler, was found".into());
-        Err(Error::Toolchain(format!("{problem}: run `{}`", Self::REMEDY)))
+        Err(Error::Toolchain(match gpu.map(|gpu| Arch(gpu.arch)).filter(|arch| arch.is_beyond_setup()) {
+            Some(arch) => format!("{problem}: install a CUDA toolkit that knows arch {arch}, and set CUDA_HOME to it"),
+            None => format!("{problem}: run `{}`", Self::REMEDY),
+        }))
     }
 
     pub fn describe(&self) -> String {
@@ -97,10 +100,12 @@ impl Nvrtc {
     fn suiting(self, gpu: Option<&GpuInfo>) -> Result<Self, String> {
         match gpu {
             Some(GpuInfo { driver: (major, minor), .. }) if self.version.0 > *major => {
-                Err(format!("is too new for the NVIDIA driver, which supports CUDA {major}.{minor}"))
+                Err(format!("needs a newer NVIDIA driver than this one, which supports CUDA {major}.{minor}"))
             }
             Some(gpu) if !self.supported.contains(&Arch(gpu.arch)) => {
-                Err(format!("cannot compile for this {}, of arch {}", gpu.name, Arch(gpu.arch)))
+                let ((major, minor), arch) = (self.version, Arch(gpu.arch));
+                let age = if self.supported.iter().all(|&known| known > arch) { "new" } else { "old" };
+                Err(format!("is of CUDA {major}.{minor}, which is too {age} for this {}, of arch {arch}", gpu.name))
             }
             _ => Ok(self),
         }

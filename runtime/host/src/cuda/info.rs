@@ -25,10 +25,15 @@ pub struct GpuInfo {
 }
 
 impl GpuInfo {
+    /// Without one, every call to the driver would panic.
+    pub fn has_driver() -> bool {
+        // SAFETY: this loads NVIDIA's own library.
+        unsafe { sys::is_culib_present() }
+    }
+
     /// The error says why there is no GPU.
     pub fn find() -> Result<Self, String> {
-        // SAFETY: this loads NVIDIA's own library. Every other call would panic without it.
-        if !unsafe { sys::is_culib_present() } {
+        if !Self::has_driver() {
             return Err("no NVIDIA driver is installed".into());
         }
         let gpu = Self::query().map_err(why_absent)?;
@@ -65,6 +70,7 @@ impl GpuInfo {
 }
 
 /// Starts the driver and the GPU's context on another thread, and keeps them for whoever opens the GPU meanwhile.
+#[derive(Default)]
 pub struct HeadStart(Option<JoinHandle<Option<Context>>>);
 
 impl HeadStart {
