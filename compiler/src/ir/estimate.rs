@@ -29,6 +29,12 @@ impl Values {
         })
     }
 
+    /// Whether a scalar is `index`, or that plus something.
+    pub fn follows(&self, value: Value, index: Value) -> bool {
+        matches!(self[value].def, Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if a == index || b == index)
+            || value == index
+    }
+
     fn estimate_within(&self, value: Value, depth: usize) -> Option<i128> {
         let Def::Scalar(expr) = self[value].def else { return self.integer(value).or(self[value].expected) };
         match expr.map(|operand| self.estimate_within(operand, depth.checked_sub(1)?)) {

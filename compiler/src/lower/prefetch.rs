@@ -1,14 +1,19 @@
 //! Asks early for memory that a loop is about to read.
 
 use itertools::Itertools;
+use raddle_value::ScalarType;
 
 use super::Lowering;
-use super::place::Cell;
-use crate::ir::{Loop, Value};
+use super::place::{Cell, Place};
+use crate::ir::{Def, Loop, Value};
 use crate::lir::{Expr, Intrinsic};
+use crate::mapping::Spread;
 
 const CACHE_LINE: usize = 64;
 const PREFETCH_BYTES: usize = 3072;
+
+/// How many iterations early a gathered row is asked for.
+const GATHER_DISTANCE: usize = 24;
 
 impl Lowering<'_> {
     /// At the start of an iteration: aims the kernel's cursors at the next rows, or moves them on.
@@ -37,7 +42,9 @@ impl Lowering<'_> {
             return;
         }
         let (info, row) = (&self.values[array], (array, indices[..indices.len() - 1].to_vec()));
+        let is_gathered = row.1.iter().any(|&index| self.values[self.values.unwidened(index)].def == Def::Other);
         if self.is_streamed(array)
+            && !is_gathered
             && !tile.prefetched.contains(&row)
             && let Cell::Adjacent(cell) = self.cell(&info.shape, indices)
         {
@@ -46,6 +53,25 @@ impl Lowering<'_> {
                 self.prefetch(array, cell.clone() + (PREFETCH_BYTES + line) / bytes);
             }
             self.tile.iter_mut().for_each(|tile| tile.prefetched.push(row.clone()));
+        }
+    }
+
+    /// Asks for the same cells of the row that a later iteration will name, where rows are named by a vector.
+    pub(super) fn prefetch_gathered(&mut self, array: Value, place: &Place, indices: &[Value]) {
+        let (Some(kernel), Some((&row, rest))) = (&self.kernel, indices.split_first()) else { return };
+        let Some((keys, position)) = kernel.mapping.gathers.source(array, row, self.values) else { return };
+        let shape = &self.values[array].shape;
+        let lanes = match (&self.tile, self.cell(&shape[1..], rest)) {
+            (Some(tile), Cell::Adjacent(column)) if self.spread(row) == Spread::Uniform => Some((column, tile.count)),
+            (None, Cell::Same(column)) if rest.is_empty() => Some((column, 1)),
+            _ => None,
+        };
+        let Some((column, lanes)) = lanes.filter(|_| place.lanes.is_none()) else { return };
+        let later = (self.first_lane(position) + GATHER_DISTANCE).min(self.get(self.values[keys].shape[0]) - 1);
+        let later = self.atom("later", self.arrays[&keys].read(later).cast(ScalarType::I64));
+        for line in (0..lanes).step_by(CACHE_LINE / place.element().bytes()) {
+            let cell = place.position(later.clone() * self.cells(&shape[1..]) + column.clone() + line);
+            self.perform(Intrinsic::Prefetch, vec![Expr::offset(place.var, cell)]);
         }
     }
 

@@ -93,6 +93,7 @@ impl<'a> Lowering<'a> {
         if let Some(columns) = self.tile.as_ref().and_then(|tile| tile.collected.get(&sink).cloned()) {
             return self.store(&columns, self.cell(&store.sink.shape[1..], &indices[1..]), self.get(values[0]));
         }
+        self.prefetch_gathered(store.sink.results[0], &store.places[0], indices);
         let key = self.tile.as_ref().and_then(|tile| tile.key.clone()).filter(|key| key.sinks.contains(&sink));
         let shape = &store.sink.shape;
         let cell = match key.as_ref().map(|key| (key, self.cell(&shape[1..], &indices[1..]))) {

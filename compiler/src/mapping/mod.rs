@@ -2,6 +2,7 @@
 
 mod blocks;
 mod feeds;
+mod gathers;
 mod lanes;
 mod lookahead;
 mod product_tile;
@@ -15,6 +16,7 @@ mod work;
 
 pub use blocks::{Blocks, Home, THREADS, WARP};
 pub use feeds::{BLOCK_ADDS, Feeds};
+pub use gathers::Gathers;
 pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
 pub use lookahead::Lookahead;
 pub use product_tile::{ProductTile, product_batch};
@@ -46,6 +48,7 @@ pub struct Mapping {
     /// The loops that run in SIMD lanes, by their index.
     pub lanes: FxHashMap<Value, Lanes>,
     pub lookahead: Option<Lookahead>,
+    pub gathers: Gathers,
     /// How many times faster the lanes are expected to make it.
     pub speedup: f64,
     /// Why no loop runs in lanes, on a processor that has them.
@@ -77,11 +80,13 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         split,
         lanes: FxHashMap::default(),
         lookahead: None,
+        gathers: Gathers::default(),
         speedup: 1.0,
         refusal: None,
     };
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
+        mapping.gathers = Gathers::of(node, values);
         mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
     }
     mapping

@@ -3,6 +3,7 @@
 //! `g[1:n] = f(g)` must read all of `g` before it writes, so it needs a temporary and a second pass. If every round
 //! writes the same cells, the array from two rounds back has the right border, and `f` can write straight over that.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::simplify;
@@ -24,15 +25,15 @@ fn in_block(block: &mut Block, values: &mut Values) -> bool {
             Op::If { then, otherwise, .. } => changed |= in_block(then, values) | in_block(otherwise, values),
             Op::Repeat(repeat) => {
                 for at in 0..repeat.state.len() {
-                    let Some(writer) = stencil(repeat, at, values) else { continue };
-                    let (state, info) = (repeat.state[at], values[repeat.state[at]].clone());
+                    let Some((writer, sink)) = stencil(repeat, at, values) else { continue };
+                    let info = values[repeat.state[at]].clone();
                     let [spare, last] = [(); 2].map(|()| values.add(info.element, info.shape.clone()));
                     if let Op::Loop(parallel) = &mut repeat.body.nodes[writer].op {
-                        parallel.sinks[0].kind = SinkKind::Write { base: Some(spare) };
+                        parallel.sinks[sink].kind = SinkKind::Write { base: Some(spare) };
                     }
+                    repeat.body.results.push(oldest(repeat, at));
                     repeat.state.push(spare);
                     repeat.initial.push(repeat.initial[at]);
-                    repeat.body.results.push(state);
                     node.results.push(last);
                     changed = true;
                 }
@@ -43,11 +44,19 @@ fn in_block(block: &mut Block, values: &mut Values) -> bool {
     changed
 }
 
-/// The position of the loop that makes the next state by writing fixed cells of this one, from values read out of it.
-fn stencil(repeat: &Repeat, at: usize, values: &Values) -> Option<usize> {
+/// The array that is free after a round: this one, or its earlier self if the state keeps that too, with the same border.
+fn oldest(repeat: &Repeat, at: usize) -> Value {
+    let mut lags = (0..repeat.state.len()).filter(|&other| repeat.initial[other] == repeat.initial[at]);
+    repeat.state[lags.find(|&other| repeat.body.results[other + 1] == repeat.state[at]).unwrap_or(at)]
+}
+
+/// The positions of the loop and its sink that make the next state by writing fixed cells of this one, from values read
+/// out of it.
+fn stencil(repeat: &Repeat, at: usize, values: &Values) -> Option<(usize, usize)> {
     let (state, next, nodes) = (repeat.state[at], repeat.body.results[at + 1], &repeat.body.nodes);
-    let position = nodes.iter().position(|node| node.outputs().eq([next]) && node.overwrites() == [state])?;
-    let (writer, sink) = (&nodes[position], nodes[position].as_loop()?.sinks.first()?);
+    let position = nodes.iter().position(|node| node.outputs().any(|output| output == next))?;
+    let (writer, sinks) = (&nodes[position], &nodes[position].as_loop()?.sinks);
+    let (number, sink) = sinks.iter().find_position(|sink| sink.results == [next] && sink.base() == Some(state))?;
     let maps_state = |node: &Node| {
         node.as_loop().is_some_and(|map| map.sinks.iter().all(|sink| sink.operator().is_none()))
             && node.free_values(values).contains(&state)
@@ -73,5 +82,5 @@ fn stencil(repeat: &Repeat, at: usize, values: &Values) -> Option<usize> {
             varying.extend(node.outputs());
         }
     });
-    (is_stencil && !moves && values.own_sizes(state).next().is_none()).then_some(position)
+    (is_stencil && !moves && values.own_sizes(state).next().is_none()).then_some((position, number))
 }

@@ -5,6 +5,7 @@ mod digits;
 mod distribute;
 #[cfg(target_arch = "x86_64")]
 mod network;
+mod number;
 mod product;
 #[cfg(target_arch = "x86_64")]
 mod quick;
@@ -24,6 +25,9 @@ pub fn run(call: RoutineCall) -> Outcome {
     match (routine, &arguments[..], &mut results[..]) {
         (Routine::Sort, [keys], [sorted, spare]) => sort::sort(keys, [sorted, spare], workers),
         (Routine::Order, [_, ..], [positions]) => sort::order(&arguments, positions, workers),
+        (Routine::Number, [_, ..], [codes, firsts, count]) => {
+            number::number(&arguments, [codes, firsts, count], workers)
+        }
         (Routine::Scatter, [base, positions, values], [result]) => {
             scatter::scatter([base, positions, values], result, workers)
         }

@@ -79,10 +79,7 @@ fn sort_as<W: Word>(
 
 pub fn order(columns: &[Operand<&[u8]>], positions: &mut Operand<&mut [u8]>, workers: Workers) -> Outcome {
     each_line::<u64>(positions, &mut [], workers, &|start, [out, _], workers| {
-        let columns = columns.iter().map(|column| match column.element.bytes() {
-            4 => Column::Narrow(&cast_slice(column.bytes)[start..]),
-            _ => Column::Wide(&cast_slice(column.bytes)[start..]),
-        });
+        let columns = columns.iter().map(|column| Column::of(column, start));
         let ranking = Ranking { columns: &columns.collect::<Vec<_>>(), payload: bit_length(out.len() as u64) };
         ranking.arrange(|at| at, out, workers)
     })
@@ -115,13 +112,21 @@ fn each_line<W: Pod + Send>(
 }
 
 #[derive(Clone, Copy)]
-enum Column<'a> {
+pub enum Column<'a> {
     Narrow(&'a [u32]),
     Wide(&'a [u64]),
 }
 
-impl Column<'_> {
-    fn get(self, position: usize) -> u64 {
+impl<'a> Column<'a> {
+    pub fn of(words: &Operand<&'a [u8]>, start: usize) -> Self {
+        match words.element.bytes() {
+            4 => Self::Narrow(&cast_slice(words.bytes)[start..]),
+            _ => Self::Wide(&cast_slice(words.bytes)[start..]),
+        }
+    }
+
+    #[inline]
+    pub fn get(self, position: usize) -> u64 {
         match self {
             Self::Narrow(words) => words[position].into(),
             Self::Wide(words) => words[position],
@@ -136,18 +141,30 @@ struct Ranking<'a> {
     payload: u32,
 }
 
-impl Ranking<'_> {
+impl<'a> Ranking<'a> {
     /// Fills `out` with `position(0)`, `position(1)` and so on, which ascend, in the order of their keys.
     fn arrange(self, position: impl Fn(usize) -> usize + Copy + Sync, out: &mut [u64], workers: Workers) -> Outcome {
-        let (column, payload) = (self.columns[0], self.payload);
-        let widen = |(low, high): (u64, u64), (least, greatest)| (low.min(least), high.max(greatest));
-        let bounds = tasks::map(workers, ranges(out.len(), share(out.len(), workers)), |part| {
-            Ok(part.map(|at| column.get(position(at))).map(|key| (key, key)).fold((u64::MAX, 0), widen))
-        })?;
-        let (least, greatest) = bounds.into_iter().fold((u64::MAX, 0), widen);
-        let dropped = (bit_length(greatest - least) + payload).saturating_sub(u64::BITS);
-        let rest = Self { columns: &self.columns[usize::from(dropped == 0)..], payload };
-        let word = move |at| (column.get(position(at)) - least) >> dropped << payload | position(at) as u64;
+        let (count, payload) = (out.len(), self.payload);
+        let span = |column: Column<'a>| {
+            let widen = |(low, high): (u64, u64), (least, greatest)| (low.min(least), high.max(greatest));
+            let bounds = tasks::map(workers, ranges(count, share(count, workers)), |part| {
+                Ok(part.map(|at| column.get(position(at))).map(|key| (key, key)).fold((u64::MAX, 0), widen))
+            })?;
+            let (least, greatest) = bounds.into_iter().fold((u64::MAX, 0), widen);
+            Ok((column, least, bit_length(greatest - least)))
+        };
+        // Where the first column leaves room, the leading bits of the second follow it.
+        let (first, first_least, first_bits) = span(self.columns[0])?;
+        let room = (u64::BITS - payload).saturating_sub(first_bits);
+        let second = self.columns.get(1).filter(|_| room > 0).map(|&second| span(second)).transpose()?;
+        let (last, least, bits) = second.unwrap_or((first, first_least, first_bits));
+        let kept = bits.min(if second.is_some() { room } else { u64::BITS - payload });
+        let rest =
+            Self { columns: &self.columns[usize::from(second.is_some()) + usize::from(kept == bits)..], payload };
+        let word = move |at| {
+            let leading = if second.is_some() { (first.get(position(at)) - first_least) << kept } else { 0 };
+            (leading | (last.get(position(at)) - least) >> (bits - kept)) << payload | position(at) as u64
+        };
         Sorter { payload, finish: &|words, workers| rest.settle_ties(words, workers) }.sort(word, out, workers)
     }
 

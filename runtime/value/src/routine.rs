@@ -11,6 +11,10 @@ pub enum Routine {
     /// Takes arrays of `u32` or `u64` of one shape, of which the first counts most. Gives the `i64` positions that sort
     /// each line stably.
     Order,
+    /// Takes one to three vectors of `u32` or `u64`, which together are keys. Gives a `u32` code for each row, in order
+    /// of first occurrence; the `i64` first row of each code; and one `i64` count of codes. That is -1, and all else is
+    /// 0, if the second result is too short for them.
+    Number,
     /// Takes a vector, `i64` positions in it, and a value for each. Gives the vector after those writes, in order.
     Scatter,
     /// Takes a square matrix. Gives U with the multipliers below it, and the `i64` row that each step exchanged with its
@@ -30,9 +34,10 @@ pub enum Routine {
 }
 
 impl Routine {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Sort,
         Self::Order,
+        Self::Number,
         Self::Scatter,
         Self::Eliminate,
         Self::Substitute,
