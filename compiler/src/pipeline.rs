@@ -105,6 +105,11 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
             pass(program, cpu);
         }
     };
+    let for_gpu = |program: &mut Program, pass: fn(&mut Program)| {
+        if on_gpu {
+            pass(program);
+        }
+    };
     let passes: &[Pass] = &[
         ("stage", &|_| {}),
         ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
@@ -112,6 +117,8 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("windows", &opt::carry_windows),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("tables", &opt::tabulate_invariants),
+        ("buckets", &|program| for_gpu(program, opt::relieve_crowded_buckets)),
+        ("unguard", &|program| for_gpu(program, opt::unguard_uneven_loops)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
         ("split-scans", &|program| opt::split_scans(program, on_gpu)),
         ("segments", &|program| with_lanes(program, |program, _| opt::flatten_segments(program))),

@@ -47,7 +47,46 @@ template <class T> RD_INLINE T rd_shuffle(T value, i64 thread) {
   return rd_from_word<T>(__shfl_sync(~0u, rd_unsigned<T>(rd_to_word(value)), i32(thread) & 31));
 }
 
-template <class T> RD_INLINE void rd_atomic_add(T* cell, T value) { atomicAdd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
+RD_INLINE u32 rd_ballot(bool vote) { return __ballot_sync(~0u, vote); }
+RD_INLINE i64 rd_first_lane(u32 lanes) { return __popc(~lanes & lanes - 1); }
+
+// A vote for each bit takes less time than the instruction that matches.
+template <int Bits> RD_INLINE u32 rd_peers(u32 number) {
+  u32 peers = ~0u;
+  _Pragma("unroll") for (u32 bit = 1; bit < 1u << Bits; bit *= 2) {
+#ifdef __CUDACC__
+    u32 alike;
+    asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
+                 : "=r"(alike) : "r"(number), "r"(bit));
+    peers &= alike;
+#else
+    peers &= rd_ballot(number & bit) ^ (number & bit ? 0 : ~0u);
+#endif
+  }
+  return peers;
+}
+
+// Reads a cell that other threads may be changing.
+template <class T> RD_INLINE T rd_observe(T* cell) {
+#ifdef __CUDACC__
+  return *(volatile T*)cell;
+#else
+  return atomicOr(cell, 0);
+#endif
+}
+
+RD_INLINE bool rd_claim(u32* cell, u32 tag) {
+  u32 held = rd_observe(cell);
+  if (held == 0) held = atomicCAS(cell, 0u, tag);
+  return held == 0 || held == tag;
+}
+
+// Shared memory adds 64 bits by a loop that tries again, and 32 bits at once.
+template <class T> RD_INLINE void rd_atomic_add(T* cell, T value) {
+  if (sizeof(T) == 4 || !__isShared(cell)) return void(atomicAdd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)));
+  const u32 low = value, high = (u64(value) >> 32) + (atomicAdd((u32*)cell, low) > ~low);
+  if (high) atomicAdd((u32*)cell + 1, high);
+}
 template <class T> RD_INLINE void rd_atomic_and(T* cell, T value) { atomicAnd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
 template <class T> RD_INLINE void rd_atomic_or(T* cell, T value) { atomicOr((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
 template <class T> RD_INLINE void rd_atomic_xor(T* cell, T value) { atomicXor((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }

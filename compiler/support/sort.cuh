@@ -37,22 +37,10 @@ template <class Word> RD_INLINE u32 rd_byte(Word word, u32 number) {
   return __byte_perm(sizeof(Word) == 4 || number < 4 ? u32(word) : u32(u64(word) >> 32), 0, 0x4440 | number % 4);
 }
 
-// A cell that running blocks share.
-template <class T> RD_INLINE T rd_observe(T* cell) {
-#ifdef __CUDACC__
-  T value;
-  if constexpr (sizeof(T) == 8) asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(value) : "l"(cell) : "memory");
-  else asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(value) : "l"(cell) : "memory");
-  return value;
-#else
-  return atomicOr(cell, 0);
-#endif
-}
-
+// Writes what `rd_observe` reads.
 template <class T> RD_INLINE void rd_publish(T* cell, T value) {
 #ifdef __CUDACC__
-  if constexpr (sizeof(T) == 8) asm volatile("st.relaxed.gpu.u64 [%1], %0;" ::"l"(value), "l"(cell) : "memory");
-  else asm volatile("st.relaxed.gpu.u32 [%1], %0;" ::"r"(value), "l"(cell) : "memory");
+  *(volatile T*)cell = value;
 #else
   atomicExch(cell, value);
 #endif
@@ -136,18 +124,7 @@ template <class Count> RD_INLINE Count rd_look_back(Count* state, u32 tiles) {
 
 // Takes the next of its byte's `places` for each lane of a warp, in the order of the lanes.
 RD_INLINE u32 rd_rank_by_votes(u32* places, u32 byte) {
-  u32 peers = ~0u;
-  RD_UNROLL for (u32 bit = 1; bit < RD_RADIX; bit *= 2) {
-#ifdef __CUDACC__
-    u32 alike;
-    asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
-        : "=r"(alike) : "r"(byte), "r"(bit));
-    peers &= alike;
-#else
-    peers &= __ballot_sync(~0u, byte & bit) ^ (byte & bit ? 0 : ~0u);
-#endif
-  }
-  const u32 lane = threadIdx.x % 32, place = places[byte] + __popc(peers & (1u << lane) - 1);
+  const u32 lane = threadIdx.x % 32, peers = rd_peers<8>(byte), place = places[byte] + __popc(peers & (1u << lane) - 1);
   __syncwarp();
   if (peers >> lane == 1) places[byte] = place + 1;
   __syncwarp();

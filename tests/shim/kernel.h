@@ -65,6 +65,10 @@ template <class T> static T __shfl_down_sync(unsigned mask, T value, unsigned by
 SHIM_ATOMIC(Add, a + b) SHIM_ATOMIC(And, a & b) SHIM_ATOMIC(Or, a | b) SHIM_ATOMIC(Xor, a ^ b) SHIM_ATOMIC(Exch, b)
 SHIM_ATOMIC(Min, a < b ? a : b) SHIM_ATOMIC(Max, a > b ? a : b)
 
+SHIM_UNWATCHED unsigned atomicCAS(unsigned* cell, unsigned expected, unsigned value) {
+  return atomicExch(cell, *cell == expected ? value : *cell);
+}
+
 // Calls a kernel with a word for each parameter. A braced list is read from left to right.
 template <class... Parameters> struct shim_call {
   static constexpr int words = sizeof...(Parameters);
@@ -76,6 +80,7 @@ template <class... Parameters> SHIM_UNWATCHED shim_call<Parameters...> shim_star
 
 extern char __start_shim_shared[] __attribute__((visibility("hidden"))), __stop_shim_shared[] __attribute__((visibility("hidden")));
 __attribute__((used)) __shared__ char shim_section_is_never_empty;
+static inline bool __isShared(const void* address) { return __start_shim_shared <= address && address < __stop_shim_shared; }
 
 #define SHIM_KERNEL(name, threads) \
   extern "C" const shim_kernel shim_kernel_##name = { \

@@ -522,6 +522,23 @@ impl Builder {
         results
     }
 
+    /// The first of `0..count` that passes `test`, or else `count`. All after it pass too.
+    pub fn first_where(&mut self, count: Value, test: impl FnOnce(&mut Self, Value) -> Value) -> Value {
+        let [zero, one, most] = [0, 1, 64].map(|number| self.integer(number));
+        let rounds = self.binary(BinaryOp::Min, count, most);
+        let open = self.begin_repeat(rounds, &[zero, count], |_, _| true);
+        let (low, high) = (open.state[0], open.state[1]);
+        let sum = self.binary(BinaryOp::Add, low, high);
+        let middle = self.binary(BinaryOp::Shr, sum, one);
+        let (passes, after) = (test(self, middle), self.binary(BinaryOp::Add, middle, one));
+        let (low, high) = (self.select(passes, low, after), self.select(passes, middle, high));
+        let stop = self.binary(BinaryOp::Le, high, low);
+        let found = self.end_repeat(open, stop, &[low, high])[0];
+        // This changes nothing, but gives it a range.
+        let found = self.binary(BinaryOp::Min, found, count);
+        self.size(found)
+    }
+
     fn begin_repeating(&mut self, extent: Value) -> Value {
         self.scopes.push(Scope { repeats: true, trips: Some(self.values[extent].range.1.max(0)), ..Scope::default() });
         let index = self.fresh_array(ScalarType::I64, &[], self.depth());

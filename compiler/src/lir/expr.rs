@@ -94,6 +94,12 @@ pub enum Intrinsic {
     Shuffle,
     /// `(pointer, value)`, on integers.
     Atomic(BinaryOp),
+    /// `(vote)`: a `u32` with a bit for each thread of the warp.
+    Ballot,
+    /// `(u32)`: likewise, for the threads whose number is the same in so many low bits.
+    Peers(usize),
+    /// `(pointer, tag)`: atomically puts a tag that is not 0 where there is a 0, and tells whether it is now there.
+    Claim,
     /// The whole work of a block in a sort.
     Sort(SortStep),
 }

@@ -13,7 +13,7 @@ use super::place::Place;
 use super::sinks::Store;
 use crate::ir::Value;
 use crate::lir::{Expr, Intrinsic, Stmt, Type};
-use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, THREADS};
+use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, THREADS, WARP};
 
 /// A map's blocks stay short, so that those running at once work on neighbouring memory, and share it in cache.
 const MAP_TILES: usize = 8;
@@ -22,6 +22,10 @@ const MOST_MAP_BLOCKS: usize = 1 << 30;
 /// Enough for several waves on the largest GPU, so that the last one wastes little.
 const MOST_BLOCKS: usize = 16384;
 const MOST_REDUCING_BLOCKS: usize = 8192;
+
+/// A block's rows should repay emptying its caches, once there are enough blocks.
+const CACHING_ROWS: usize = 16384;
+const LEAST_CACHING_BLOCKS: usize = 2048;
 
 /// Partial results may always take this many cells, and more only for the sake of [`LEAST_BLOCKS`].
 const PARTIAL_CELLS: usize = 2 << 20;
@@ -68,6 +72,9 @@ impl<'a> Lowering<'a> {
         let (extent, cells) = (self.get(launch.parallel.extent), self.total_cells(&results).max(1.into()));
         let within = |limit: usize| Expr::from(limit) / cells.clone();
         let most = match results.is_empty() {
+            true if !plan.slots.is_empty() => {
+                (extent.clone() / CACHING_ROWS).max(LEAST_CACHING_BLOCKS.into()).min(MOST_BLOCKS.into())
+            }
             true => (extent.clone() / (MAP_TILES * plan.tile())).max(MOST_BLOCKS.into()).min(MOST_MAP_BLOCKS.into()),
             false => within(PARTIAL_CELLS)
                 .min(MOST_REDUCING_BLOCKS.into())
@@ -127,13 +134,17 @@ impl<'a> Lowering<'a> {
                 let adds = narrow.map(|ty| if ty.is_float() { BLOCK_ADDS } else { INTEGER_ADDS } / feeds.adds(sink.id, self.values).max(1));
                 // In the late stage, one thread of a group may do the adding for all.
                 let in_use = if plan.stages.has_late() { count.min(THREADS / plan.group) } else { count };
+                // A warp adds to a cell once for all its rows.
+                let in_use =
+                    if home == Home::Warp && narrow.is_some_and(|ty| ty.is_float()) { THREADS } else { in_use };
                 span = span.into_iter().chain(adds.map(|adds| adds * in_use / THREADS * THREADS)).min();
                 all_copies.push(self.copies(partial, home, count, narrow.map(|ty| vec![ty])));
             }
         }
         let start = self.atom("start", block.clone() * rows.clone());
         let end = self.atom("end", (start.clone() + rows).min(self.get(parallel.extent)));
-        let needs_barrier = !partials.is_empty() || !originals.is_empty();
+        self.open_caches(plan);
+        let needs_barrier = !partials.is_empty() || !originals.is_empty() || !plan.slots.is_empty();
         let run = |this: &mut Self, rows: Range| {
             all_copies.iter().for_each(|copies| this.start_copies(copies, &thread, plan.group));
             this.when(Expr::truth(needs_barrier), |this| this.perform(Intrinsic::SyncBlock, Vec::new()));
@@ -147,6 +158,7 @@ impl<'a> Lowering<'a> {
             }),
             None => run(self, Range::new(start, end)),
         }
+        self.close_caches();
         self.arrays.extend(originals);
     }
 
@@ -165,7 +177,7 @@ impl<'a> Lowering<'a> {
         narrow: Option<Vec<raddle_value::ScalarType>>,
     ) -> Copies<'a> {
         let (sink, cells) = (partial.sink, self.values.cells(&partial.sink.shape).unwrap_or(0));
-        let (scale, distance) = if home.is_grouped() { (1, cells) } else { (count, 1) };
+        let (scale, distance) = if home.is_grouped() || home == Home::Warp { (1, cells) } else { (count, 1) };
         let places = sink.results.iter().zip(narrow.unwrap_or_else(|| partial.elements())).map(|(&result, element)| {
             Place { scale, ..self.shared(&format!("{}_copies", self.name_of(result, "total")), element, cells * count) }
         });
@@ -191,6 +203,7 @@ impl<'a> Lowering<'a> {
                 self.clear(&flat, Range::new(thread.clone(), self.cells(&sink.shape) * copies.count).by(THREADS));
                 match home {
                     Home::Thread => first.shifted(thread),
+                    Home::Warp => first.shifted(&self.atom("copy", thread.clone() / WARP * copies.distance.clone())),
                     Home::Group => first.shifted(&self.atom("copy", thread.clone() / group * copies.distance.clone())),
                     _ => first.clone(),
                 }

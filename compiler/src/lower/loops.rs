@@ -6,7 +6,7 @@ use raddle_value::ScalarType;
 use super::Lowering;
 use super::code::Range;
 use super::sinks::Store;
-use crate::ir::{Block, Loop, Sink, SinkId};
+use crate::ir::{Block, Loop, Op, Sink, SinkId};
 use crate::lir::Expr;
 use crate::mapping::{BLOCK_ADDS, Feeds, Lanes};
 
@@ -21,8 +21,14 @@ struct Private {
 
 impl<'a> Lowering<'a> {
     pub(super) fn inner_loop(&mut self, parallel: &'a Loop) {
+        self.short_inner_loop(parallel, self.values[parallel.extent].range.1.try_into().unwrap_or(0));
+    }
+
+    pub(super) fn short_inner_loop(&mut self, parallel: &'a Loop, most_trips: usize) {
         let (feeds, rounds) = (Feeds::of(&parallel.body.nodes), self.begin_dealing(parallel));
-        let most_trips = self.values[parallel.extent].range.1.try_into().unwrap_or(0);
+        let width =
+            self.blocks().and_then(|plan| plan.teamwork.loops.get(&parallel.index)).filter(|_| rounds.is_some());
+        let most_trips = most_trips.div_ceil(width.copied().unwrap_or(1));
         let most_trips = rounds.as_ref().and_then(Expr::as_integer).map_or(most_trips, |rounds| rounds as usize);
         for sink in &parallel.sinks {
             let is_long =
@@ -150,6 +156,14 @@ impl<'a> Lowering<'a> {
 
     /// One iteration at a time.
     pub(super) fn rows(&mut self, parallel: &'a Loop, range: Range) {
+        let is_flat = !parallel.body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
+        let is_uneven = range.trips().is_none() && !self.kernel().is_outer(parallel.extent, self.values);
+        if let Some(batch) = self.batch(parallel).filter(|_| is_flat && is_uneven && self.order.is_some()) {
+            let index_of = |this: &Self, round| this.dealt_index(parallel, round).0;
+            return self.in_batches(parallel, Some(batch), range, &0.into(), &index_of, &mut |this, index, exists| {
+                this.when(exists, |this| this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes)));
+            });
+        }
         let range = Range { unroll: self.unroll(range.trips(), &parallel.body), ..range };
         self.each(&self.name_of(parallel.index, "i"), range, |this, round| {
             let (index, exists) = this.dealt_index(parallel, round);

@@ -1,6 +1,7 @@
 //! From the scheduled IR to the LIR. It is written once: a mapping says how loops are wrapped, and nothing here asks
 //! which language will be printed.
 
+mod atomics;
 mod blocks;
 mod chunks;
 mod code;
@@ -16,15 +17,18 @@ mod sinks;
 mod sorts;
 mod teams;
 mod tiles;
+mod warps;
 mod wavefront;
 
 use rustc_hash::FxHashMap;
 
+use self::atomics::Cache;
 use self::kernel::OpenKernel;
 use self::place::Place;
 use self::sinks::Store;
 use self::teams::Group;
 use self::tiles::Tile;
+use self::warps::Waiting;
 use crate::ir::{Program, SinkId, Value, Values};
 use crate::lir::{Expr, Module, Stmt, Type};
 use crate::mapping::{Mapping, Sort};
@@ -44,6 +48,10 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
         tile: None,
         group: None,
         order: None,
+        loaded: FxHashMap::default(),
+        row_exists: None,
+        waiting: Vec::new(),
+        caches: FxHashMap::default(),
     };
     lowering.inputs(program);
     lowering.nodes(&program.body.nodes);
@@ -76,6 +84,12 @@ struct Lowering<'a> {
     group: Option<Group>,
     /// The iteration of the kernel's outermost loop.
     order: Option<Expr>,
+    /// The results of the reads that a GPU thread has made ahead.
+    loaded: FxHashMap<Value, Expr>,
+    /// Present where a GPU thread may be running a row that is not its own, and must then emit nothing.
+    row_exists: Option<Expr>,
+    waiting: Vec<Waiting<'a>>,
+    caches: FxHashMap<SinkId, Cache>,
 }
 
 impl Lowering<'_> {

@@ -26,6 +26,9 @@ impl<'a> Lowering<'a> {
                 self.follow_packed(*expr, result());
                 self.define(result(), self.scalar(*expr, result()));
             }
+            Op::Read { .. } if self.loaded.contains_key(&result()) => {
+                self.define(result(), self.loaded[&result()].clone())
+            }
             Op::Read { array, indices } => {
                 self.prefetch_stream(*array, indices);
                 self.prefetch_gathered(*array, &self.arrays[array].clone(), indices);
@@ -60,6 +63,9 @@ impl<'a> Lowering<'a> {
             }
             Op::Free(array) => self.release(&self.arrays[array].clone()),
             Op::Loop(parallel) if self.kernel.is_none() => self.launch(node, parallel),
+            Op::Loop(inner) if self.blocks().is_some_and(|plan| plan.helped.contains(&inner.index)) => {
+                self.helped_loop(node, inner)
+            }
             Op::Loop(parallel) => self.inner_loop(parallel),
             Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
             Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),

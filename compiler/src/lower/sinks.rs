@@ -7,7 +7,7 @@ use super::Lowering;
 use super::code::Range;
 use super::place::{Cell, Place};
 use crate::ir::{BinaryOp, Operator, Sink, SinkId, Value};
-use crate::lir::{Expr, Intrinsic, Type};
+use crate::lir::{Expr, Type};
 use crate::mapping::Home;
 
 /// Where the emits to a sink go for now.
@@ -109,13 +109,10 @@ impl<'a> Lowering<'a> {
         self.as_owner(&store, indices, |this| match (store.sink.operator(), store.home, cell) {
             (None, ..) if this.store_packed(&store.places[0], indices, &values[0]) => {}
             (None, _, cell) => this.store(&store.places[0], cell, values[0].clone()),
-            (Some(&Operator::Binary(op)), Some(Home::BlockAtomic | Home::GridAtomic), Cell::Same(cell)) => {
-                let place = &store.places[0];
-                this.perform(
-                    Intrinsic::Atomic(op),
-                    vec![Expr::offset(place.var, place.position(cell)), values[0].clone()],
-                );
+            (_, Some(Home::BlockAtomic | Home::GridAtomic), Cell::Same(cell)) => {
+                this.change_atomically(&store, cell, values[0].clone());
             }
+            (_, Some(Home::Warp), Cell::Same(cell)) => this.wait_for_warp(&store, indices, cell, &values),
             (_, _, cell) => {
                 let held = store.places.iter().map(|place| this.load(place, cell.clone())).collect_vec();
                 let keep = |held| if running.is_empty() { this.atom("", held) } else { this.snapshot("", held).into() };

@@ -24,6 +24,12 @@ pub struct Group {
     dealing: Option<(Value, usize)>,
 }
 
+impl Group {
+    pub fn new(member: Expr, size: usize) -> Self {
+        Self { member, size, dealing: None }
+    }
+}
+
 impl<'a> Lowering<'a> {
     pub(super) fn span_of_rows(&mut self, plan: &'a Blocks, parallel: &'a Loop, rows: Range, thread: &Expr) {
         let Range { start, end, .. } = rows;
@@ -32,6 +38,8 @@ impl<'a> Lowering<'a> {
             let each = self.atom("rows_per_thread", (end.clone() - start.clone()).div_ceil(THREADS.into()));
             let first = self.atom("first", start + thread.clone() * each.clone());
             self.rows(parallel, Range::new(first.clone(), (first + each).min(end)));
+        } else if plan.is_in_step() {
+            self.rows_in_step(plan, parallel, Range::new(start, end), thread);
         } else if !plan.stages.has_late() {
             let is_flat = parallel.body.nodes.iter().all(|node| node.blocks().is_empty());
             let unroll = self.unroll(None, &parallel.body).filter(|_| is_flat).map(|rounds| rounds.min(4));
@@ -40,11 +48,7 @@ impl<'a> Lowering<'a> {
                 this.early_stage(plan, parallel, index);
             });
         } else if plan.is_all_late {
-            self.group = Some(Group {
-                member: self.atom("member", thread.clone() % plan.group),
-                size: plan.group,
-                dealing: None,
-            });
+            self.group = Some(Group::new(self.atom("member", thread.clone() % plan.group), plan.group));
             self.each(&name, Range::new(start + thread.clone() / plan.group, end).by(plan.tile()), |this, index| {
                 this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes));
             });
@@ -81,7 +85,7 @@ impl<'a> Lowering<'a> {
             let member = this.atom("member", thread.clone() % plan.group);
             let first = this.atom("first", thread.clone() - member.clone());
             let rows = (end - tile.clone() - first.clone()).min(plan.group.into());
-            this.group = Some(Group { member, size: plan.group, dealing: None });
+            this.group = Some(Group::new(member, plan.group));
             this.each("row", Range { unroll: Some(4), ..Range::new(0, rows) }, |this, row| {
                 let row = this.atom("slot", first + row);
                 handed
@@ -95,7 +99,7 @@ impl<'a> Lowering<'a> {
         });
     }
 
-    fn early_stage(&mut self, plan: &'a Blocks, parallel: &'a Loop, index: Expr) {
+    pub(super) fn early_stage(&mut self, plan: &'a Blocks, parallel: &'a Loop, index: Expr) {
         for &array in &plan.kept_rows {
             let (info, from) = (&self.values[array], self.arrays[&array].clone());
             let (row, width) = (
@@ -139,7 +143,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn blocks(&self) -> Option<&'a Blocks> {
+    pub(super) fn blocks(&self) -> Option<&'a Blocks> {
         match &self.kernel.as_ref()?.mapping.split {
             Split::Blocks(plan) => Some(plan),
             _ => None,
@@ -247,8 +251,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// In a group, leaves something to the first thread.
+    /// In a group, leaves something to the first thread. Otherwise, to a thread that has a row.
     pub(super) fn as_leader(&mut self, write: impl FnOnce(&mut Self)) {
-        self.when(self.group.as_ref().map_or(Expr::truth(true), |group| group.member.clone().equals(0.into())), write);
+        let leads = self.group.as_ref().map(|group| group.member.clone().equals(0.into()));
+        self.when(leads.or(self.row_exists.clone()).unwrap_or(Expr::truth(true)), write);
     }
 }

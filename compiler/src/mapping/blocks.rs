@@ -6,7 +6,8 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::teams::{Dealer, Teamwork};
-use super::{BLOCK_ADDS, Feeds, Stages};
+use super::warps::{Batch, cache_slots, can_combine, helped_loops};
+use super::{BLOCK_ADDS, Feeds, Stages, Work};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
 
 pub const THREADS: usize = 128;
@@ -24,6 +25,12 @@ const KEPT_COLUMNS: i128 = 32;
 /// Where each thread has its own copy of every sink, no rows are handed over, and the sinks may take that room too.
 const PRIVATE_BYTES: usize = 40 << 10;
 
+/// All that the sinks may take where each warp has a copy of some.
+const WARP_COPIES_BYTES: usize = 56 << 10;
+
+/// The operations below which a row mostly waits for its reads.
+const LIGHT_WORK: f64 = 256.0;
+
 /// The most cells that a thread keeps in registers for its group.
 const REGISTER_CELLS: usize = 64;
 
@@ -37,6 +44,8 @@ pub enum Home {
     BlockAtomic,
     /// Integers: the result itself, changed atomically.
     GridAtomic,
+    /// A copy for each warp, in shared memory. Its threads first combine what their rows give to the same cell.
+    Warp,
     /// A copy for each group of threads, in shared memory. A thread owns every so many columns.
     Group,
     /// Likewise, with each thread's columns in its registers until the block adds the copies up.
@@ -60,6 +69,12 @@ pub struct Blocks {
     pub cached: Vec<Value>,
     /// Matrices whose row each thread copies, since it reads that row again and again.
     pub kept_rows: Vec<Value>,
+    /// The inner loops, by their indices, that a row's whole warp runs where they are long.
+    pub helped: Vec<Value>,
+    /// Whether a thread reads for several rows at once.
+    pub is_batched: bool,
+    /// The size of a block's cache for each sink that is changed in place.
+    pub slots: FxHashMap<SinkId, usize>,
 }
 
 impl Home {
@@ -113,6 +128,13 @@ impl Blocks {
             homes.insert(sink.id, home);
         }
 
+        let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
+        let is_plain = !is_team && !node.prints() && reductions.iter().all(|sink| sink.is_commutative());
+        let fits = bytes <= (WARP_COPIES_BYTES - (budget - room)) / (THREADS / WARP);
+        if is_plain && fits && can_combine(&grouped, &feeds) {
+            homes.extend(grouped.drain(..).map(|sink| (sink.id, Home::Warp)));
+        }
+
         // Only a single group sees the rows of a block in order.
         let ordered = reductions.iter().filter(|sink| !sink.is_commutative()).collect_vec();
         let is_serial = !grouped.is_empty() && !ordered.is_empty();
@@ -138,7 +160,7 @@ impl Blocks {
         if stages.has_late() && !can_hand_over(&stages, parallel, values, SHARED_BYTES - CACHE_BYTES - used) {
             stages = Stages::split(body, values, |_| true);
         }
-        let teamwork =
+        let mut teamwork =
             Dealer { rows: parallel, values, homes: &homes, group, owns_rows }.deal(&stages.late(body).collect_vec());
 
         let mut registers = REGISTER_CELLS;
@@ -155,7 +177,16 @@ impl Blocks {
         }
         let kept_rows = kept_rows(stages.early(body), node, parallel, values);
         let is_all_late = stages.has_late() && stages.early(body).next().is_none();
+        let is_in_step = is_plain && !stages.has_late();
+        let helped = if is_in_step { helped_loops(node, parallel, values) } else { Vec::new() };
+        teamwork.loops.extend(helped.iter().map(|&index| (index, WARP)));
+        // A map's own loop is unrolled, and long work hides the time that its reads take.
+        let is_light = Work::of(&body.nodes, values, &|_| true).estimate(values) < LIGHT_WORK;
+        let is_batched = is_in_step && is_light && helped.is_empty() && !reductions.is_empty();
         Self {
+            helped,
+            is_batched: is_batched && Batch::of(parallel, values, &|_| true).is_some(),
+            slots: cache_slots(parallel, &homes, values),
             homes,
             stages,
             is_all_late,
@@ -196,9 +227,15 @@ impl Blocks {
     pub fn copies(&self, home: Home) -> usize {
         match home {
             Home::Registers | Home::Thread => THREADS,
+            Home::Warp => THREADS / WARP,
             Home::Group | Home::Columns => THREADS / self.group,
             Home::BlockAtomic | Home::GridAtomic | Home::Partial => 1,
         }
+    }
+
+    /// Whether the threads of a warp start and end their rows together.
+    pub fn is_in_step(&self) -> bool {
+        self.is_batched || !self.helped.is_empty() || self.homes.values().any(|&home| home == Home::Warp)
     }
 
     /// Whether a group is more than a warp, so that its threads meet only at a block's barrier.
@@ -213,11 +250,13 @@ impl Blocks {
         }];
         let name = |value: Value| values[value].name.as_deref().unwrap_or("an array").to_owned();
         phrases.extend(self.cached.iter().map(|&array| format!("{} cached in shared memory", name(array))));
+        phrases.extend((!self.helped.is_empty()).then(|| "long inner loops run by the row's warp".to_owned()));
         for sink in &parallel.sinks {
             let place = match self.homes.get(&sink.id) {
                 None => continue,
                 Some(Home::Registers) => "each thread's registers".to_owned(),
                 Some(Home::Thread) => "shared memory, a copy for each thread".to_owned(),
+                Some(Home::Warp) => "shared memory, a copy for each warp".to_owned(),
                 Some(Home::BlockAtomic) => "shared memory, by integer atomics".to_owned(),
                 Some(Home::GridAtomic) => "place, by integer atomics".to_owned(),
                 Some(Home::Group) => {
@@ -248,7 +287,7 @@ fn can_own_rows(sinks: &[&Sink], feeds: &Feeds, values: &Values) -> bool {
     sinks.iter().map(own_cells).sum::<Option<usize>>().is_some_and(|cells| cells <= REGISTER_CELLS)
 }
 
-fn is_atomic(sink: &Sink, values: &Values) -> bool {
+pub(super) fn is_atomic(sink: &Sink, values: &Values) -> bool {
     let element = values[sink.results[0]].element;
     matches!(sink.operator(), Some(Operator::Binary(op)) if *op != BinaryOp::Mul)
         && !element.is_float()

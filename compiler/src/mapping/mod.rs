@@ -12,10 +12,11 @@ mod stages;
 mod stencil;
 mod storage;
 mod teams;
+mod warps;
 mod work;
 
 pub use blocks::{Blocks, Home, THREADS, WARP};
-pub use feeds::{BLOCK_ADDS, Feeds};
+pub use feeds::{BLOCK_ADDS, Feed, Feeds};
 pub use gathers::Gathers;
 pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
 pub use lookahead::Lookahead;
@@ -26,6 +27,7 @@ pub use spread::{Spread, Spreads};
 pub use stages::Stages;
 pub use stencil::Stencil;
 pub use storage::{Bound, capacity};
+pub use warps::{Batch, OWN_TRIPS, can_help, crowded_sinks, is_uneven};
 pub use work::{UNKNOWN_TRIPS, Work};
 
 use crate::ir::{Block, Loop, Node, Op, Value, Values};
@@ -60,7 +62,7 @@ pub enum Split {
     /// One thread runs it all.
     Whole,
     Chunks,
-    Blocks(Blocks),
+    Blocks(Box<Blocks>),
 }
 
 /// Operations below which a loop of constant size stays on one CPU thread.
@@ -70,7 +72,7 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
     let feeds = Feeds::of(&parallel.body.nodes);
     let split = match processor {
         _ if feeds.all.iter().any(|feed| feed.is_running) => Split::Whole,
-        Processor::Gpu => Split::Blocks(Blocks::plan(node, parallel, values)),
+        Processor::Gpu => Split::Blocks(Box::new(Blocks::plan(node, parallel, values))),
         _ if Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK) => Split::Whole,
         _ => Split::Chunks,
     };

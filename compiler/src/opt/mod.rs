@@ -7,6 +7,7 @@ mod bucket;
 mod columns;
 mod cone;
 mod cost;
+mod crowded;
 mod dead;
 mod dots;
 mod hoist;
@@ -31,10 +32,12 @@ mod specialize;
 mod split;
 mod store;
 mod tables;
+mod unguard;
 mod windows;
 
 pub use best::tune_best;
 pub use columns::store_by_column;
+pub use crowded::relieve_crowded_buckets;
 pub use dots::sum_by_cell;
 pub use interior::split_interiors;
 pub use jam::jam;
@@ -48,6 +51,7 @@ pub use segments::flatten_segments;
 pub use specialize::specialize;
 pub use split::split_scans;
 pub use tables::tabulate_invariants;
+pub use unguard::unguard_uneven_loops;
 pub use windows::carry_windows;
 
 use self::hoist::Worth;

@@ -11,7 +11,7 @@ use super::hoist::{Worth, hoist_invariants};
 use crate::ir::{
     BinaryOp, Builder, Lambda, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values,
 };
-use crate::mapping::{Feeds, Work};
+use crate::mapping::{Feeds, Work, can_help};
 
 /// The deepest nest that is opened up.
 const LEVELS: usize = 3;
@@ -32,6 +32,13 @@ pub struct Appetite {
 
 /// The most operations that are repeated for each piece, before the inner loop.
 const PREAMBLE_WORK: f64 = 64.0;
+
+/// With so many rows, a row's own warp runs it up to this length.
+const MANY_ROWS: i128 = 1 << 17;
+const HELPED_ROW: i64 = 1024;
+
+/// A thread's share of an uneven row that feeds the outer loop's sinks.
+const FEEDING_PIECE: i64 = 16;
 
 pub fn cut_into_pieces(program: &mut Program, appetite: &Appetite) {
     for level in 0..LEVELS {
@@ -76,7 +83,14 @@ impl Pass for Cutter<'_> {
             values.estimate(rows.extent).is_some_and(|rows| rows < self.appetite.rows),
             values.estimate(nest.inner.extent),
         );
+        let is_unbounded = !is_even && self.uneven && values[nest.inner.extent].range.1 > length.into();
         match self.appetite.short_row {
+            // Pieces keep the order of the iterations, and so the running totals.
+            Some(_) if is_unbounded && nest.only_feeds() => {
+                nest.run_long_rows(rewriter, 0, FEEDING_PIECE);
+                nest.run_rows(rewriter, |_, _| Vec::new());
+            }
+            _ if node.any(&mut |node| node.is_running()) => return rewriter.copy(&mut Plain, node),
             _ if is_even
                 && nest.reduces_columns()
                 && values
@@ -92,12 +106,9 @@ impl Pass for Cutter<'_> {
             _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
                 nest.cut_evenly(rewriter, length)
             }
-            Some(short)
-                if !is_even
-                    && self.uneven
-                    && nest.fed.is_empty()
-                    && values[nest.inner.extent].range.1 > length.into() =>
-            {
+            Some(short) if is_unbounded && nest.fed.is_empty() => {
+                let has_many_warps = values.estimate(rows.extent).is_none_or(|rows| rows >= MANY_ROWS);
+                let short = if has_many_warps && can_help(nest.inner) { HELPED_ROW } else { short };
                 nest.cut_long_rows(rewriter, short.min(length), length);
             }
             _ => return rewriter.copy(&mut Plain, node),
@@ -109,8 +120,11 @@ impl Pass for Cutter<'_> {
 impl<'a> Nest<'a> {
     fn of(outer: &'a Node, rows: &'a Loop, values: &Values) -> Option<Self> {
         let nodes = &rows.body.nodes;
-        let at = nodes.iter().position(|node| {
-            !matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. } | Op::Emit { .. })
+        let is_plain =
+            |node: &Node| matches!(node.op, Op::Scalar(_) | Op::Vector(_) | Op::Read { .. } | Op::Check { .. });
+        let at = nodes.iter().position(|node| match &node.op {
+            Op::If { .. } => node.any(&mut |node| !is_plain(node) && !matches!(node.op, Op::If { .. })),
+            op => !is_plain(node) && !matches!(op, Op::Emit { .. }),
         })?;
         let (preamble, node, rest) = (&nodes[..at], &nodes[at], &nodes[at + 1..]);
         let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions());
@@ -129,9 +143,15 @@ impl<'a> Nest<'a> {
         };
         let can_cut = inner.sinks.iter().all(is_partial)
             && fed.iter().all(|sink| !fed_elsewhere.contains(sink))
-            && !outer.any(&mut |node| node.is_running() || matches!(node.op, Op::Print { .. } | Op::Extern { .. }))
+            && !outer.any(&mut |node| matches!(node.op, Op::Print { .. } | Op::Extern { .. }))
             && Work::of(preamble, values, &|_| true).estimate(values) <= PREAMBLE_WORK;
         can_cut.then_some(Self { rows, preamble, node, inner, rest, fed })
+    }
+
+    /// Whether the inner loop has no results, and no running total reaches it from the rest of its row.
+    fn only_feeds(&self) -> bool {
+        let mut others = self.preamble.iter().chain(self.rest);
+        self.inner.sinks.is_empty() && !others.any(|node| node.any(&mut |node| node.is_running()))
     }
 
     /// Whether the inner loop only writes cells or adds to scalars, apart from any loops of its own.
@@ -214,47 +234,61 @@ impl<'a> Nest<'a> {
         });
     }
 
-    fn cut_long_rows(&self, rewriter: &mut Rewriter, short: i64, length: i64) {
+    /// Whether this row is longer than `short`, and then the number of its pieces.
+    fn pieces_of_row(&self, rewriter: &mut Rewriter, short: i64, length: i64) -> (Value, Value) {
+        let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
+        let (short, none, pieces) = (build.integer(short), build.integer(0), build.pieces(count, length));
+        let is_long = build.binary(BinaryOp::Lt, short, count);
+        let pieces = build.select(is_long, pieces, none);
+        (is_long, build.size(pieces))
+    }
+
+    /// Runs the pieces of the rows that are longer than `short`. Gives each row's first piece, and the partial results.
+    fn run_long_rows(&self, rewriter: &mut Rewriter, short: i64, length: i64) -> (Value, Vec<Value>) {
         let rows = rewriter.get(self.rows.extent);
-        let pieces_of_row = |rewriter: &mut Rewriter| {
-            let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
-            let (short, none, pieces) = (build.integer(short), build.integer(0), build.pieces(count, length));
-            let is_long = build.binary(BinaryOp::Lt, short, count);
-            let pieces = build.select(is_long, pieces, none);
-            (is_long, build.size(pieces))
-        };
         let open = rewriter.build.begin_loop(rows);
         self.begin_row(rewriter, open.index);
-        let (pieces, build) = (pieces_of_row(rewriter).1, &mut rewriter.build);
+        let (pieces, build) = (self.pieces_of_row(rewriter, short, length).1, &mut rewriter.build);
         let index = build.element(pieces);
         let counter = build.reduce_sink(&open, BinaryOp::Add, index, &[]);
-        let (firsts, owners) =
-            (build.write_sink(&open, index, &[rows]), build.write_sink(&open, index, &counter.results));
+        let firsts = build.write_sink(&open, index, &[rows]);
         let first = build.emit_running(counter.id, &[pieces])[0];
         build.emit(firsts.id, &[open.index], &[first]);
-        let listing = build.begin_loop(pieces);
-        let piece = build.binary(BinaryOp::Add, first, listing.index);
-        build.emit(owners.id, &[piece], &[open.index]);
-        build.end_loop(listing);
         build.end_loop(open);
 
         let (firsts, all) = (firsts.results[0], build.size(counter.results[0]));
+        let owners = build.tabulate(&[all], |build, piece| {
+            let next = build.first_where(rows, |build, row| {
+                let first = build.read(firsts, &[row]);
+                build.binary(BinaryOp::Lt, piece[0], first)
+            });
+            let one = build.integer(1);
+            let row = build.binary(BinaryOp::Sub, next, one);
+            build.size(row)
+        });
         let partials = self.run_pieces(rewriter, all, length, |build, piece| {
-            let row = build.read(owners.results[0], &[piece]);
+            let row = build.read(owners, &[piece]);
             let first = build.read(firsts, &[row]);
             (row, build.binary(BinaryOp::Sub, piece, first))
         });
+        (firsts, partials)
+    }
+
+    fn cut_long_rows(&self, rewriter: &mut Rewriter, short: i64, length: i64) {
+        let (firsts, partials) = self.run_long_rows(rewriter, short, length);
         self.run_rows(rewriter, |rewriter, row| {
-            let (is_long, pieces) = pieces_of_row(rewriter);
-            rewriter.branch(is_long, |rewriter, is_long| {
-                if is_long {
-                    let first = rewriter.build.read(firsts, &[row]);
-                    return self.merge(rewriter, &partials, first, pieces);
-                }
-                let (count, short) = (rewriter.get(self.inner.extent), rewriter.build.integer(short));
-                let count = rewriter.build.binary(BinaryOp::Min, count, short);
-                self.run_span(rewriter, None, count)
-            })
+            let (is_long, pieces) = self.pieces_of_row(rewriter, short, length);
+            // Both loops stand outside the branch, where a whole warp reaches them. One of them is empty.
+            let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
+            let (short, zero) = (build.integer(short), build.integer(0));
+            let count = build.binary(BinaryOp::Min, count, short);
+            let count = build.select(is_long, zero, count);
+            let first = rewriter.branch(is_long, |rewriter, is_long| {
+                vec![if is_long { rewriter.build.read(firsts, &[row]) } else { zero }]
+            });
+            let (own, merged) =
+                (self.run_span(rewriter, None, count), self.merge(rewriter, &partials, first[0], pieces));
+            rewriter.branch(is_long, |_, is_long| if is_long { merged.clone() } else { own.clone() })
         });
     }
 

@@ -117,6 +117,7 @@ impl Printer<'_> {
                     format!("rd_{}<{is_ordered}, {threads}, {items}>", step.name())
                 }
             },
+            Intrinsic::Peers(bits) => format!("rd_peers<{bits}>"),
             Intrinsic::StoreMasked => "rd_store".to_owned(),
             Intrinsic::FirstLane => "rd_first_lane".to_owned(),
             _ => format!("rd_{intrinsic:?}").to_lowercase(),
