@@ -7,10 +7,14 @@ use crate::mapping::{Mapping, Processor, Sort, Split, UNKNOWN_TRIPS, Work};
 use crate::pipeline::{Device, Known};
 
 /// The operations of a native routine for each cell of an array that is not a matrix, as in a sort.
-const ROUTINE_CELL: f64 = 16.0;
+const ROUTINE_CELL: f64 = 80.0;
 
 /// The multiplications and additions that a routine on matrices does at once.
 const ROUTINE_LANES: f64 = 8.0;
+
+/// The most operations for each byte of a node whose inner lengths depend on the data. Such loops tend to walk their
+/// arrays once between them, which guesses at each length would miss by far.
+const RAGGED_BYTE: f64 = 4.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Effort {
@@ -89,8 +93,12 @@ impl Estimator<'_> {
             _ => return None,
         };
         let arrays = node.free_values(&self.values).into_iter().chain(node.outputs());
+        let bytes = arrays.map(|array| self.bytes(array)).sum::<f64>();
+        let is_ragged =
+            node.any(&mut |node| node.as_loop().is_some_and(|inner| self.values.estimate(inner.extent).is_none()));
+        let operations = if is_ragged { operations.min(RAGGED_BYTE * bytes) } else { operations };
         // A node may touch only a little of an array.
-        let bytes = arrays.map(|array| self.bytes(array)).sum::<f64>().min(64.0 * operations);
+        let bytes = bytes.min(64.0 * operations);
         Some(NodeEffort {
             device: if on_gpu { Device::Gpu } else { Device::Cpu },
             is_parallel,

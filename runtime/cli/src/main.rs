@@ -15,8 +15,11 @@ use command_line::{Call, Command, Invocation};
 use console::{note, show};
 use program::{Inputs, Program};
 
+/// Address space, not memory. With less, each call of a program would map and unmap a stack of its own.
+const STACK_BYTES: usize = 128 << 20;
+
 fn main() -> ExitCode {
-    match execute(command_line::parse()) {
+    match stacker::grow(STACK_BYTES, || execute(command_line::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output has all that they want, as after `| head`.
         Err(Error::Output(why)) if console::is_closed_pipe(&why) => ExitCode::SUCCESS,

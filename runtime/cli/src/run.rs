@@ -1,8 +1,8 @@
 //! `raddle run` and `raddle bench`.
 
-use std::io;
 use std::num::NonZeroUsize;
 use std::time::Instant;
+use std::{io, mem};
 
 use raddle_data::Output;
 use raddle_driver::{Error, HeadStart, Prepared, Target};
@@ -15,6 +15,10 @@ use crate::program::{Inputs, Program, data_fault};
 pub fn run(arguments: &Run) -> Result<(), Error> {
     let (mut prepared, output) = call_once(arguments)?;
     let result = prepared.result()?;
+    // The GPU is idle by now, and the system takes it back sooner than the driver does.
+    if prepared.target == Target::Cuda {
+        mem::forget(prepared);
+    }
     output.map_or(Ok(()), |output| output.write(&result)).map_err(data_fault)?;
     if arguments.json {
         show(json_form(&result))

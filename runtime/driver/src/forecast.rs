@@ -18,9 +18,9 @@ const GPU_START_SECONDS: f64 = 0.3;
 const NODE_SECONDS_ON_GPU: f64 = 5e-6;
 
 /// For each second. Those of a CPU are for one core, and the memory serves only so many at that rate.
-const CPU_OPERATIONS: f64 = 3e9;
-const CPU_BYTES: f64 = 8e9;
-const GPU_OPERATIONS: f64 = 1e13;
+const CPU_OPERATIONS: f64 = 6.5e9;
+const CPU_BYTES: f64 = 7e9;
+const GPU_OPERATIONS: f64 = 3e13;
 const GPU_THREAD_OPERATIONS: f64 = 2e8;
 const GPU_BYTES: f64 = 2e12;
 const TRANSFER_BYTES: f64 = 5e9;

@@ -32,7 +32,7 @@ struct Known {
 impl Graphs {
     pub fn find(&mut self, steps: &[Step], make: impl FnOnce() -> Option<Graph>) -> Option<&Graph> {
         // The staging memory of a write is soon used for another.
-        if steps.len() < 2 || steps.iter().any(|step| matches!(step.action, Action::Write { .. })) {
+        if steps.iter().any(|step| matches!(step.action, Action::Write { .. })) {
             return None;
         }
         self.clock += 1;

@@ -175,7 +175,10 @@ impl Queue {
 
     fn ends_before(&self, next: &Action) -> bool {
         let kernel = |action: &Action| if let Action::Launch { kernel, .. } = action { Some(*kernel) } else { None };
+        let is_write = |action: &Action| matches!(action, Action::Write { .. });
         match self.batch.steps.len() {
+            // No graph can hold a write, so writes keep to batches of their own.
+            _ if self.batch.steps.last().is_some_and(|last| is_write(&last.action) != is_write(next)) => true,
             0..ENOUGH_STEPS => false,
             ENOUGH_STEPS..MOST_STEPS => self.batch.steps.iter().find_map(|step| kernel(&step.action)) == kernel(next),
             _ => true,
