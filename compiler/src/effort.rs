@@ -81,7 +81,7 @@ impl Estimator<'_> {
             Op::Loop(parallel) => {
                 let Mapping { processor, split, speedup, .. } = &self.mappings[&parallel.index];
                 let work = Work::of(std::slice::from_ref(node), &self.values, &|_| true).estimate(&self.values);
-                (*processor == Processor::Gpu, !matches!(split, Split::Whole), work / speedup)
+                (matches!(processor, Processor::Gpu(_)), !matches!(split, Split::Whole), work / speedup)
             }
             Op::Native { arguments, .. } => {
                 let widest = arguments.iter().filter_map(|&array| self.values[array].shape.get(1));

@@ -117,6 +117,8 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("windows", &opt::carry_windows),
         ("fuse", &|program| opt::fuse(program, &needs_cpu)),
         ("tables", &opt::tabulate_invariants),
+        ("products", &|program| for_gpu(program, opt::separate_products)),
+        ("widen", &|program| for_gpu(program, opt::widen_stencils)),
         ("buckets", &|program| for_gpu(program, opt::relieve_crowded_buckets)),
         ("unguard", &|program| for_gpu(program, opt::unguard_uneven_loops)),
         ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
@@ -127,8 +129,13 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("columns", &|program| with_lanes(program, |program, _| opt::store_by_column(program))),
         ("interiors", &|program| with_lanes(program, |program, _| opt::split_interiors(program))),
         ("localize", &opt::localize),
-        ("tune-best", &opt::tune_best),
+        ("tune-best", &|program| opt::tune_best(program, !on_gpu)),
         ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),
+        ("reciprocals", &|program| {
+            if matches!(options.target, Target::Cuda(_, gpu) if gpu.has_fast_f64()) {
+                opt::multiply_by_reciprocals(program);
+            }
+        }),
         ("memory", &opt::plan_memory),
     ];
     for (name, pass) in passes {
@@ -145,7 +152,19 @@ type Pass<'a> = (&'a str, &'a dyn Fn(&mut Program));
 /// Passes recurse once for each nested block, and staging limits the nesting.
 const STACK_BYTES: usize = 64 << 20;
 
-const CPU_APPETITE: Appetite =
-    Appetite { rows: 128, piece_work: 262_144.0, flat_maps: false, columns_per_row: 64, short_row: None };
-const GPU_APPETITE: Appetite =
-    Appetite { rows: 16384, piece_work: 16384.0, flat_maps: true, columns_per_row: 1, short_row: Some(32) };
+const CPU_APPETITE: Appetite = Appetite {
+    rows: 128,
+    piece_work: 262_144.0,
+    flat_maps: false,
+    has_tiles: false,
+    columns_per_row: 64,
+    short_row: None,
+};
+const GPU_APPETITE: Appetite = Appetite {
+    rows: 16384,
+    piece_work: 16384.0,
+    flat_maps: true,
+    has_tiles: true,
+    columns_per_row: 1,
+    short_row: Some(32),
+};

@@ -94,7 +94,7 @@ impl<'a> Schedule<'a> {
         for (task, stream) in schedule.graph.node_weights_mut().zip(streams) {
             task.stream = stream;
             let processor = match target {
-                _ if task.verdict == Verdict::Gpu => Processor::Gpu,
+                Target::Cuda(_, gpu) if task.verdict == Verdict::Gpu => Processor::Gpu(gpu),
                 Target::Cpp(cpu) | Target::Cuda(cpu, _) => Processor::Simd(cpu),
                 Target::Scala => Processor::Plain,
             };
@@ -106,6 +106,7 @@ impl<'a> Schedule<'a> {
                 schedule.sorts.extend(sort.map(|sort| (task.node.results[0], Sort { stream, ..sort })));
             }
         }
+        mapping::map_steps(&program.body, &program.values, &mut schedule.mappings);
         schedule
     }
 

@@ -12,6 +12,22 @@ RD_MATH(cos, cosf, cos) RD_MATH(tan, tanf, tan) RD_MATH(asin, asinf, asin) RD_MA
 RD_MATH(atan, atanf, atan) RD_MATH(tanh, tanhf, tanh) RD_MATH(erf, erff, erf)
 RD_MATH_2(fmod) RD_MATH_2(pow) RD_MATH_2(atan2)
 
+RD_INLINE f32 rd_flushed_rsqrt(f32 a) {
+#ifdef __CUDACC__
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+#else
+  return rsqrtf(a);
+#endif
+}
+
+#if __CUDA_ARCH__ >= 800
+#define RD_EXTREME(name) RD_INLINE f32 rd_any_##name(f32 a, f32 b) { asm(#name ".NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#else
+#define RD_EXTREME(name) RD_INLINE f32 rd_any_##name(f32 a, f32 b) { return rd_##name(a, b); }
+#endif
+RD_EXTREME(min) RD_EXTREME(max)
+
 template <class T> RD_INLINE T rd_popcount(T a) { return T(__popcll(rd_to_word(a))); }
 
 // For a positive divisor and a dividend that is not negative. A loop finds the reciprocal once, and has no branch.

@@ -56,6 +56,30 @@ template <class T> static T __shfl_down_sync(unsigned mask, T value, unsigned by
   return __shfl_sync(mask, value, threadIdx.x % 32 + by < 32 ? threadIdx.x + by : threadIdx.x);
 }
 
+// The instruction `mma.sync`. Lane `4 * r + t` has term `t` of rows `r` and `r + 8` of `a`, and of column `r` of `b`.
+template <class T> SHIM_UNWATCHED void shim_share(T* all, T own) {
+  union { unsigned long long word; T value; } both = {};
+  both.value = own;
+  const unsigned long long* words = shim_meet_warp(~0u, both.word, false);
+  for (int lane = 0; lane < 32; lane++) both.word = words[lane], all[lane] = both.value;
+}
+template <class Sum, class T, class Dot> SHIM_UNWATCHED void shim_mma(Sum* sums, T upper, T lower, T b, Dot dot) {
+  T rows[2][32], columns[32];
+  shim_share(rows[0], upper), shim_share(rows[1], lower), shim_share(columns, b);
+  for (unsigned cell = 0, lane = threadIdx.x % 32; cell < 4; cell++)
+    for (int term = 0; term < 4; term++) sums[cell] += dot(rows[cell / 2][lane / 4 * 4 + term], columns[(lane % 4 * 2 + cell % 2) * 4 + term]);
+}
+SHIM_UNWATCHED double shim_times(double a, double b) { return a * b; }
+SHIM_UNWATCHED void rd_mma(double* sums, double a0, double a1, double b) { shim_mma(sums, a0, a1, b, shim_times); }
+
+// In TF32 a lane has terms `t` and `t + 4`, and their last 13 bits do not count.
+union shim_terms { unsigned bits[2]; float values[2]; };
+SHIM_UNWATCHED float shim_dot(shim_terms a, shim_terms b) { return a.values[0] * b.values[0] + a.values[1] * b.values[1]; }
+SHIM_UNWATCHED shim_terms shim_tf32(unsigned first, unsigned second) { return {{first & ~0x1fffu, second & ~0x1fffu}}; }
+SHIM_UNWATCHED void rd_mma(float* sums, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+  shim_mma(sums, shim_tf32(a0, a2), shim_tf32(a1, a3), shim_tf32(b0, b1), shim_dot);
+}
+
 #define SHIM_ATOMIC(name, result) \
   template <class T, class Value> SHIM_UNWATCHED T atomic##name(T* cell, Value value) { \
     shim_touch(cell, sizeof(T), SHIM_ATOMIC_UPDATE); \

@@ -147,9 +147,13 @@ impl Builder {
     /// Where one of those pieces starts, and how long it is.
     pub fn piece(&mut self, number: Value, size: Value, length: i64) -> (Value, Value) {
         let most = self.integer(length);
+        self.piece_of_length(number, size, most)
+    }
+
+    pub fn piece_of_length(&mut self, number: Value, size: Value, most: Value) -> (Value, Value) {
         let start = self.binary(BinaryOp::Mul, number, most);
         let left = self.binary(BinaryOp::Sub, size, start);
-        let count = if length == 1 { most } else { self.binary(BinaryOp::Min, left, most) };
+        let count = if self.values.integer(most) == Some(1) { most } else { self.binary(BinaryOp::Min, left, most) };
         (start, self.size(count))
     }
 
@@ -487,11 +491,24 @@ impl Builder {
         let loops: Vec<_> = shape.iter().map(|&size| self.begin_loop(size)).collect();
         let indices: Vec<_> = loops.iter().map(|open| open.index).collect();
         let value = element(self, &indices);
+        self.end_table(loops, value)
+    }
+
+    /// Ends a nest of loops, and gives the array of what `value` was in each iteration.
+    pub fn end_table(&mut self, loops: Vec<OpenLoop>, value: Value) -> Value {
         let Some(outermost) = loops.first() else { return value };
-        let sink = self.write_sink(outermost, self.element(value), shape);
+        let (indices, shape): (Vec<_>, Vec<_>) = loops.iter().map(|open| (open.index, open.extent)).unzip();
+        let sink = self.write_sink(outermost, self.element(value), &shape);
         self.emit(sink.id, &indices, &[value]);
         loops.into_iter().rev().for_each(|open| self.end_loop(open));
         sink.results[0]
+    }
+
+    /// A nest of loops over every position in a shape.
+    pub fn each_cell(&mut self, shape: &[Value], visit: impl FnOnce(&mut Self, &[Value])) {
+        let loops: Vec<_> = shape.iter().map(|&size| self.begin_loop(size)).collect();
+        visit(self, &loops.iter().map(|open| open.index).collect::<Vec<_>>());
+        loops.into_iter().rev().for_each(|open| self.end_loop(open));
     }
 
     // Sequential loops.

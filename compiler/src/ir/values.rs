@@ -28,6 +28,8 @@ pub struct ValueInfo {
     pub expected: Option<i128>,
     /// For the index of a parallel loop.
     pub role: Role,
+    /// Whether it is a size that is sure to be a multiple of four.
+    pub is_aligned: bool,
     /// How many blocks enclosed it when it was built.
     pub(super) depth: usize,
 }
@@ -75,8 +77,8 @@ pub struct Values {
 impl Values {
     pub fn add(&mut self, element: ScalarType, shape: Vec<Value>) -> Value {
         let range = element.range().unwrap_or((i128::MIN, i128::MAX));
-        let (def, role) = (Def::Other, Role::Free);
-        self.infos.push(ValueInfo { element, shape, def, name: None, range, expected: None, role, depth: 0 });
+        let (def, role, name, expected) = (Def::Other, Role::Free, None, None);
+        self.infos.push(ValueInfo { element, shape, def, name, range, expected, role, is_aligned: false, depth: 0 });
         Value(self.infos.len() as u32 - 1)
     }
 

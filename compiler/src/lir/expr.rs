@@ -100,6 +100,16 @@ pub enum Intrinsic {
     Peers(usize),
     /// `(pointer, tag)`: atomically puts a tag that is not 0 where there is a 0, and tells whether it is now there.
     Claim,
+    /// `(f32)`: takes a subnormal operand for zero.
+    FlushedRsqrt,
+    /// `(f32, f32)`: `Min` or `Max`, which of two zeros may give either.
+    Extreme(BinaryOp),
+    /// `(pointer, value)`: stores an operand for tensor cores, in pieces so far apart. `support/tensor.cuh` has the layouts.
+    Split { apart: usize },
+    /// `(pointer)`: comes between those stores and the barrier that follows them.
+    Publish,
+    /// `(sums, left, right)`: one step of a block's product on tensor cores.
+    Multiply { columns: usize, rows: usize },
     /// The whole work of a block in a sort.
     Sort(SortStep),
 }

@@ -120,6 +120,20 @@ impl Lowering<'_> {
         }
     }
 
+    /// `write` is told which arm it is writing.
+    pub(super) fn either(&mut self, condition: Expr, mut write: impl FnMut(&mut Self, bool)) {
+        if let Some(known) = condition.as_integer() {
+            return write(self, known != 0);
+        }
+        let [then, otherwise] = [true, false].map(|holds| self.nested(|this| write(this, holds)));
+        self.push(Stmt::If { condition, then, otherwise });
+    }
+
+    /// A loop that is written out, so that the arrays that it indexes can stay in registers.
+    pub(super) fn each_of(&mut self, name: &str, count: usize, write: impl FnOnce(&mut Self, Expr)) {
+        self.each(name, Range::unrolled(count.into()), write);
+    }
+
     pub(super) fn each(&mut self, name: &str, range: Range, write: impl FnOnce(&mut Self, Expr)) {
         match range.trips() {
             Some(0) => {}

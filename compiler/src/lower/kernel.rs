@@ -10,7 +10,7 @@ use super::place::Place;
 use super::sinks::Store;
 use crate::ir::{Loop, Node, Sink, Value, Values};
 use crate::lir::{Access, Expr, Kernel, Stmt, Type, Var};
-use crate::mapping::{Bound, Mapping, Processor, Split, capacity};
+use crate::mapping::{Bound, Mapping, Split, capacity};
 
 pub struct OpenKernel<'a> {
     pub mapping: &'a Mapping,
@@ -47,7 +47,7 @@ pub struct Launch<'a> {
 
 impl Launch<'_> {
     pub fn on_gpu(self) -> bool {
-        self.mapping.processor == Processor::Gpu
+        self.mapping.on_gpu()
     }
 }
 
@@ -97,6 +97,8 @@ impl<'a> Lowering<'a> {
             Split::Whole => self.launch_whole(launch),
             Split::Chunks => self.launch_chunks(launch),
             Split::Blocks(blocks) => self.launch_blocks(launch, blocks),
+            Split::Product(tiling) => self.launch_product(launch, tiling),
+            Split::Patches(_) => unreachable!("its sequential loop launches it"),
         }
         self.arrays.extend(buffers);
         for (result, buffer) in results {
@@ -205,6 +207,10 @@ impl<'a> Lowering<'a> {
         let buffers = buffers.collect_vec();
         self.push(Stmt::Run { kernel, chunks });
         buffers.iter().for_each(|buffer| self.release(buffer));
+    }
+
+    pub(super) fn keep_resident(&mut self, written: &Written, blocks: usize) {
+        self.module.kernels[written.kernel].resident = Some(blocks.max(1));
     }
 
     pub(super) fn kernel(&self) -> &OpenKernel<'a> {

@@ -59,7 +59,7 @@ impl<'a> Lowering<'a> {
         store
     }
 
-    fn close_sink(&mut self, sink: &Sink) {
+    pub(super) fn close_sink(&mut self, sink: &Sink) {
         for (&result, place) in sink.results.iter().zip(self.stores[&sink.id].places.clone()) {
             let element = self.values[result].element;
             if sink.shape.is_empty() {

@@ -6,11 +6,14 @@ mod blocks;
 mod chunks;
 mod code;
 mod control;
+mod exits;
 mod kernel;
 mod loops;
 mod nodes;
+mod patches;
 mod place;
 mod prefetch;
+mod products;
 mod resident;
 mod scans;
 mod sinks;
@@ -20,10 +23,11 @@ mod tiles;
 mod warps;
 mod wavefront;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::atomics::Cache;
 use self::kernel::OpenKernel;
+use self::patches::Window;
 use self::place::Place;
 use self::sinks::Store;
 use self::teams::Group;
@@ -47,6 +51,8 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
         kernel: None,
         tile: None,
         group: None,
+        window: None,
+        needless_copies: patches::needless_copies(program, mappings),
         order: None,
         loaded: FxHashMap::default(),
         row_exists: None,
@@ -82,6 +88,9 @@ struct Lowering<'a> {
     tile: Option<Tile<'a>>,
     /// Present where a group of GPU threads all run the same row.
     group: Option<Group>,
+    /// Present in the steps of a stencil on a GPU.
+    window: Option<Window>,
+    needless_copies: FxHashSet<Value>,
     /// The iteration of the kernel's outermost loop.
     order: Option<Expr>,
     /// The results of the reads that a GPU thread has made ahead.

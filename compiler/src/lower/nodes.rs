@@ -5,9 +5,9 @@ use raddle_value::{Routine, ScalarType};
 
 use super::Lowering;
 use super::place::Place;
-use crate::ir::{self, BinaryOp, Node, Op, UnaryOp, Value};
+use crate::ir::{self, BinaryOp, Def, Node, Op, UnaryOp, Value};
 use crate::lir::{Access, Expr, ExprKind, Intrinsic, Printed, Stmt, Type};
-use crate::mapping::{Processor, Spread};
+use crate::mapping::{Mapping, Spread};
 
 impl<'a> Lowering<'a> {
     pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
@@ -24,10 +24,13 @@ impl<'a> Lowering<'a> {
         match &node.op {
             Op::Scalar(expr) => {
                 self.follow_packed(*expr, result());
-                self.define(result(), self.scalar(*expr, result()));
+                self.define(result(), self.inland_value(result()).unwrap_or_else(|| self.scalar(*expr, result())));
             }
             Op::Read { .. } if self.loaded.contains_key(&result()) => {
                 self.define(result(), self.loaded[&result()].clone())
+            }
+            Op::Read { array, indices } if self.window.is_some() => {
+                self.define(result(), self.read_window(*array, indices).unwrap_or_else(|| self.read(*array, indices)))
             }
             Op::Read { array, indices } => {
                 self.prefetch_stream(*array, indices);
@@ -45,12 +48,13 @@ impl<'a> Lowering<'a> {
                 self.store(&place, self.cell(&self.values[*array].shape, indices), self.get(*value));
                 self.arrays.insert(result(), place);
             }
+            Op::Copy(array) if self.needless_copies.contains(&result()) => {
+                self.arrays.insert(result(), Place::whole(self.arrays[array].var));
+            }
             Op::Copy(array) if self.kernel.is_none() => {
                 let of = self.arrays[array].var;
                 // An input stays on the GPU from call to call, so its copy need not cross to it each time.
-                if !self.arrays[array].is_owned
-                    && self.mappings.values().any(|mapping| mapping.processor == Processor::Gpu)
-                {
+                if !self.arrays[array].is_owned && self.mappings.values().any(Mapping::on_gpu) {
                     self.open(of, true, Access::Read);
                 }
                 let var = self.var_for(result(), of.ty);
@@ -69,7 +73,8 @@ impl<'a> Lowering<'a> {
             Op::Loop(parallel) => self.inner_loop(parallel),
             Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
             Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),
-            Op::Repeat(repeat) if self.wavefront(repeat, &node.results) => {}
+            Op::Repeat(repeat) if self.patch_steps(repeat, &node.results) || self.wavefront(repeat, &node.results) => {}
+            Op::Repeat(repeat) if self.rounds_between_jumps(repeat, &node.results) => {}
             Op::Repeat(repeat) => self.repeat(repeat, &node.results),
             Op::Check { condition, site, values } => self.check(*condition, *site, values),
             Op::Print { site, values } => self.as_leader(|this| this.print(*site, values)),
@@ -132,6 +137,17 @@ impl<'a> Lowering<'a> {
             }
             _ => false,
         };
+        // A result that is subnormal may count as zero, which spares a GPU a test and two corrections.
+        if let Unary(UnaryOp::Rsqrt, operand) = expr
+            && matches!(
+                self.values[operand].def,
+                Def::Scalar(Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..))
+            )
+            && self.values[operand].element == ScalarType::F32
+            && self.kernel.as_ref().is_some_and(|kernel| kernel.mapping.on_gpu())
+        {
+            return Expr::intrinsic(Type::Scalar(ScalarType::F32), Intrinsic::FlushedRsqrt, vec![self.get(operand)]);
+        }
         let operands = match expr {
             _ if self.spread(result) == Spread::Ramp => expr.map(|operand| self.first_lane(operand)),
             Cast(ty, operand) => Cast(ty, self.narrowed(operand)),
@@ -144,7 +160,7 @@ impl<'a> Lowering<'a> {
         Expr::op(operands, wraps)
     }
 
-    fn read(&self, array: Value, indices: &[Value]) -> Expr {
+    pub(super) fn read(&self, array: Value, indices: &[Value]) -> Expr {
         let shape = &self.values[array].shape;
         match self.columns(array, indices).or_else(|| self.kept_rows.get(&(array, indices[0]))) {
             Some(columns) => self.load(columns, self.cell(&shape[1..], &indices[1..])),

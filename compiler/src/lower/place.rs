@@ -150,6 +150,12 @@ impl Lowering<'_> {
         self.mask().filter(|mask| place.mask.as_ref() != Some(mask))
     }
 
+    pub(super) fn registers(&mut self, name: &str, element: ScalarType, cells: usize) -> Place {
+        let var = self.var(name, Type::Pointer(element));
+        self.push(Stmt::Array { var, cells, shared: false });
+        Place::whole(var)
+    }
+
     pub(super) fn fill(&mut self, place: &Place, cells: Expr, value: Expr) {
         self.each("cell", Range::cells(cells), |this, cell| this.write(place, cell, value));
     }

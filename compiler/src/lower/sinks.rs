@@ -7,7 +7,7 @@ use super::Lowering;
 use super::code::Range;
 use super::place::{Cell, Place};
 use crate::ir::{BinaryOp, Operator, Sink, SinkId, Value};
-use crate::lir::{Expr, Type};
+use crate::lir::{Expr, Intrinsic, Type};
 use crate::mapping::Home;
 
 /// Where the emits to a sink go for now.
@@ -153,6 +153,11 @@ impl<'a> Lowering<'a> {
         use BinaryOp::*;
         let [left, right] = [left, right].map(|side| side.into_iter().map(|value| self.atom("", value)).collect_vec());
         let merged = match sink.operator() {
+            Some(&Operator::Binary(op @ (Min | Max)))
+                if left[0].ty == Type::Scalar(ScalarType::F32) && self.kernel().mapping.on_gpu() =>
+            {
+                vec![Expr::intrinsic(left[0].ty, Intrinsic::Extreme(op), vec![left[0].clone(), right[0].clone()])]
+            }
             Some(&Operator::Binary(op)) => {
                 vec![Expr::op(crate::ir::Expr::Binary(op, left[0].clone(), right[0].clone()), true)]
             }
@@ -162,7 +167,8 @@ impl<'a> Lowering<'a> {
                 let mut wins = if greatest { held().less(new()) } else { new().less(held()) };
                 let mut ties = held().equals(new());
                 if nan_wins && held().ty.element().is_float() {
-                    wins = wins.binary(Or, is_nan(new()).binary(And, held().equals(held())));
+                    let loses = if greatest { new().binary(Le, held()) } else { held().binary(Le, new()) };
+                    wins = loses.negated().binary(And, held().equals(held()));
                     ties = ties.binary(Or, is_nan(new()));
                 }
                 if !in_order {

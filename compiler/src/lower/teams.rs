@@ -7,7 +7,7 @@ use super::Lowering;
 use super::code::Range;
 use super::place::{Cell, Place};
 use super::sinks::Store;
-use crate::ir::{Loop, Op, Sink, SinkId, Value};
+use crate::ir::{Loop, Node, Op, Sink, SinkId, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::mapping::{Blocks, Home, Split, THREADS};
 
@@ -181,33 +181,29 @@ impl<'a> Lowering<'a> {
         let is_scan = |sink: &Sink| inner.body.nodes.iter().any(|node| node.is_running() && node.emits_to(sink.id));
         let reductions = inner.sinks.iter().filter(|sink| sink.operator().is_some() && !is_scan(sink)).collect_vec();
         self.when(Expr::truth(!reductions.is_empty()), |this| this.perform(Intrinsic::SyncWarp, Vec::new()));
-        for sink in reductions {
-            let store = self.stores[&sink.id].clone();
-            self.each("cell", Range::cells(self.cells(&sink.shape)), |this, cell| {
-                let mut totals = store.read(&cell);
-                for distance in
-                    std::iter::successors(Some(width / 2), |distance| (*distance > 1).then_some(distance / 2))
-                {
-                    let others = totals
-                        .iter()
-                        .map(|total| this.snapshot("other", total.clone().in_thread(member.clone() + distance)).into());
-                    let others = others.collect();
-                    totals = this.merge(sink, totals, others, false);
-                }
-                store
-                    .places
-                    .iter()
-                    .zip(totals)
-                    .for_each(|(place, total)| this.write(place, cell.clone(), total.in_thread(0.into())));
-            });
-        }
+        reductions.into_iter().for_each(|sink| self.merge_in_warp(&self.stores[&sink.id].clone(), &member, width));
+    }
+
+    /// Gives each run of `width` threads of a warp the total of their copies.
+    pub(super) fn merge_in_warp(&mut self, store: &Store<'a>, member: &Expr, width: usize) {
+        self.each("cell", Range::cells(self.cells(&store.sink.shape)), |this, cell| {
+            let mut totals = store.read(&cell);
+            for distance in std::iter::successors(Some(width / 2), |distance| (*distance > 1).then_some(distance / 2)) {
+                let other = |total: &Expr| this.snapshot("other", total.clone().in_thread(member.clone() + distance));
+                let others = totals.iter().map(other).map(Expr::from).collect();
+                totals = this.merge(store.sink, totals, others, false);
+            }
+            for (place, total) in store.places.iter().zip(totals) {
+                this.write(place, cell.clone(), total.in_thread(member.clone() / width * width));
+            }
+        });
     }
 
     /// This thread's number in its warp, if the warp is dealing out the loop of a sink.
     pub(super) fn dealing_member(&self, sink: SinkId) -> Option<Expr> {
         let group = self.group.as_ref()?;
         let (index, width) = group.dealing?;
-        let owns = |node: &crate::ir::Node| {
+        let owns = |node: &Node| {
             node.as_loop().is_some_and(|inner| inner.index == index && inner.sinks.iter().any(|own| own.id == sink))
         };
         self.kernel().outermost.body.any(&mut { owns }).then(|| group.member.clone() % width)

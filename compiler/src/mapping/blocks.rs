@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::teams::{Dealer, Teamwork};
 use super::warps::{Batch, cache_slots, can_combine, helped_loops};
-use super::{BLOCK_ADDS, Feeds, Stages, Work};
+use super::{BLOCK_ADDS, Feeds, Stages, Work, unrolled_size};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
 
 pub const THREADS: usize = 128;
@@ -15,7 +15,7 @@ pub const THREADS: usize = 128;
 pub const WARP: usize = 32;
 
 /// What every GPU gives a block, less room for alignment.
-const SHARED_BYTES: usize = 47 << 10;
+pub(super) const SHARED_BYTES: usize = 47 << 10;
 const SINK_BYTES: usize = 32 << 10;
 const CACHE_BYTES: usize = 6 << 10;
 
@@ -33,6 +33,9 @@ const LIGHT_WORK: f64 = 256.0;
 
 /// The most cells that a thread keeps in registers for its group.
 const REGISTER_CELLS: usize = 64;
+
+/// The most operations in a row of a map that is written out for a whole batch.
+const SHORT_ROW: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Home {
@@ -180,9 +183,11 @@ impl Blocks {
         let is_in_step = is_plain && !stages.has_late();
         let helped = if is_in_step { helped_loops(node, parallel, values) } else { Vec::new() };
         teamwork.loops.extend(helped.iter().map(|&index| (index, WARP)));
-        // A map's own loop is unrolled, and long work hides the time that its reads take.
+        // Long work hides the time that its reads take. NVRTC does not move a map's reads past a division's branch.
+        let is_flat = !body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
+        let is_short_map = is_flat && unrolled_size(body, values).is_some_and(|size| size <= SHORT_ROW);
         let is_light = Work::of(&body.nodes, values, &|_| true).estimate(values) < LIGHT_WORK;
-        let is_batched = is_in_step && is_light && helped.is_empty() && !reductions.is_empty();
+        let is_batched = is_in_step && helped.is_empty() && if reductions.is_empty() { is_short_map } else { is_light };
         Self {
             helped,
             is_batched: is_batched && Batch::of(parallel, values, &|_| true).is_some(),

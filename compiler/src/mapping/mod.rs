@@ -1,11 +1,14 @@
 //! Decides how each scheduled loop meets the hardware. All knowledge of what is fast lives here; lowering obeys.
 
 mod blocks;
+mod exits;
 mod feeds;
 mod gathers;
 mod lanes;
 mod lookahead;
+mod patches;
 mod product_tile;
+mod products;
 mod sorts;
 mod spread;
 mod stages;
@@ -16,11 +19,14 @@ mod warps;
 mod work;
 
 pub use blocks::{Blocks, Home, THREADS, WARP};
+pub use exits::Exit;
 pub use feeds::{BLOCK_ADDS, Feed, Feeds};
 pub use gathers::Gathers;
 pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
 pub use lookahead::Lookahead;
+pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS, map_steps};
 pub use product_tile::{ProductTile, product_batch};
+pub use products::{COLUMN, DEPTH, MOST_DEPTH, Product, ROW, STEP, Side, Stream, Term, Tiling, needed};
 use rustc_hash::FxHashMap;
 pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};
@@ -30,8 +36,8 @@ pub use storage::{Bound, capacity};
 pub use warps::{Batch, OWN_TRIPS, can_help, crowded_sinks, is_uneven};
 pub use work::{UNKNOWN_TRIPS, Work};
 
-use crate::ir::{Block, Loop, Node, Op, Value, Values};
-use crate::target::Cpu;
+use crate::ir::{Block, Loop, Node, Op, Repeat, Value, Values};
+use crate::target::{Cpu, Gpu};
 
 /// What runs a kernel.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +45,7 @@ pub enum Processor {
     Simd(Cpu),
     /// Threads with neither lanes nor arrays on the stack, as on the JVM.
     Plain,
-    Gpu,
+    Gpu(Gpu),
 }
 
 pub struct Mapping {
@@ -63,6 +69,9 @@ pub enum Split {
     Whole,
     Chunks,
     Blocks(Box<Blocks>),
+    Product(Tiling),
+    /// Together with the sequential loop around it.
+    Patches(Patches),
 }
 
 /// Operations below which a loop of constant size stays on one CPU thread.
@@ -72,7 +81,10 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
     let feeds = Feeds::of(&parallel.body.nodes);
     let split = match processor {
         _ if feeds.all.iter().any(|feed| feed.is_running) => Split::Whole,
-        Processor::Gpu => Split::Blocks(Box::new(Blocks::plan(node, parallel, values))),
+        Processor::Gpu(gpu) => match Product::find(node, values).and_then(|found| Tiling::plan(&found, values, gpu)) {
+            Some(tiling) => Split::Product(tiling),
+            None => Split::Blocks(Box::new(Blocks::plan(node, parallel, values))),
+        },
         _ if Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK) => Split::Whole,
         _ => Split::Chunks,
     };
@@ -95,19 +107,23 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
 }
 
 impl Mapping {
+    pub fn on_gpu(&self) -> bool {
+        matches!(self.processor, Processor::Gpu(_))
+    }
+
     /// The most bytes of one local array that are kept on the stack.
     pub fn stack_bytes(&self) -> usize {
         match self.processor {
             Processor::Simd(_) => 64 << 10,
             Processor::Plain => 0,
-            Processor::Gpu => 1 << 10,
+            Processor::Gpu(_) => 1 << 10,
         }
     }
 
     /// How many rounds of a loop to write out: all of them if that is little code. On a GPU, several rounds of a long
     /// loop keep more loads in flight.
     pub fn unroll(&self, trips: Option<usize>, body: &Block, values: &Values) -> Option<usize> {
-        let (size, on_gpu) = (unrolled_size(body, values)?, self.processor == Processor::Gpu);
+        let (size, on_gpu) = (unrolled_size(body, values)?, self.on_gpu());
         let is_innermost = body.nodes.iter().all(|node| node.blocks().is_empty());
         let limit = if on_gpu && is_innermost {
             2048
@@ -117,7 +133,7 @@ impl Mapping {
             128
         };
         let whole = trips.filter(|trips| size.saturating_mul(*trips) <= limit);
-        whole.or([8, 4].into_iter().find(|rounds| on_gpu && size * rounds <= 512))
+        whole.or([8, 4].into_iter().find(|rounds| on_gpu && size * rounds <= 768))
     }
 
     /// A phrase for each decision.
@@ -126,6 +142,8 @@ impl Mapping {
             Split::Whole => vec!["one thread".to_owned()],
             Split::Chunks => vec!["chunks on all threads".to_owned()],
             Split::Blocks(blocks) => blocks.describe(parallel, values),
+            Split::Product(tiling) => vec![tiling.describe()],
+            Split::Patches(patches) => vec![patches.describe()],
         };
         self.describe_lanes(parallel, "the outer loop", &mut phrases);
         phrases.dedup();
@@ -153,7 +171,7 @@ impl Mapping {
 fn unrolled_size(block: &Block, values: &Values) -> Option<usize> {
     block.nodes.iter().try_fold(0_usize, |size, node| {
         let own = match &node.op {
-            Op::Loop(Loop { extent: trips, body, .. }) | Op::Repeat(crate::ir::Repeat { count: trips, body, .. }) => {
+            Op::Loop(Loop { extent: trips, body, .. }) | Op::Repeat(Repeat { count: trips, body, .. }) => {
                 values.cells(&[*trips])?.checked_mul(unrolled_size(body, values)?)?
             }
             Op::If { then, otherwise, .. } => unrolled_size(then, values)? + unrolled_size(otherwise, values)?,

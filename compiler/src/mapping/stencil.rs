@@ -29,6 +29,12 @@ pub struct Field {
 
 impl<'a> Stencil<'a> {
     pub fn find(repeat: &'a Repeat, values: &Values) -> Option<Self> {
+        let outline = Self::outline(repeat, values)?;
+        Some(Self { reach: reach(outline.parallel, &repeat.state, values)?, ..outline })
+    }
+
+    /// Leaves the cells that a step reads unexamined, and so the reach unbounded.
+    pub(super) fn outline(repeat: &'a Repeat, values: &Values) -> Option<Self> {
         let (body, next) = (&repeat.body, &repeat.body.results[1..]);
         let node = body.nodes.iter().filter(|node| node.as_loop().is_some()).exactly_one().ok()?;
         let parallel = node.as_loop()?;
@@ -51,8 +57,13 @@ impl<'a> Stencil<'a> {
         let states = fields.iter().map(|field| 1 + usize::from(field.spare.is_some())).sum::<usize>();
         let is_plain =
             values.integer(body.results[0]) == Some(0) && !node.prints() && preamble.iter().all(is_invariant);
-        let reach = reach(parallel, &repeat.state, values).filter(|_| is_plain && states == repeat.state.len())?;
-        Some(Self { preamble, node, parallel, fields, reach })
+        (is_plain && states == repeat.state.len()).then_some(Self {
+            preamble,
+            node,
+            parallel,
+            fields,
+            reach: usize::MAX,
+        })
     }
 }
 

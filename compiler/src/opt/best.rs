@@ -13,8 +13,11 @@ use crate::ir::{
 /// The largest search that is worth having twice.
 const SPECULATED_NODES: usize = 64;
 
-pub fn tune_best(program: &mut Program) {
-    apply(program, &mut Speculator { in_kernel: false, watched: None });
+/// A GPU does not gain by a search that `speculates`, since the exact rule costs it no more.
+pub fn tune_best(program: &mut Program, speculates: bool) {
+    if speculates {
+        apply(program, &mut Speculator { in_kernel: false, watched: None });
+    }
     apply(program, &mut Narrower::default());
 }
 

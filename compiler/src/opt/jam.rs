@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Apart, apply, merge};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Role, Sink, SinkId, Value, Values};
-use crate::mapping::{Feeds, PRIVATE_CELLS, Work, rows_suit_lanes};
+use crate::mapping::{Feeds, PRIVATE_CELLS, Product, Work, rows_suit_lanes};
 
 /// With four registers to a value, four copies give sixteen sums, which keeps every multiplier busy.
 const COPIES: i64 = 4;
@@ -50,6 +50,10 @@ struct Chooser<'a> {
 impl<'a> Chooser<'a> {
     /// `parent` is the loop around the node, if its rows could fill the lanes.
     fn visit(&mut self, node: &'a Node, parent: Option<&Loop>, is_outermost: bool) {
+        // A GPU cuts a product into tiles of its own.
+        if !self.updates && is_outermost && Product::find(node, self.values).is_some() {
+            return;
+        }
         if let Some(parallel) = node.as_loop() {
             self.sinks.extend(parallel.sinks.iter().map(|sink| (sink.id, sink)));
             let gains = parent.is_some_and(|parent| self.shares_operands(parent, parallel))

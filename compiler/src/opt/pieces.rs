@@ -3,6 +3,8 @@
 //! That is needed where the outer loop has too few rows, or rows of very uneven length. Each piece gives a partial
 //! result, and the outer loop then merges its row's pieces in order.
 
+mod pairs;
+
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
@@ -11,7 +13,7 @@ use super::hoist::{Worth, hoist_invariants};
 use crate::ir::{
     BinaryOp, Builder, Lambda, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values,
 };
-use crate::mapping::{Feeds, Work, can_help};
+use crate::mapping::{Feeds, Product, Sweep, Work, can_help};
 
 /// The deepest nest that is opened up.
 const LEVELS: usize = 3;
@@ -24,6 +26,8 @@ pub struct Appetite {
     pub piece_work: f64,
     /// Whether each element of a nest of maps should be a row, for neighbouring threads to touch neighbouring memory.
     pub flat_maps: bool,
+    /// Whether it has tiles of its own for products, stencils and all pairs.
+    pub has_tiles: bool,
     /// A reduction down the columns of a matrix this much wider than tall is shared out by column.
     pub columns_per_row: i128,
     /// The longest row that one thread keeps, where lengths depend on the data.
@@ -72,9 +76,18 @@ struct Nest<'a> {
 
 impl Pass for Cutter<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        if let Op::Repeat(repeat) = &node.op
+            && self.appetite.has_tiles
+            && Sweep::find(repeat, &rewriter.build.values).is_some_and(|sweep| sweep.is_whole())
+        {
+            return rewriter.copy(&mut Plain, node);
+        }
         let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
         let values = &rewriter.build.values;
-        let Some(nest) = Nest::of(node, rows, values) else { return rewriter.copy(&mut Plain, node) };
+        let is_tiled = self.appetite.has_tiles && Product::find(node, values).is_some();
+        let Some(nest) = Nest::of(node, rows, values).filter(|_| !is_tiled) else {
+            return rewriter.copy(&mut Plain, node);
+        };
         let work = Work::of(&nest.inner.body.nodes, values, &|_| true).estimate(values).max(1.0);
         let length = (self.appetite.piece_work / work).max(1.0) as u64;
         let length = (length.next_power_of_two() as i64).min(4096.max(self.appetite.piece_work as i64 / 8));
@@ -102,6 +115,9 @@ impl Pass for Cutter<'_> {
             }
             _ if is_even && (self.appetite.flat_maps || nest.is_elementwise(values)) && nest.is_map(values) => {
                 nest.cut_evenly(rewriter, 1)
+            }
+            _ if is_even && self.appetite.has_tiles && self.uneven && nest.meets_all_pairs(values) => {
+                nest.cut_pairs(rewriter)
             }
             _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
                 nest.cut_evenly(rewriter, length)
@@ -228,9 +244,13 @@ impl<'a> Nest<'a> {
             let each = build.binary(BinaryOp::Max, each, one);
             (build.binary(BinaryOp::FloorDiv, piece, each), build.binary(BinaryOp::Mod, piece, each))
         });
+        self.merge_even_pieces(rewriter, &partials, each);
+    }
+
+    fn merge_even_pieces(&self, rewriter: &mut Rewriter, partials: &[Value], each: Value) {
         self.run_rows(rewriter, |rewriter, row| {
             let first = rewriter.build.binary(BinaryOp::Mul, row, each);
-            self.merge(rewriter, &partials, first, each)
+            self.merge(rewriter, partials, first, each)
         });
     }
 
@@ -309,17 +329,24 @@ impl<'a> Nest<'a> {
         let totals = self.run_span(rewriter, Some(start), count);
         let build = &mut rewriter.build;
         let partials = totals.into_iter().map(|total| {
-            let shape = build.shape(total).to_vec();
-            let sink = build.write_sink(&open, build.element(total), &[&[all], &shape[..]].concat());
-            each_cell(build, &shape, |build, cell| {
-                let value = build.read(total, cell);
-                build.emit(sink.id, &[&[open.index], cell].concat(), &[value]);
-            });
+            let sink = Self::partial_sink(build, &open, all, total);
+            Self::keep_partial(build, &sink, open.index, total);
             sink.results[0]
         });
         let partials = partials.collect();
         build.end_loop(open);
         partials
+    }
+
+    fn partial_sink(build: &mut Builder, open: &OpenLoop, pieces: Value, total: Value) -> Sink {
+        build.write_sink(open, build.element(total), &[&[pieces], build.shape(total)].concat())
+    }
+
+    fn keep_partial(build: &mut Builder, sink: &Sink, piece: Value, total: Value) {
+        build.each_cell(&sink.shape[1..], |build, cell| {
+            let value = build.read(total, cell);
+            build.emit(sink.id, &[&[piece], cell].concat(), &[value]);
+        });
     }
 
     /// The inner loop over `count` of its iterations.
@@ -330,16 +357,20 @@ impl<'a> Nest<'a> {
             return rewriter.splice(&mut Plain, &self.inner.body);
         }
         let open = rewriter.build.begin_loop(count);
-        let totals = self
-            .inner
-            .sinks
-            .iter()
-            .flat_map(|sink| rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape)).results);
-        let totals = totals.collect();
         let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, open.index));
         rewriter.bind(self.inner.index, index);
-        rewriter.splice(&mut Plain, &self.inner.body);
+        let totals = self.run_body(rewriter, &open);
         rewriter.build.end_loop(open);
+        totals
+    }
+
+    /// The inner loop's body, with sinks of its own in `open`.
+    fn run_body(&self, rewriter: &mut Rewriter, open: &OpenLoop) -> Vec<Value> {
+        let sinks = self.inner.sinks.iter();
+        let totals =
+            sinks.flat_map(|sink| rewriter.copy_sink(&mut Plain, open, sink, &rewriter.get_all(&sink.shape)).results);
+        let totals = totals.collect();
+        rewriter.splice(&mut Plain, &self.inner.body);
         totals
     }
 
@@ -360,7 +391,7 @@ impl<'a> Nest<'a> {
         for sink in &self.inner.sinks {
             let sink = rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape));
             let arrays = partials.by_ref().take(sink.results.len()).collect_vec();
-            each_cell(&mut rewriter.build, &sink.shape, |build, cell| {
+            rewriter.build.each_cell(&sink.shape, |build, cell| {
                 let values = arrays.iter().map(|&&array| build.read(array, &[&[piece], cell].concat())).collect_vec();
                 build.emit(sink.id, cell, &values);
             });
@@ -394,10 +425,4 @@ impl Pass for ToScalars<'_> {
             _ => rewriter.copy(self, node),
         }
     }
-}
-
-fn each_cell(build: &mut Builder, shape: &[Value], visit: impl FnOnce(&mut Builder, &[Value])) {
-    let loops = shape.iter().map(|&size| build.begin_loop(size)).collect_vec();
-    visit(build, &loops.iter().map(|open| open.index).collect_vec());
-    loops.into_iter().rev().for_each(|open| build.end_loop(open));
 }

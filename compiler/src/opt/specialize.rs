@@ -27,7 +27,9 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
             Known::Shape(shape) => {
                 let axes = values[input].shape.iter().zip(shape).map(|(&size, known)| Some((size, (*known)? as i128)));
                 rows.extend(axes.clone().next().flatten());
+                let width = axes.clone().skip(1).next_back().flatten();
                 sizes.extend(axes.flatten());
+                width.into_iter().for_each(|(size, known)| values[size].is_aligned = known % 4 == 0);
             }
             _ => {}
         }

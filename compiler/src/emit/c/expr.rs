@@ -118,6 +118,13 @@ impl Printer<'_> {
                 }
             },
             Intrinsic::Peers(bits) => format!("rd_peers<{bits}>"),
+            Intrinsic::Split { apart } => format!("rd_split<{apart}>"),
+            Intrinsic::Multiply { columns, rows } => {
+                self.uses_tensor_cores = true;
+                format!("rd_multiply<{columns}, {rows}>")
+            }
+            Intrinsic::Extreme(op) => format!("rd_any_{}", op.name()),
+            Intrinsic::FlushedRsqrt => "rd_flushed_rsqrt".to_owned(),
             Intrinsic::StoreMasked => "rd_store".to_owned(),
             Intrinsic::FirstLane => "rd_first_lane".to_owned(),
             _ => format!("rd_{intrinsic:?}").to_lowercase(),

@@ -24,6 +24,7 @@ const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
 const LANE_TURNS: &str = include_str!("../../../support/lane_turns.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
 const SORT: &str = include_str!("../../../support/sort.cuh");
+const TENSOR: &str = include_str!("../../../support/tensor.cuh");
 
 const RESERVED: [&str; 7] = ["u8", "i32", "u32", "i64", "u64", "f32", "f64"];
 
@@ -91,6 +92,7 @@ pub fn cuda(module: &Module, interface: &Interface, sources: &Sources) -> Device
     }
     let mut support = vec![ABI, SCALAR, DEVICE];
     support.extend(steps.iter().any(Option::is_some).then_some(SORT));
+    support.extend(printer.uses_tensor_cores.then_some(TENSOR));
     DeviceCode { source: printer.finish(&support.join("\n")), kernels }
 }
 
@@ -129,6 +131,7 @@ struct Printer<'a> {
     uses_lanes: bool,
     /// The bytes laid out so far, in a kernel that gets its shared memory from its launch.
     shared_used: Option<usize>,
+    uses_tensor_cores: bool,
     /// The functions called from `math.h`, and whether each takes two arguments.
     math: BTreeSet<(String, bool)>,
 }
@@ -144,6 +147,7 @@ impl<'a> Printer<'a> {
             out,
             is_cuda,
             uses_lanes: false,
+            uses_tensor_cores: false,
             shared_used: None,
             math: BTreeSet::new(),
         }

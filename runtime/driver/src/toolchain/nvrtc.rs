@@ -58,6 +58,8 @@ impl Nvrtc {
 
     pub fn compile(&self, source: &str, code: Code) -> Result<Vec<u8>, Error> {
         let (target, kind) = match code {
+            // Only this variant has Hopper's fastest products, and it runs on the same GPUs.
+            Code::Cubin(Arch(90)) if self.version.0 >= 12 => ("--gpu-architecture=sm_90a".to_owned(), "CUBIN"),
             Code::Cubin(Arch(arch)) => (format!("--gpu-architecture=sm_{arch}"), "CUBIN"),
             Code::Ptx(Arch(arch)) => (format!("--gpu-architecture=compute_{arch}"), "PTX"),
         };

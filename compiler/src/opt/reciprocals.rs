@@ -1,0 +1,43 @@
+//! Turns an `f32` division by what a loop does not change into a product in `f64`, where that is the faster.
+//!
+//! The result has the same bits: a quotient of two `f32`s is never within 2^-49 of halfway between two others, and the
+//! product is within 2^-52 of the quotient. Zeros, infinities and NaN carry over, and no reciprocal leaves an `f64`'s range.
+
+use raddle_value::{Scalar, ScalarType};
+
+use super::apply;
+use crate::ir::{BinaryOp, Expr, Node, Op, OpenLoop, Pass, Program, Rewriter};
+
+pub fn multiply_by_reciprocals(program: &mut Program) {
+    apply(program, &mut Inverter { loops: Vec::new() });
+}
+
+struct Inverter {
+    loops: Vec<OpenLoop>,
+}
+
+impl Pass for Inverter {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Loop(parallel) => {
+                let open = rewriter.begin_loop(self, parallel);
+                self.loops.push(open);
+                rewriter.splice(self, &parallel.body);
+                self.loops.pop().into_iter().for_each(|open| rewriter.build.end_loop(open));
+            }
+            &Op::Scalar(Expr::Binary(BinaryOp::Div, a, b))
+                if rewriter.build.element(a) == ScalarType::F32
+                    && self.loops.last().is_some_and(|open| rewriter.build.is_outside(rewriter.get(b), open)) =>
+            {
+                let [a, b] = [a, b].map(|operand| rewriter.build.cast(ScalarType::F64, rewriter.get(operand)));
+                let build = &mut rewriter.build;
+                let one = build.constant(Scalar::from_float(ScalarType::F64, 1.0));
+                let reciprocal = build.binary(BinaryOp::Div, one, b);
+                let product = build.binary(BinaryOp::Mul, a, reciprocal);
+                let quotient = build.cast(ScalarType::F32, product);
+                rewriter.bind(node.results[0], quotient);
+            }
+            _ => rewriter.copy(self, node),
+        }
+    }
+}
