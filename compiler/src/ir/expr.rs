@@ -206,6 +206,11 @@ impl BinaryOp {
         matches!(self, Self::Add | Self::Mul | Self::Min | Self::Max | Self::And | Self::Or | Self::Xor)
     }
 
+    /// Whether, on this type, the order of a reduction's terms cannot change its result.
+    pub fn reduces_exactly(self, ty: ScalarType) -> bool {
+        self.reduces() && (!ty.is_float() || matches!(self, Self::Min | Self::Max))
+    }
+
     /// The value that a reduction by this operator starts from.
     pub fn identity(self, ty: ScalarType) -> Scalar {
         match self {

@@ -77,6 +77,8 @@ pub enum Intrinsic {
     StoreMasked,
     /// `(pointer, indices, stride, mask)`
     Gather,
+    /// A gather with a stride of 1 from so few cells that they may fit in registers.
+    Lookup(usize),
     /// `(pointer, indices, stride, vector, mask)`
     Scatter,
     /// `(to, matrix, first, rows, width)`: turns a row for each lane, from `first` on, into a vector for each column. A lane

@@ -164,7 +164,14 @@ impl<'a> Lowering<'a> {
         let shape = &self.values[array].shape;
         match self.columns(array, indices).or_else(|| self.kept_rows.get(&(array, indices[0]))) {
             Some(columns) => self.load(columns, self.cell(&shape[1..], &indices[1..])),
-            None => self.load(&self.arrays[&array], self.cell_in(&self.arrays[&array], shape, indices)),
+            None => {
+                let (place, tile) = (&self.arrays[&array], self.tile.as_ref());
+                let table = tile.and_then(|tile| tile.lanes.spreads.short_table(array, indices, self.values));
+                match table.filter(|_| place.scale == 1) {
+                    Some(cells) => self.look_up(place, self.cell(shape, indices), cells),
+                    None => self.load(place, self.cell_in(place, shape, indices)),
+                }
+            }
         }
     }
 

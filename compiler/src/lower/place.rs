@@ -117,6 +117,15 @@ impl Lowering<'_> {
         }
     }
 
+    /// Loads from a row of so few cells that it may fit in registers.
+    pub(super) fn look_up(&self, place: &Place, cell: Cell, cells: usize) -> Expr {
+        Expr::intrinsic(
+            self.lane_type(place.element()),
+            Intrinsic::Lookup(cells),
+            self.scattered(place, cell, None, self.mask()),
+        )
+    }
+
     /// Writes the lanes that are active.
     pub(super) fn store(&mut self, place: &Place, cell: Cell, value: Expr) {
         let (vector, mask) = (self.lane_type(place.element()), self.mask());

@@ -5,6 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Value, Values};
 
+const TABLE_BYTES: usize = 128;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Spread {
     Uniform,
@@ -40,6 +42,15 @@ impl Spreads {
     /// Whether neighbouring iterations name the same cell of neighbouring rows.
     pub fn are_in_rows(&self, indices: &[Value]) -> bool {
         matches!(indices, [row, rest @ ..] if !rest.is_empty() && self.get(*row) == Spread::Ramp && self.are_uniform(rest))
+    }
+
+    /// The length of the row, if the lanes all choose from one row that is short enough for two registers.
+    pub fn short_table(&self, array: Value, indices: &[Value], values: &Values) -> Option<usize> {
+        let ((&last, rest), info) = (indices.split_last()?, &values[array]);
+        let is_choice =
+            self.get(last) == Spread::Varying && self.are_uniform(rest) && self.get(array) == Spread::Uniform;
+        let cells = values.cells(&info.shape[rest.len()..]).filter(|_| is_choice && info.element.bytes() >= 4)?;
+        (1..=TABLE_BYTES / info.element.bytes()).contains(&cells).then_some(cells)
     }
 
     fn classify(&mut self, node: &Node, values: &Values) {

@@ -14,7 +14,7 @@ pub struct Keyed<'a> {
     pub operands: Vec<&'a Node>,
     pub filter: Option<Value>,
     /// What runs under it once for a tile, and then what runs for each bucket.
-    pub once: &'a [Node],
+    pub once: Vec<&'a Node>,
     pub each: Vec<&'a Node>,
 }
 
@@ -53,18 +53,17 @@ impl Stages {
 
     /// The late stage, for lanes that fill one bucket at a time. A filter around it becomes a part of their masks.
     pub fn keyed<'a>(&self, body: &'a Block) -> Keyed<'a> {
-        let Some((condition, then)) = self.sole_branch(body) else {
-            return Keyed { operands: Vec::new(), filter: None, once: &[], each: self.late(body).collect() };
-        };
-        let (once, each) = then.nodes.split_at(
-            then.nodes.iter().take_while(|node| node.blocks().is_empty() && node.outer_sinks().is_empty()).count(),
-        );
-        Keyed {
-            operands: self.late(body).filter(|node| node.blocks().is_empty()).collect(),
-            filter: Some(condition),
-            once,
-            each: each.iter().collect(),
-        }
+        let branch = self.sole_branch(body);
+        let operands = self.late(body).filter(|node| branch.is_some() && node.blocks().is_empty()).collect();
+        let nodes = branch.map_or(self.late(body).collect_vec(), |(_, then)| then.nodes.iter().collect());
+        let mut repeated = FxHashSet::default();
+        let (each, once) = nodes.into_iter().partition(|node| {
+            let mut repeats = !matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. });
+            node.operands(&mut |operand| repeats |= repeated.contains(operand));
+            repeated.extend(node.outputs().filter(|_| repeats));
+            repeats
+        });
+        Keyed { operands, filter: branch.map(|branch| branch.0), once, each }
     }
 
     /// What the early stage makes and the late one uses.

@@ -158,8 +158,7 @@ fn analyse<'a>(repeat: &'a Repeat, values: &Values) -> Option<(Vec<Step>, Vec<&'
             Step::Follow { leader, label: taken }
         } else {
             let Expr::Binary(op, a, b) = expr(taken)? else { return None };
-            let is_exact =
-                op.reduces() && (!values[state].element.is_float() || matches!(op, BinaryOp::Min | BinaryOp::Max));
+            let is_exact = op.reduces_exactly(values[state].element);
             let term = [(a, b), (b, a)].into_iter().find(|pair| is_exact && pair.0 == state)?.1;
             carried.insert(taken);
             inputs.extend([term].into_iter().chain(guard));

@@ -22,6 +22,7 @@ mod memory;
 mod merge;
 mod offers;
 mod outer;
+mod parallelize;
 mod path;
 mod pieces;
 mod products;
@@ -71,6 +72,7 @@ const MAX_ROUNDS: usize = 64;
 
 /// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like.
 pub fn fuse(program: &mut Program, apart: Apart) {
+    parallelize::parallelize(program);
     accumulate::find_reductions(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
     // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.

@@ -106,6 +106,7 @@ impl Printer<'_> {
             Intrinsic::Part(number) => format!("rd_part<{number}, {lanes}>"),
             Intrinsic::Shift(by) => format!("rd_shift<{by}>"),
             Intrinsic::LoadMasked => reader("rd_load", ty),
+            Intrinsic::Lookup(cells) => format!("rd_lookup<{cells}, {lanes}>"),
             Intrinsic::Gather => reader("rd_gather", ty),
             Intrinsic::Columns(turn) => format!("rd_columns<{}, {}, {}>", turn.lanes, turn.width, turn.prefetches),
             Intrinsic::Rows(turn) => format!("rd_rows<{}, {}>", turn.lanes, turn.width),

@@ -105,6 +105,9 @@ impl Planner<'_> {
             (Op::Scalar(_), &[result]) => own_cost(node) * self.registers(result, lanes),
             (Op::Read { array, indices }, &[result]) => match lanes.transposed.contains(&(*array, indices[0])) {
                 true if spreads.are_in_rows(indices) => self.registers(result, lanes),
+                _ if self.cpu.vector_bytes == 64 && spreads.short_table(*array, indices, self.values).is_some() => {
+                    self.registers(result, lanes)
+                }
                 _ if self.cpu.vector_bytes == 64 => access(indices, result).min(1.5 * lanes.count as f64),
                 _ => access(indices, result),
             },

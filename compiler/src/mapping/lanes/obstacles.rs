@@ -108,7 +108,7 @@ impl Planner<'_> {
         let keyed = stages.keyed(&parallel.body);
         let can_precede = |node: &Node| matches!(node.op, Op::Check { .. }) || can_repeat(node);
         (feeds.sinks().iter().all(can_feed)
-            && keyed.once.iter().all(can_precede)
+            && keyed.once.into_iter().all(can_precede)
             && keyed.each.into_iter().all(can_repeat))
         .then_some((source?, keys))
     }
