@@ -128,6 +128,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("outer-products", &|program| with_lanes(program, opt::tile_outer_products)),
         ("columns", &|program| with_lanes(program, |program, _| opt::store_by_column(program))),
         ("interiors", &|program| with_lanes(program, |program, _| opt::split_interiors(program))),
+        ("enclose", &|program| (!on_gpu).then(|| opt::enclose_small_steps(program)).unwrap_or(())),
         ("localize", &opt::localize),
         ("tune-best", &|program| opt::tune_best(program, !on_gpu)),
         ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),

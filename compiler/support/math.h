@@ -229,6 +229,15 @@ template <class V, class F> static __attribute__((noinline, cold)) V mend(V out,
 
 // ---- Roots and exponentials ----
 
+#ifdef __AVX512VL__
+// Half of a normal `f32` or of 0, by a saturating subtraction from its exponent, which leaves the multipliers free.
+template <class V> RD_INLINE V halved(V x) {
+  V out;
+  __asm__("vpsubusw %2, %1, %0" : "=v"(out) : "v"(x), "v"((word<V>(1) << fraction_bits<V>) - words<V>{}));
+  return out;
+}
+#endif
+
 template <class V> RD_INLINE V rsqrt(V x) {
 #ifdef __AVX512VL__
   V out;
@@ -236,7 +245,7 @@ template <class V> RD_INLINE V rsqrt(V x) {
   V estimate = out, error = fma(x * estimate, -estimate, 1);
   // The estimate is exact for 0 and infinity, where this turns the error from NaN to 1.
   RD_X86("vmin", "%2, %1, %0", "v"(error), "v"(all<V>(1)));
-  if constexpr (single<V>) return fma(estimate * all<V>(0.5), out, estimate);
+  if constexpr (single<V>) return fma(halved(estimate), out, estimate);
   else return fma(estimate * out, polynomial(out, 0.5, 0.375, 0.3125, 0.2734375), estimate);
 #else
   return all<V>(1) / sqrt(x);

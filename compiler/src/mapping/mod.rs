@@ -85,7 +85,7 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
             Some(tiling) => Split::Product(tiling),
             None => Split::Blocks(Box::new(Blocks::plan(node, parallel, values))),
         },
-        _ if Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK) => Split::Whole,
+        _ if is_for_one_thread(node, values) => Split::Whole,
         _ => Split::Chunks,
     };
     let mut mapping = Mapping {
@@ -104,6 +104,11 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
     }
     mapping
+}
+
+/// Whether a loop is too small to share out among a CPU's threads.
+pub fn is_for_one_thread(node: &Node, values: &Values) -> bool {
+    Work::fixed(node, values).is_some_and(|work| work < WHOLE_WORK)
 }
 
 impl Mapping {

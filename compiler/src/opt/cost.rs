@@ -1,9 +1,12 @@
 //! What work costs, for the passes that choose between repeating it and storing it.
 
-use crate::ir::{Node, Op, Values};
+use crate::ir::{Node, Op, Repeat, Value, Values};
 
 /// Less work than this for each element is faster done twice than written and read back.
 pub const REPEATABLE_COST: usize = 64;
+
+/// A pass takes about as long over so many cells as the least round of a sequential loop.
+const CELLS_PER_ROUND: i128 = 4;
 
 /// Roughly how many simple instructions a node takes. Work of unknown length counts as costly.
 pub fn cost(node: &Node, values: &Values) -> usize {
@@ -17,4 +20,10 @@ pub fn cost(node: &Node, values: &Values) -> usize {
     };
     let inside = node.blocks().into_iter().flat_map(|block| &block.nodes).map(|node| cost(node, values));
     inside.fold(1, usize::saturating_add).saturating_mul(times)
+}
+
+/// Whether a sequential loop has enough rounds to hide one pass over an array.
+pub fn repays_a_pass(repeat: &Repeat, array: Value, values: &Values) -> bool {
+    let cells = values.estimated_cells(&values[array].shape);
+    cells.zip(values.estimate(repeat.count)).is_some_and(|(cells, rounds)| cells as i128 / CELLS_PER_ROUND <= rounds)
 }

@@ -6,15 +6,13 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::apply;
+use super::cost::repays_a_pass;
 use crate::ir::{
     BinaryOp, Block, Def, Expr, Node, Op, Pass, Program, Repeat, Rewriter, SinkId, SinkKind, Value, Values,
 };
 
 /// With fewer rounds, the parallel loops within are the ones to share out.
 const LEAST_ROUNDS: i128 = 64;
-
-/// A tally is cleared and merged as a whole, which its rounds must repay if it is run again and again.
-const CELLS_PER_ROUND: i128 = 4;
 
 pub fn parallelize(program: &mut Program) {
     apply(program, &mut Parallelizer { is_repeated: false });
@@ -92,8 +90,8 @@ impl Parallelizer {
             let mut thread = Thread { values, uses: &uses, levels: Vec::new(), plan: Plan::default() };
             thread.through_loop(node, repeat, at)?;
             let op = thread.plan.operators().all_equal_value().ok()?;
-            let cells = values.estimated_cells(&values[state].shape);
-            let repays = cells.zip(rounds).is_some_and(|(cells, rounds)| cells as i128 <= CELLS_PER_ROUND * rounds);
+            // A tally is cleared and merged as a whole.
+            let repays = repays_a_pass(repeat, state, values);
             let is_sound =
                 if op.is_some() { repays || !self.is_repeated } else { thread.plan.operators().count() == 1 };
             (is_sound && values.own_sizes(state).next().is_none()).then_some(thread.plan)
