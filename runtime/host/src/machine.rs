@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::ptr::{self, NonNull};
 use std::thread;
 
+use corosensei::stack::DefaultStack;
 use raddle_value::{Array, RoutineError, Scalar, ScalarType};
 
 use crate::buffer::{Buffer, Buffers};
@@ -26,6 +27,8 @@ pub struct Machine {
     buffers: Buffers,
     heap: Heap,
     threads: Threads,
+    /// The caller's own may be small, and mapping one for each call would take longer than a small call does.
+    stack: Option<DefaultStack>,
     routines: Routines,
     input_words: Vec<u64>,
     input_buffers: Vec<NonNull<Buffer>>,
@@ -49,6 +52,7 @@ impl Machine {
             buffers: Buffers::new(device.map(Gpu::new)),
             heap: Heap::new(threads),
             threads: Threads::new(threads),
+            stack: None,
             routines: |_| Err(RoutineError::Misused),
             input_words: Vec::new(),
             input_buffers: Vec::new(),
@@ -103,12 +107,16 @@ impl Machine {
     ) -> Result<(), Error> {
         self.threads.notice_fork();
         self.keep_only_inputs();
+        let stack = match &mut self.stack {
+            Some(stack) => stack,
+            empty => empty.insert(DefaultStack::new(STACK_BYTES).map_err(|error| Error::Threads(error.to_string()))?),
+        };
         self.buffers.gpu().into_iter().for_each(|gpu| gpu.start_node(None));
         let mut words = vec![0; results.iter().map(|(_, rank)| 1 + rank).sum()];
         let sink = &mut |site, values: &[u64]| sink(site, values);
         let caller = Caller { buffers: &mut self.buffers, threads: &mut self.threads, routines: self.routines, sink };
         let context = Context::new(externs, &self.heap, caller);
-        let status = stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
+        let status = corosensei::on_stack(stack, || {
             let _mode = FloatMode::for_kernels();
             // SAFETY: the caller's promise.
             unsafe { entry(ptr::from_ref(&context).cast(), self.input_words.as_ptr(), words.as_mut_ptr()) }
