@@ -110,6 +110,12 @@ template <class T, class I, class B, int N> RD_INLINE rd_lanes<T, N> rd_gather_r
 }
 #endif
 
+template <int N, class T, class I, int... Lane> RD_INLINE rd_lanes<T, N> rd_load_each(const T* from, const I* at, i64 stride, rd_numbers<Lane...>) {
+  if constexpr (rd_is_split<T, N>) {
+    return {rd_load_each<N / 2>(from, at, stride, rd_up_to<N / 2>{}), rd_load_each<N / 2>(from, at + N / 2, stride, rd_up_to<N / 2>{})};
+  } else return {rd_vector<rd_held<T>, N>{from[at[Lane] * stride]...}};
+}
+
 // Some lane is active, and the inactive ones read what it reads.
 template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(const T* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
 #if defined(__AVX512F__)
@@ -121,11 +127,10 @@ template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(c
   }
 #endif
   I at[N];
-  T found[N];
   rd_store(at, rd_select(mask, indices, rd_splat<I, N>(rd_lane(indices, rd_first_lane(mask)))));
-#pragma GCC unroll 16
-  for (int lane = 0; lane < N; lane++) found[lane] = from[at[lane] * stride];
-  return rd_load<N>(found);
+  // Loading an index is cheaper than taking it out of its register.
+  __asm__("" : "+m"(at));
+  return rd_load_each<N>(from, at, stride, rd_up_to<N>{});
 }
 
 template <int Cells, int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_lookup(const T* table, rd_lanes<I, N> indices, i64, rd_mask<B, N> mask) {
