@@ -15,7 +15,7 @@ pub fn main(n: i64, rounds: i64, reach: i64 = 0, every: i64 = 1000) {
     for round in 0..rounds {
         let left = bucket_sum(n + 1, [i * 3 % n for i in 0..n], xs)
         let right = bucket_sum(n + 2, [i % n for i in 0..n + 5], [xs[i % n + reach] for i in 0..n + 5])
-        xs = [(left[i] + 2 * right[i] + 1) % 1000 for i in 0..n]
+        xs = [(left[i] + 2 * right[i] + round) % 1000 for i in 0..n]
         if round % every == every - 1 { print(round, xs[0]) }
     }
     xs
@@ -50,13 +50,13 @@ pub fn main(x: f32[n], up: bool) {
 
 #[test]
 fn results_and_lines_are_those_of_a_sequential_run() {
-    let (folder, words) = (Folder::new().with("p.rad", DIAMOND), "run p.rad n=1100 rounds=48 every=45 --json");
+    let (folder, words) = (Folder::new().with("p.rad", DIAMOND), "run p.rad n=1100 rounds=58 every=57 --json");
     let expected = folder.raddle(words).args(["--target", "interp"]).succeeds();
     for seed in ["1", "2"] {
         assert_eq!(folder.on_shim(words).env("SHIM_SEED", seed).env("SHIM_TRACE", "trace").succeeds(), expected);
     }
     let trace = folder.read("trace");
-    assert!(!traced(&trace, "follow").is_empty() && !traced(&trace, "graph").is_empty());
+    assert!(["follow", "graph", "amend"].iter().all(|kind| !traced(&trace, kind).is_empty()));
     assert_eq!(folder.on_shim(words).args(["--streams", "1"]).env("SHIM_TRACE", "trace").succeeds(), expected);
     assert_eq!(traced(&folder.read("trace"), "follow"), [0; 0]);
 }

@@ -24,6 +24,22 @@ int copy(const char* what, void* to, const void* from, size_t bytes, void* strea
   return enqueue(stream, what, bytes, [=] { memcpy(to, from, bytes); });
 }
 
+// The start of `CUDA_KERNEL_NODE_PARAMS`.
+struct Launch {
+  const shim_kernel* kernel;
+  unsigned grid[3], block[3], shared_bytes;
+  Word** parameters;
+};
+
+// Empty if the launch is not valid.
+std::function<void()> work_of(Launch launch) {
+  if (launch.shared_bytes > std::max(most_shared_bytes[launch.kernel], 48 << 10)) return nullptr;
+  if (!launch.block[0] || launch.block[0] > std::min(launch.kernel->most_threads, MOST_THREADS)) return nullptr;
+  std::vector<Word> words;
+  while (words.size() < launch.kernel->parameters) words.push_back(*launch.parameters[words.size()]);
+  return [=] { launched_shared_bytes = launch.shared_bytes, run_kernel(*launch.kernel, launch.grid[0], launch.block[0], words.data()); };
+}
+
 }  // namespace
 
 extern "C" {
@@ -76,10 +92,13 @@ void shim_need_shared(unsigned long bytes) {
 
 int cuLaunchKernel(const shim_kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
                    unsigned shared_bytes, void* stream, Word** parameters, void**) {
-  if (shared_bytes > std::max(most_shared_bytes[kernel], 48 << 10)) return INVALID_VALUE;
-  if (!threads || threads > kernel->most_threads || threads > MOST_THREADS) return INVALID_VALUE;
-  std::vector<Word> words;
-  while (words.size() < kernel->parameters) words.push_back(*parameters[words.size()]);
-  return enqueue(stream, "launch", blocks, [=] { launched_shared_bytes = shared_bytes, run_kernel(*kernel, blocks, threads, words.data()); });
+  const auto work = work_of({kernel, {blocks}, {threads}, shared_bytes, parameters});
+  return work ? enqueue(stream, "launch", blocks, work) : INVALID_VALUE;
+}
+
+int cuGraphExecKernelNodeSetParams_v2(void* graph, size_t node, const void* parameters) {
+  const Launch& launch = *(const Launch*)parameters;
+  const auto work = work_of(launch);
+  return work ? amend(graph, node, launch.grid[0], work) : INVALID_VALUE;
 }
 }

@@ -90,6 +90,14 @@ int enqueue(void* handle, const char* what, Word amount, std::function<void()> w
   return stream->captured = {stream->capture->size() - 1}, 0;
 }
 
+int amend(void* graph, size_t node, Word blocks, std::function<void()> work) {
+  ENTER;
+  Graph& held = *(Graph*)graph;
+  if (!node || node > held.size() || !blocks || strcmp(held[node - 1].what, "launch")) return INVALID_VALUE;
+  trace("amend", node);
+  return held[node - 1].amount = blocks, held[node - 1].work = work, 0;
+}
+
 extern "C" {
 int cuStreamCreate(Frontier** stream, unsigned) { return has_context ? *stream = new Frontier, 0 : INVALID_CONTEXT; }
 int cuStreamDestroy_v2(Frontier* stream) { return delete stream, 0; }
@@ -131,6 +139,14 @@ int cuStreamBeginCapture_v2(Frontier* stream, int) {
   ENTER;
   if (stream->capture) return CAPTURE_UNSUPPORTED;
   return stream->capture = new Graph, capturing.push_back(stream), 0;
+}
+
+// A node is one more than its position.
+int cuStreamGetCaptureInfo_v2(Frontier* stream, int* status, void*, void*, const size_t** nodes, size_t* count) {
+  static Jobs last;
+  last = stream->captured;
+  for (size_t& node : last) node++;
+  return *status = stream->capture != nullptr, *nodes = last.data(), *count = last.size(), 0;
 }
 
 int cuStreamEndCapture(Frontier* stream, Graph** graph) {

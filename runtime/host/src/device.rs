@@ -61,6 +61,10 @@ pub enum Action {
 
 impl Action {
     pub const LARGEST_WRITE: usize = 128 << 10;
+
+    pub fn kernel(&self) -> Option<usize> {
+        if let Self::Launch { kernel, .. } = self { Some(*kernel) } else { None }
+    }
 }
 
 /// `rd_device_state`.

@@ -1,5 +1,6 @@
 //! The driver's handles, each released when it is dropped. Nobody is left then to tell of a failure.
 
+use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::driver::result::{self, DriverError, stream::StreamKind};
@@ -22,7 +23,30 @@ pub struct Pinned(pub *mut u8);
 pub struct Module(pub sys::CUmodule);
 
 /// Recorded work, ready to launch as a whole.
-pub struct Graph(pub sys::CUgraphExec);
+pub struct Graph {
+    ready: Ready,
+    /// Owns the nodes.
+    _recording: Recording,
+    nodes: Vec<Node>,
+}
+
+struct Ready(sys::CUgraphExec);
+struct Recording(sys::CUgraph);
+
+#[derive(Clone, Copy)]
+pub struct Node(sys::CUgraphNode);
+
+// SAFETY: like the handles below.
+unsafe impl Send for Node {}
+
+/// A launch, whose `words` have one for each of the kernel's parameters.
+pub struct Launch<'a> {
+    pub kernel: sys::CUfunction,
+    pub blocks: u32,
+    pub threads: u32,
+    pub shared_bytes: u32,
+    pub words: &'a [u64],
+}
 
 macro_rules! released_by {
     ($($handle:ident: $release:expr),*) => {$(
@@ -46,7 +70,8 @@ released_by!(
     Event: result::event::destroy,
     Pinned: result::free_host,
     Module: result::module::unload,
-    Graph: result::graph::exec_destroy
+    Ready: result::graph::exec_destroy,
+    Recording: result::graph::destroy
 );
 
 impl Context {
@@ -99,21 +124,78 @@ impl Stream {
         unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.0) }.result()
     }
 
+    pub fn launch(&self, launch: &Launch) -> Outcome {
+        let (grid, block) = ((launch.blocks, 1, 1), (launch.threads, 1, 1));
+        // SAFETY: there is a pointer for each parameter, and the driver copies the words at once.
+        unsafe {
+            result::launch_kernel(launch.kernel, grid, block, launch.shared_bytes, self.0, &mut launch.pointers())
+        }
+    }
+
     /// Records what `queue` gives to this stream and to those that follow it, and runs none of it.
-    pub fn capture(&self, queue: impl FnOnce() -> Outcome) -> Outcome<Graph> {
-        // SAFETY: the capture always ends, and its graph is destroyed once.
+    pub fn capture(&self, queue: impl FnOnce() -> Outcome<Vec<Node>>) -> Outcome<Graph> {
+        // SAFETY: the capture always ends.
         unsafe {
             result::stream::begin_capture(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-            let (queued, graph, mut ready) = (queue(), result::stream::end_capture(self.0)?, ptr::null_mut());
-            let made = queued.and_then(|()| sys::cuGraphInstantiateWithFlags(&mut ready, graph, 0).result());
-            let _ = result::graph::destroy(graph);
-            made.map(|()| Graph(ready))
+            let (nodes, recording, mut ready) =
+                (queue(), Recording(result::stream::end_capture(self.0)?), ptr::null_mut());
+            let nodes = nodes?;
+            sys::cuGraphInstantiateWithFlags(&mut ready, recording.0, 0).result()?;
+            Ok(Graph { ready: Ready(ready), _recording: recording, nodes })
+        }
+    }
+
+    /// In a capture, the node of the work that it has just been given.
+    pub fn last_node(&self) -> Outcome<Node> {
+        let (mut status, mut nodes, mut count) =
+            (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null(), 0);
+        // SAFETY: the outputs are live or optional, and `nodes` then holds `count` handles.
+        unsafe {
+            sys::cuStreamGetCaptureInfo_v2(
+                self.0,
+                &mut status,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                &mut nodes,
+                &mut count,
+            )
+            .result()?;
+            Ok(Node(if count > 0 { *nodes } else { ptr::null_mut() }))
         }
     }
 
     pub fn replay(&self, graph: &Graph) -> Outcome {
         // SAFETY: both are live.
-        unsafe { result::graph::launch(graph.0, self.0) }
+        unsafe { result::graph::launch(graph.ready.0, self.0) }
+    }
+}
+
+impl Graph {
+    /// Changes the arguments and the grid of the launch at this position, for later replays.
+    pub fn amend(&self, position: usize, launch: &Launch) -> Outcome {
+        let mut pointers = launch.pointers();
+        let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: launch.kernel,
+            gridDimX: launch.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: launch.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: launch.shared_bytes,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        };
+        // SAFETY: as for a launch, and the node is of this graph.
+        unsafe { sys::cuGraphExecKernelNodeSetParams_v2(self.ready.0, self.nodes[position].0, &parameters) }.result()
+    }
+}
+
+impl Launch<'_> {
+    fn pointers(&self) -> Vec<*mut c_void> {
+        self.words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()).collect()
     }
 }
 

@@ -83,7 +83,7 @@ impl Device for Cuda {
 
     fn submit(&mut self, batch: &Batch) -> Result<(), Error> {
         let known = self.streams.kernels.len();
-        if batch.steps.iter().any(|step| matches!(step.action, Action::Launch { kernel, .. } if kernel >= known)) {
+        if batch.steps.iter().any(|step| step.action.kernel() >= Some(known)) {
             return Err(Error::Contract("launched an unknown kernel"));
         }
         self.context.enter().and_then(|()| self.streams.submit(batch, &mut self.graphs)).map_err(failure("take work"))

@@ -1,12 +1,11 @@
 //! Turns a batch's steps into the driver's calls on its streams, with an event for each wait.
 
-use std::ffi::c_void;
-use std::{ptr, slice};
+use std::slice;
 
 use cudarc::driver::{result, sys};
 
 use super::graphs::Graphs;
-use super::handles::{Event, Graph, Outcome, Pinned, Stream};
+use super::handles::{Event, Graph, Launch, Outcome, Pinned, Stream};
 use crate::device::{Action, Batch, STREAMS, Step};
 
 /// Small transfers pass through this much page-locked memory, which lets them be queued like kernels.
@@ -40,7 +39,11 @@ impl Streams {
     pub fn submit(&mut self, Batch { first_waits, steps }: &Batch, graphs: &mut Graphs) -> Outcome {
         let used: Vec<_> = (0..STREAMS).filter(|&stream| steps.iter().any(|step| step.stream == stream)).collect();
         let Some(&lead) = used.first() else { return Ok(()) };
-        if let Some(graph) = graphs.find(steps, || self.capture(steps, &used).ok()) {
+        if let Some((graph, held)) = graphs.find(steps, || self.capture(steps, &used).ok()) {
+            for (position, (old, new)) in held.iter_mut().zip(steps).enumerate().filter(|(_, (old, new))| old != new) {
+                self.as_launch(new).map_or(Ok(()), |launch| graph.amend(position, &launch))?;
+                old.clone_from(new);
+            }
             self.gather(lead, used.iter().copied().chain(first_waits.iter().map(|wait| wait.1)))?;
             used.iter().for_each(|&stream| self.tails[stream] = Some(lead));
             return self.streams[lead].replay(graph);
@@ -90,8 +93,12 @@ impl Streams {
         let is_awaited = self.provide_events(steps)?;
         self.streams[lead].capture(|| {
             others.iter().try_for_each(|&other| self.order(other, lead))?;
-            steps.iter().enumerate().try_for_each(|(at, step)| self.perform(step, is_awaited[at].then_some(at)))?;
-            others.iter().try_for_each(|&other| self.order(lead, other))
+            let nodes = steps.iter().enumerate().map(|(at, step)| {
+                self.perform(step, is_awaited[at].then_some(at))?;
+                self.streams[step.stream].last_node()
+            });
+            let nodes = nodes.collect::<Outcome<_>>()?;
+            others.iter().try_for_each(|&other| self.order(lead, other)).map(|()| nodes)
         })
     }
 
@@ -130,19 +137,19 @@ impl Streams {
     fn perform(&self, step: &Step, event: Option<usize>) -> Outcome {
         let stream = &self.streams[step.stream];
         match &step.action {
-            Action::Launch { kernel, blocks, threads, words } => {
-                let mut parameters: Vec<*mut c_void> =
-                    words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()).collect();
-                let ((kernel, shared), grid, block) = (self.kernels[*kernel], (*blocks, 1, 1), (*threads, 1, 1));
-                // SAFETY: there is a word for each of the kernel's parameters, and the driver copies them at once.
-                unsafe { result::launch_kernel(kernel, grid, block, shared, stream.0, &mut parameters) }?;
-            }
+            Action::Launch { .. } => self.as_launch(step).map_or(Ok(()), |launch| stream.launch(&launch))?,
             // SAFETY: no host memory is involved, and the driver checks the addresses.
             &Action::Copy { to, from, bytes } => unsafe { result::memcpy_dtod_async(to, from, bytes, stream.0) }?,
             Action::Wait(position) => stream.follow(&self.events[*position])?,
             Action::Write { .. } => {}
         }
         event.map_or(Ok(()), |event| stream.record(&self.events[event]))
+    }
+
+    fn as_launch<'a>(&self, step: &'a Step) -> Option<Launch<'a>> {
+        let &Action::Launch { kernel, blocks, threads, ref words } = &step.action else { return None };
+        let (kernel, shared_bytes) = self.kernels[kernel];
+        Some(Launch { kernel, blocks, threads, shared_bytes, words })
     }
 
     fn make_room(&mut self, bytes: usize) -> Outcome {

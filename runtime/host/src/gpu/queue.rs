@@ -7,13 +7,13 @@ use slab::Slab;
 use crate::device::{Action, Batch, STREAMS, Step};
 use crate::{Device, Error};
 
-/// A batch of this many steps ends where its first kernel comes again. Batches then hold whole rounds of a loop, and
-/// so repeat, which makes them cheaper to submit.
+/// A batch of this many steps ends where its first kernel meets the same memory again. Batches then hold whole rounds
+/// of a loop, and so repeat, which makes them cheaper to submit.
 const ENOUGH_STEPS: usize = 32;
 const MOST_STEPS: usize = 128;
 
 /// Some device memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Block {
     pub address: u64,
     /// Rises with age, for as long as no block is freed.
@@ -29,7 +29,7 @@ struct History {
     used: Marks,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Use {
     pub block: Block,
     pub writes: bool,
@@ -44,6 +44,8 @@ pub struct Queue {
     /// The last step of each stream.
     tails: Marks,
     batch: Batch,
+    /// The kernel and the blocks of the batch's first step.
+    opening: (Option<usize>, Vec<Use>),
     /// How many steps came before the batch, and how many of those are known to have ended.
     submitted: usize,
     ended: usize,
@@ -56,13 +58,14 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(device: Box<dyn Device>) -> Self {
-        let (tails, batch, awaited, histories) = Default::default();
+        let (tails, batch, opening, awaited, histories) = Default::default();
         Self {
             device,
             streams: STREAMS,
             stream: None,
             tails,
             batch,
+            opening,
             submitted: 0,
             ended: 0,
             awaited,
@@ -102,8 +105,11 @@ impl Queue {
     }
 
     pub fn push(&mut self, action: Action, uses: &[Use]) -> Result<(), Error> {
-        if self.ends_before(&action) {
+        if self.ends_before(&action, uses) {
             self.flush()?;
+        }
+        if self.batch.steps.is_empty() {
+            self.opening = (action.kernel(), uses.into());
         }
         let mut needed = Marks::default();
         for Use { block, writes } in uses {
@@ -173,14 +179,13 @@ impl Queue {
         steps.into_iter().enumerate().filter(move |&(other, step)| other != stream && step > awaited[other].max(ended))
     }
 
-    fn ends_before(&self, next: &Action) -> bool {
-        let kernel = |action: &Action| if let Action::Launch { kernel, .. } = action { Some(*kernel) } else { None };
+    fn ends_before(&self, next: &Action, uses: &[Use]) -> bool {
         let is_write = |action: &Action| matches!(action, Action::Write { .. });
         match self.batch.steps.len() {
             // No graph can hold a write, so writes keep to batches of their own.
             _ if self.batch.steps.last().is_some_and(|last| is_write(&last.action) != is_write(next)) => true,
             0..ENOUGH_STEPS => false,
-            ENOUGH_STEPS..MOST_STEPS => self.batch.steps.iter().find_map(|step| kernel(&step.action)) == kernel(next),
+            ENOUGH_STEPS..MOST_STEPS => next.kernel() == self.opening.0 && uses == self.opening.1,
             _ => true,
         }
     }
