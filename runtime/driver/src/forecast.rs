@@ -14,8 +14,11 @@ use crate::staging::Staged;
 use crate::targets;
 
 /// Starting the driver and a context, and ending them.
-const GPU_START_SECONDS: f64 = 0.3;
+const GPU_START_SECONDS: f64 = 0.35;
 const NODE_SECONDS_ON_GPU: f64 = 5e-6;
+
+/// A near tie goes to the CPU, whose time varies less from run to run.
+const LEAST_GAIN: f64 = 1.2;
 
 /// For each second. Those of a CPU are for one core, and the memory serves only so many at that rate.
 const CPU_OPERATIONS: f64 = 6.5e9;
@@ -51,7 +54,7 @@ impl Forecast {
     }
 
     pub fn favours_gpu(self) -> bool {
-        self.gpu < self.cpu
+        LEAST_GAIN * self.gpu < self.cpu
     }
 
     pub(crate) fn fits(self, memory: usize) -> bool {
