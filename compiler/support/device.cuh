@@ -63,6 +63,21 @@ template <class T> RD_INLINE T rd_shuffle(T value, i64 thread) {
   return rd_from_word<T>(__shfl_sync(~0u, rd_unsigned<T>(rd_to_word(value)), i32(thread) & 31));
 }
 
+#if __CUDA_ARCH__ >= 800
+#define RD_ACROSS(name, Type, merged) template <class T> RD_INLINE T rd_across##name(T a) { return __reduce##name##_sync(~0u, Type(a)); }
+#else
+#define RD_ACROSS(name, Type, merged) \
+  template <class T> RD_INLINE T rd_across##name(T a) { \
+    _Pragma("unroll") for (int distance = 16; distance > 0; distance /= 2) { \
+      const T b = __shfl_xor_sync(~0u, a, distance); \
+      a = merged; \
+    } \
+    return a; \
+  }
+#endif
+RD_ACROSS(_add, u32, rd_add(a, b)) RD_ACROSS(_min, T, rd_min(a, b)) RD_ACROSS(_max, T, rd_max(a, b))
+RD_ACROSS(_and, u32, a & b) RD_ACROSS(_or, u32, a | b) RD_ACROSS(_xor, u32, a ^ b)
+
 RD_INLINE u32 rd_ballot(bool vote) { return __ballot_sync(~0u, vote); }
 RD_INLINE i64 rd_first_lane(u32 lanes) { return __popc(~lanes & lanes - 1); }
 
@@ -99,6 +114,13 @@ RD_INLINE bool rd_claim(u32* cell, u32 tag) {
 
 // Shared memory adds 64 bits by a loop that tries again, and 32 bits at once.
 template <class T> RD_INLINE void rd_atomic_add(T* cell, T value) {
+#ifdef __CUDACC__
+  // In a kernel with a fence, as `rd_fault` has, `atomicAdd` waits for an answer that nobody reads.
+  if (sizeof(T) == 8 && !__isShared(cell)) {
+    asm volatile("red.global.add.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(cell)), "l"(u64(value)));
+    return;
+  }
+#endif
   if (sizeof(T) == 4 || !__isShared(cell)) return void(atomicAdd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)));
   const u32 low = value, high = (u64(value) >> 32) + (atomicAdd((u32*)cell, low) > ~low);
   if (high) atomicAdd((u32*)cell + 1, high);

@@ -411,15 +411,10 @@ impl Builder {
         commutative: bool,
     ) -> Operator {
         let ((left, right), body) = (sides, self.end_block(results));
-        let built_in = |at: usize| match self.values[body.results[at]].def {
-            Def::Scalar(Expr::Binary(op, a, b)) if op.reduces() => {
-                ([a, b] == [left[at], right[at]] || [b, a] == [left[at], right[at]]).then_some(op)
-            }
-            _ => None,
-        };
-        match (0..left.len()).map(built_in).collect::<Option<Vec<_>>>().as_deref() {
-            Some(&[op]) if body.nodes.len() == 1 => Operator::Binary(op),
-            ops => Operator::Custom(Box::new(Lambda { commutative: commutative || ops.is_some(), left, right, body })),
+        let lambda = Lambda { commutative, left, right, body };
+        match lambda.built_ins(&self.values).as_deref() {
+            Some(&[op]) if lambda.body.nodes.len() == 1 => Operator::Binary(op),
+            ops => Operator::Custom(Box::new(Lambda { commutative: commutative || ops.is_some(), ..lambda })),
         }
     }
 

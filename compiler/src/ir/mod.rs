@@ -270,6 +270,17 @@ impl Node {
 }
 
 impl Lambda {
+    /// The operator of each component, if each is a built-in reduction of its own.
+    pub fn built_ins(&self, values: &Values) -> Option<Vec<BinaryOp>> {
+        let built_in = |((&left, &right), &result): ((&Value, &Value), &Value)| match values[result].def {
+            Def::Scalar(Expr::Binary(op, a, b)) if op.reduces() => {
+                ([a, b] == [left, right] || [b, a] == [left, right]).then_some(op)
+            }
+            _ => None,
+        };
+        self.left.iter().zip(&self.right).zip(&self.body.results).map(built_in).collect()
+    }
+
     pub fn is_plain(&self) -> bool {
         self.body.nodes.iter().all(|node| matches!(node.op, Op::Scalar(_)))
     }

@@ -96,6 +96,8 @@ pub enum Intrinsic {
     Shuffle,
     /// `(pointer, value)`, on integers.
     Atomic(BinaryOp),
+    /// `(scalar)`: its total over the warp, for a 32-bit integer.
+    Across(BinaryOp),
     /// `(vote)`: a `u32` with a bit for each thread of the warp.
     Ballot,
     /// `(u32)`: likewise, for the threads whose number is the same in so many low bits.

@@ -6,6 +6,7 @@ use super::Lowering;
 use super::code::Range;
 use super::place::Place;
 use super::sinks::Store;
+use super::warps::word;
 use crate::ir::{BinaryOp, Operator};
 use crate::lir::{Expr, Intrinsic, Type};
 use crate::mapping::{Blocks, THREADS};
@@ -33,7 +34,7 @@ impl<'a> Lowering<'a> {
                 self.shared(&format!("{name}_cache"), element, slots),
             );
             self.each("slot", Range::new(Expr::thread(), slots).by(THREADS), |this, slot| {
-                this.write(&tags, slot.clone(), Expr::from(0).cast(U32));
+                this.write(&tags, slot.clone(), word(0));
                 this.write(&totals, slot, this.get(sink.identity()[0]));
             });
             self.caches.insert(sink.id, Cache { slots, tags, totals });
@@ -66,8 +67,7 @@ impl<'a> Lowering<'a> {
         let Some(Cache { slots, tags, totals }) = self.caches.get(&store.sink.id).cloned() else {
             return change(self, &store.places[0], cell, value);
         };
-        let (cell, value, word) =
-            (self.atom("cell", cell), self.atom("", value), |number: usize| Expr::from(number).cast(U32));
+        let (cell, value) = (self.atom("cell", cell), self.atom("", value));
         let tag =
             self.atom("tag", cell.clone().binary(BinaryOp::Shr, (slots.ilog2() as usize).into()).cast(U32) + word(1));
         let slot = (cell.clone().cast(U32) + tag.clone() * word(TAG_TURN)).binary(BinaryOp::And, word(slots - 1));

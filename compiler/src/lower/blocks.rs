@@ -69,6 +69,8 @@ impl<'a> Lowering<'a> {
             this.block_of_rows(plan, &block, rows.into(), &partials)
         });
 
+        self.module.kernels[written.kernel].resident = plan.resident;
+
         let (extent, cells) = (self.get(launch.parallel.extent), self.total_cells(&results).max(1.into()));
         let within = |limit: usize| Expr::from(limit) / cells.clone();
         let most = match results.is_empty() {
@@ -100,9 +102,18 @@ impl<'a> Lowering<'a> {
             let width: usize = partials.iter().map(|store| store.places.len()).sum();
             let threads = (MERGING_CELLS / width).clamp(1, THREADS);
             let written = self.write_kernel(launch, "merge", Some(threads), |this, merger| {
+                // Each sink starts at the block after the last one's end.
+                let mut first = merger;
                 for (result, partial) in results.iter().zip(&partials) {
-                    let cells = Range::new(merger.clone(), this.cells(&result.sink.shape)).by(mergers.clone());
-                    this.merge_partials(result, partial, cells, &blocks, threads);
+                    let count = this.cells(&result.sink.shape);
+                    this.merge_partials(
+                        result,
+                        partial,
+                        Range::new(first.clone(), count.clone()).by(mergers.clone()),
+                        &blocks,
+                        threads,
+                    );
+                    first = this.atom("first", (first + mergers.clone() - count % mergers.clone()) % mergers.clone());
                 }
             });
             self.run(written, mergers);

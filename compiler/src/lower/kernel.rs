@@ -32,7 +32,7 @@ pub struct OpenKernel<'a> {
 
 /// A kernel that has been written, and can be run.
 pub struct Written {
-    kernel: usize,
+    pub kernel: usize,
     /// What the host allocates for a GPU, with the cells for one block.
     scratch: Vec<(Var, Vec<Expr>)>,
 }

@@ -8,7 +8,7 @@ use super::code::Range;
 use super::sinks::Store;
 use crate::ir::{Block, Loop, Op, Sink, SinkId};
 use crate::lir::Expr;
-use crate::mapping::{BLOCK_ADDS, Feeds, Lanes};
+use crate::mapping::{BLOCK_ADDS, Feeds, Lanes, needs_order};
 
 /// A copy of a reduction that lasts for one block of iterations.
 struct Private {
@@ -26,9 +26,7 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn short_inner_loop(&mut self, parallel: &'a Loop, most_trips: usize) {
         let (feeds, rounds) = (Feeds::of(&parallel.body.nodes), self.begin_dealing(parallel));
-        let width =
-            self.blocks().and_then(|plan| plan.teamwork.loops.get(&parallel.index)).filter(|_| rounds.is_some());
-        let most_trips = most_trips.div_ceil(width.copied().unwrap_or(1));
+        let most_trips = most_trips.div_ceil(rounds.as_ref().and(self.dealing_width()).unwrap_or(1));
         let most_trips = rounds.as_ref().and_then(Expr::as_integer).map_or(most_trips, |rounds| rounds as usize);
         for sink in &parallel.sinks {
             let is_long =
@@ -158,6 +156,19 @@ impl<'a> Lowering<'a> {
     pub(super) fn rows(&mut self, parallel: &'a Loop, range: Range) {
         let is_flat = !parallel.body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
         let is_uneven = range.trips().is_none() && !self.kernel().is_outer(parallel.extent, self.values);
+        let is_scan = parallel.sinks.iter().any(|sink| needs_order(parallel, sink));
+        if let Some(member) = self.dealing_member(parallel).filter(|_| is_scan) {
+            return self.rounds_of_scan(parallel, range, &member);
+        }
+        if self.values[parallel.extent].range.1 == 1
+            && range.trips().is_none()
+            && self.blocks().is_some()
+            && self.order.is_some()
+        {
+            let exists = range.start.clone().less(range.end);
+            return self
+                .when(exists, |this| this.at_index(parallel, range.start, |this| this.nodes(&parallel.body.nodes)));
+        }
         if let Some(batch) = self.batch(parallel).filter(|_| is_flat && is_uneven && self.order.is_some()) {
             let index_of = |this: &Self, round| this.dealt_index(parallel, round).0;
             return self.in_batches(parallel, Some(batch), range, &0.into(), &index_of, &mut |this, index, exists| {

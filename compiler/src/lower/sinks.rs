@@ -87,9 +87,6 @@ impl<'a> Lowering<'a> {
         if !running.is_empty() && self.tile.is_some() && store.places[0].lanes.is_none() {
             return self.scan_lanes(&store, values, running);
         }
-        if let Some(member) = (!running.is_empty()).then(|| self.dealing_member(sink)).flatten() {
-            return self.scan_warp(&store, member, values, running);
-        }
         if let Some(columns) = self.tile.as_ref().and_then(|tile| tile.collected.get(&sink).cloned()) {
             return self.store(&columns, self.cell(&store.sink.shape[1..], &indices[1..]), self.get(values[0]));
         }

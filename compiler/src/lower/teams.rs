@@ -7,9 +7,9 @@ use super::Lowering;
 use super::code::Range;
 use super::place::{Cell, Place};
 use super::sinks::Store;
-use crate::ir::{Loop, Node, Op, Sink, SinkId, Value};
+use crate::ir::{BinaryOp, Loop, Op, Operator, Value};
 use crate::lir::{Expr, Intrinsic};
-use crate::mapping::{Blocks, Home, Split, THREADS};
+use crate::mapping::{Blocks, Home, Split, THREADS, WARP, needs_order};
 
 /// With wider rows, what all blocks ask for in advance would leave the cache before its use.
 const NARROW_ROW_BYTES: usize = 64;
@@ -154,9 +154,18 @@ impl<'a> Lowering<'a> {
     pub(super) fn begin_dealing(&mut self, inner: &Loop) -> Option<Expr> {
         let (width, extent) = (*self.blocks()?.teamwork.loops.get(&inner.index)?, self.get(inner.extent));
         let group = self.group.as_mut()?;
+        let width = width.min(group.size);
         group.dealing = Some((inner.index, width));
-        let skipped = if extent.as_constant().is_some() { 0.into() } else { group.member.clone() % width };
-        Some(self.atom("rounds", (extent + (width - 1) - skipped) / width))
+        let is_scan = inner.sinks.iter().any(|sink| needs_order(inner, sink));
+        let skipped = if extent.as_constant().is_some() || is_scan { 0.into() } else { group.member.clone() % width };
+        let ty = if self.values[inner.extent].range.1 < 1 << 30 { ScalarType::U32 } else { ScalarType::I64 };
+        let [extent, padding, skipped, width] =
+            [extent, (width - 1).into(), skipped, width.into()].map(|number| number.cast(ty));
+        Some(self.atom("rounds", ((extent + padding - skipped) / width).cast(ScalarType::I64)))
+    }
+
+    pub(super) fn dealing_width(&self) -> Option<usize> {
+        Some(self.group.as_ref()?.dealing?.1)
     }
 
     /// This thread's index in a round of a loop, and whether that is one of the loop's iterations.
@@ -178,8 +187,8 @@ impl<'a> Lowering<'a> {
         else {
             return;
         };
-        let is_scan = |sink: &Sink| inner.body.nodes.iter().any(|node| node.is_running() && node.emits_to(sink.id));
-        let reductions = inner.sinks.iter().filter(|sink| sink.operator().is_some() && !is_scan(sink)).collect_vec();
+        let reductions =
+            inner.sinks.iter().filter(|sink| sink.operator().is_some() && !needs_order(inner, sink)).collect_vec();
         self.when(Expr::truth(!reductions.is_empty()), |this| this.perform(Intrinsic::SyncWarp, Vec::new()));
         reductions.into_iter().for_each(|sink| self.merge_in_warp(&self.stores[&sink.id].clone(), &member, width));
     }
@@ -188,6 +197,12 @@ impl<'a> Lowering<'a> {
     pub(super) fn merge_in_warp(&mut self, store: &Store<'a>, member: &Expr, width: usize) {
         self.each("cell", Range::cells(self.cells(&store.sink.shape)), |this, cell| {
             let mut totals = store.read(&cell);
+            if let Some(ops) = this.warp_instructions(store).filter(|_| width == WARP) {
+                for ((place, total), op) in store.places.iter().zip(totals).zip(ops) {
+                    this.write(place, cell.clone(), Expr::intrinsic(total.ty, Intrinsic::Across(op), vec![total]));
+                }
+                return;
+            }
             for distance in std::iter::successors(Some(width / 2), |distance| (*distance > 1).then_some(distance / 2)) {
                 let other = |total: &Expr| this.snapshot("other", total.clone().in_thread(member.clone() + distance));
                 let others = totals.iter().map(other).map(Expr::from).collect();
@@ -199,14 +214,21 @@ impl<'a> Lowering<'a> {
         });
     }
 
-    /// This thread's number in its warp, if the warp is dealing out the loop of a sink.
-    pub(super) fn dealing_member(&self, sink: SinkId) -> Option<Expr> {
-        let group = self.group.as_ref()?;
-        let (index, width) = group.dealing?;
-        let owns = |node: &Node| {
-            node.as_loop().is_some_and(|inner| inner.index == index && inner.sinks.iter().any(|own| own.id == sink))
+    /// The operator of each component, if a warp has an instruction for each.
+    fn warp_instructions(&self, store: &Store) -> Option<Vec<BinaryOp>> {
+        let ops = match store.sink.operator()? {
+            Operator::Binary(op) => vec![*op],
+            Operator::Custom(lambda) => lambda.built_ins(self.values)?,
+            Operator::Best { .. } => return None,
         };
-        self.kernel().outermost.body.any(&mut { owns }).then(|| group.member.clone() % width)
+        let is_narrow = store.elements().iter().all(|element| matches!(element, ScalarType::I32 | ScalarType::U32));
+        (is_narrow && !ops.contains(&BinaryOp::Mul)).then_some(ops)
+    }
+
+    /// This thread's number in its warp, if the warp is dealing out a loop.
+    pub(super) fn dealing_member(&self, inner: &Loop) -> Option<Expr> {
+        let group = self.group.as_ref()?;
+        group.dealing.filter(|dealing| dealing.0 == inner.index).map(|(_, width)| group.member.clone() % width)
     }
 
     /// Room for this thread's share of an array that its group deals out.

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::teams::{Dealer, Teamwork};
-use super::warps::{Batch, cache_slots, can_combine, helped_loops};
+use super::warps::{Batch, cache_slots, can_combine, helped_loops, helped_resident};
 use super::{BLOCK_ADDS, Feeds, Stages, Work, unrolled_size};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
 
@@ -76,6 +76,8 @@ pub struct Blocks {
     pub helped: Vec<Value>,
     /// Whether a thread reads for several rows at once.
     pub is_batched: bool,
+    /// How many blocks a multiprocessor should have registers for.
+    pub resident: Option<usize>,
     /// The size of a block's cache for each sink that is changed in place.
     pub slots: FxHashMap<SinkId, usize>,
 }
@@ -189,8 +191,9 @@ impl Blocks {
         let is_light = Work::of(&body.nodes, values, &|_| true).estimate(values) < LIGHT_WORK;
         let is_batched = is_in_step && helped.is_empty() && if reductions.is_empty() { is_short_map } else { is_light };
         Self {
+            resident: helped_resident(parallel, &helped),
             helped,
-            is_batched: is_batched && Batch::of(parallel, values, &|_| true).is_some(),
+            is_batched: is_batched && Batch::of(parallel, false, values, &|_| true).is_some(),
             slots: cache_slots(parallel, &homes, values),
             homes,
             stages,

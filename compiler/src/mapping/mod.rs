@@ -33,7 +33,9 @@ pub use spread::{Spread, Spreads};
 pub use stages::Stages;
 pub use stencil::Stencil;
 pub use storage::{Bound, capacity};
-pub use warps::{Batch, OWN_TRIPS, can_help, crowded_sinks, is_uneven};
+pub use warps::{
+    Batch, LEAST_QUARTERED, OWN_TRIPS, QUARTER, QUARTERED_TRIPS, can_help, crowded_sinks, is_uneven, needs_order,
+};
 pub use work::{UNKNOWN_TRIPS, Work};
 
 use crate::ir::{Block, Loop, Node, Op, Repeat, Value, Values};
@@ -177,7 +179,8 @@ fn unrolled_size(block: &Block, values: &Values) -> Option<usize> {
     block.nodes.iter().try_fold(0_usize, |size, node| {
         let own = match &node.op {
             Op::Loop(Loop { extent: trips, body, .. }) | Op::Repeat(Repeat { count: trips, body, .. }) => {
-                values.cells(&[*trips])?.checked_mul(unrolled_size(body, values)?)?
+                let at_most_once = (values[*trips].range.1 <= 1).then_some(1);
+                values.cells(&[*trips]).or(at_most_once)?.checked_mul(unrolled_size(body, values)?)?
             }
             Op::If { then, otherwise, .. } => unrolled_size(then, values)? + unrolled_size(otherwise, values)?,
             Op::Scalar(expr) => expr.cost(),

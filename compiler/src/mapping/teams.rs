@@ -1,10 +1,13 @@
 //! Which inner loops the GPU threads that run one row deal out among themselves.
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{Blocks, Home, WARP};
+use super::warps::{can_scan, needs_order};
+use super::work::is_open_ended;
 use super::{Feeds, Spreads, Work};
-use crate::ir::{BinaryOp, Def, Expr, Lambda, Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
 
 /// A shorter reduction is done sooner by one thread than a warp can add up its parts.
 const LEAST_TRIPS: i128 = 24;
@@ -71,12 +74,22 @@ impl Dealer<'_> {
             })
         };
         let work = |nodes: &[Node]| Work::of(nodes, values, &|size| values.estimate(size).is_some()).estimate(values);
-        let long: Vec<_> =
-            body.nodes.iter().filter_map(|node| Some((node, node.as_loop().filter(|inner| is_long(inner))?))).collect();
-        let shared: f64 = long.iter().map(|(node, _)| work(std::slice::from_ref(node))).sum();
-        let gains =
-            |(_, inner): &&(&Node, &Loop)| streams(inner) || inner.sinks.iter().any(|sink| self.scans(inner, sink));
-        let gaining: f64 = long.iter().filter(gains).map(|(node, _)| work(std::slice::from_ref(node))).sum();
+        let (mut shared, mut gaining, mut pending) =
+            (0.0, 0.0, body.nodes.iter().map(|node| (node, 1.0)).collect_vec());
+        while let Some((node, times)) = pending.pop() {
+            match &node.op {
+                Op::Loop(inner) if is_long(inner) => {
+                    let gains = streams(inner) || inner.sinks.iter().any(|sink| needs_order(inner, sink));
+                    let own = times * work(std::slice::from_ref(node));
+                    (shared, gaining) = (shared + own, if gains { gaining + own } else { gaining });
+                }
+                Op::Repeat(repeat) if !is_open_ended(repeat, values) => {
+                    let rounds = values.estimate(repeat.count).unwrap_or(0) as f64;
+                    pending.extend(repeat.body.nodes.iter().map(|node| (node, times * rounds)));
+                }
+                _ => {}
+            }
+        }
         let is_wanted =
             values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS) || gaining > 0.25 * shared;
         is_wanted && shared > 0.75 * work(&body.nodes)
@@ -116,8 +129,8 @@ impl Dealer<'_> {
         let can_own = |sink: &Sink| match sink.operator() {
             Some(_) => {
                 let is_small = self.values.cells(&sink.shape).is_some_and(|cells| cells <= WARP_CELLS);
-                match feeds.to(sink.id).any(|feed| feed.is_running) {
-                    true => self.scans(inner, sink),
+                match needs_order(inner, sink) {
+                    true => can_scan(inner, sink, self.values),
                     false => is_small && sink.is_plainly_commutative(),
                 }
             }
@@ -134,13 +147,6 @@ impl Dealer<'_> {
             group if group < WARP || (group > WARP && !outer.all.is_empty()) => None,
             _ => (is_long && inner.sinks.iter().all(can_own)).then_some(WARP),
         }
-    }
-
-    /// Whether a whole warp reaches a sink's running emit together, in every round of its loop.
-    fn scans(&self, inner: &Loop, sink: &Sink) -> bool {
-        let fills = self.values.cells(&[inner.extent]).is_some_and(|trips| trips % WARP == 0);
-        let is_direct = inner.body.nodes.iter().any(|node| node.is_running() && node.emits_to(sink.id));
-        fills && is_direct && sink.lambda().is_none_or(Lambda::is_plain)
     }
 
     /// Whether each cell of a vector is read only by the thread that wrote it.

@@ -3,12 +3,18 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::blocks::{Home, is_atomic};
+use super::blocks::{Home, WARP, is_atomic};
 use super::{Feed, Feeds};
-use crate::ir::{Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
+use crate::ir::{Lambda, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
 
 /// A longer inner loop is run by the whole warp of its row.
 pub const OWN_TRIPS: usize = 32;
+
+/// If so many of a warp's rows have middling lengths, a quarter of the warp runs each. On their own, its threads would
+/// read as many cache lines as there are rows.
+pub const LEAST_QUARTERED: usize = 20;
+pub const QUARTERED_TRIPS: [usize; 2] = [12, 128];
+pub const QUARTER: usize = 8;
 
 /// The most that a warp keeps of buckets that get a scalar from each row.
 const WARP_BYTES: usize = 10 << 10;
@@ -18,9 +24,10 @@ const WIDE_ROW: i128 = 16;
 const WIDE_BYTES: usize = 32 << 10;
 const NARROW_BYTES: usize = 4 << 10;
 
-/// A thread asks for about this much at once, which is enough to keep the memory busy.
+/// So many bytes in flight for each thread keep the memory busy.
 const BATCH_BYTES: usize = 96;
 const LONGEST_BATCH: usize = 8;
+const MOST_STAGES: usize = 3;
 
 /// What a block spends on caches of atomic cells, and up to how many cells twice as much would hold a good share.
 const CACHE_BYTES: usize = 12 << 10;
@@ -61,14 +68,35 @@ pub(super) fn can_combine(sinks: &[&Sink], feeds: &Feeds) -> bool {
     sinks.iter().all(|sink| sink.is_plainly_commutative() && feeds.to(sink.id).all(|feed| feed.loops.is_empty()))
 }
 
+/// Whether a reduction must get its values in order. A warp that deals out its loop then scans them in each round.
+pub fn needs_order(inner: &Loop, sink: &Sink) -> bool {
+    !sink.is_commutative() || inner.body.any(&mut |node| node.is_running() && node.emits_to(sink.id))
+}
+
+/// Whether a whole warp can reach a sink's emit together, with only scalars in hand.
+pub(super) fn can_scan(inner: &Loop, sink: &Sink, values: &Values) -> bool {
+    let feeds = inner.body.nodes.iter().positions(|node| node.outer_sinks().contains(&sink.id));
+    let Ok(at) = feeds.exactly_one() else { return false };
+    let is_whole = values.cells(&[inner.extent]).is_some_and(|trips| trips % WARP == 0);
+    inner.body.nodes[at].emits_to(sink.id)
+        && sink.shape.is_empty()
+        && sink.lambda().is_none_or(Lambda::is_plain)
+        && (is_whole || inner.body.nodes[..at].iter().flat_map(Node::outputs).all(|output| !values.is_array(output)))
+}
+
 /// Whether a warp can run an inner loop in the place of one thread, as far as its own sinks go.
-pub fn can_help(inner: &Loop) -> bool {
-    inner.sinks.iter().all(|sink| sink.operator().is_some() && sink.shape.is_empty() && sink.is_plainly_commutative())
+pub fn can_help(inner: &Loop, values: &Values) -> bool {
+    inner.sinks.iter().all(|sink| match needs_order(inner, sink) {
+        true => can_scan(inner, sink, values),
+        false => sink.operator().is_some() && sink.shape.is_empty() && sink.is_plainly_commutative(),
+    })
 }
 
 /// Whether an inner loop may be long in some rows alone. `row` is what the outermost loop defines.
 pub fn is_uneven(inner: &Loop, row: &FxHashSet<Value>, values: &Values) -> bool {
-    row.contains(&values.owner(inner.extent)) && values[inner.extent].range.1 > 2 * OWN_TRIPS as i128 && can_help(inner)
+    row.contains(&values.owner(inner.extent))
+        && values[inner.extent].range.1 > 2 * OWN_TRIPS as i128
+        && can_help(inner, values)
 }
 
 /// The loops directly in a row whose lengths depend on the row, and that its warp can help with.
@@ -81,7 +109,7 @@ pub(super) fn helped_loops(node: &Node, parallel: &Loop, values: &Values) -> Vec
     };
     let helped = parallel.body.nodes.iter().filter_map(|node| {
         let inner = node.as_loop().filter(|inner| is_uneven(inner, &inside, values))?;
-        let is_free = !node.any(&mut |inner| inner.is_running())
+        let is_free = Feeds::of([node]).all.iter().all(|feed| !feed.is_running)
             && node.outer_sinks().into_iter().all(takes_any_order)
             && !node.free_values(values).into_iter().any(|value| values.is_array(value) && is_local(value));
         is_free.then_some(inner.index)
@@ -89,18 +117,30 @@ pub(super) fn helped_loops(node: &Node, parallel: &Loop, values: &Values) -> Vec
     helped.collect()
 }
 
+/// A warp takes its long rows one by one. Where those do little but read, it waits, and more warps help.
+pub(super) fn helped_resident(parallel: &Loop, helped: &[Value]) -> Option<usize> {
+    let inner = || parallel.body.nodes.iter().filter_map(Node::as_loop);
+    let only_reads = |inner: &Loop| helped.contains(&inner.index) && inner.body.nodes.len() <= 4;
+    (!helped.is_empty() && inner().all(only_reads)).then_some(12)
+}
+
 /// The reads that a thread makes for several iterations at once, before anything that could branch.
+#[derive(Default)]
 pub struct Batch<'a> {
     pub size: usize,
-    /// The reads and what they need.
+    /// The reads, what they need, and the checks that guard them.
     pub nodes: Vec<&'a Node>,
-    pub reads: Vec<Value>,
+    /// Each stage runs so many of the nodes, for the results of some more reads. A check lies between two stages.
+    pub stages: Vec<(usize, Vec<Value>)>,
 }
 
 impl<'a> Batch<'a> {
-    pub fn of(parallel: &'a Loop, values: &Values, is_in_memory: &dyn Fn(Value) -> bool) -> Option<Self> {
-        let leading =
-            parallel.body.nodes.iter().take_while(|node| matches!(node.op, Op::Scalar(_) | Op::Read { .. })).count();
+    pub fn of(
+        parallel: &'a Loop,
+        is_helped: bool,
+        values: &Values,
+        is_in_memory: &dyn Fn(Value) -> bool,
+    ) -> Option<Self> {
         let is_streamed = |node: &&Node| match &node.op {
             Op::Read { array, indices } => {
                 is_in_memory(*array)
@@ -109,14 +149,31 @@ impl<'a> Batch<'a> {
             }
             _ => false,
         };
-        let (first, rest) = parallel.body.nodes.split_at(leading);
-        let nodes = first.iter().chain(rest.iter().filter(is_streamed)).collect_vec();
-        let reads = nodes.iter().filter(|node| matches!(node.op, Op::Read { array, .. } if is_in_memory(array)));
-        let reads = reads.map(|node| node.results[0]).collect_vec();
-        let bytes: usize = reads.iter().map(|&read| values[read].element.bytes().max(4)).sum();
-        let trips = values[parallel.extent].range.1.clamp(1, LONGEST_BATCH as i128) as usize;
+        let body = || parallel.body.nodes.iter();
+        let leading = body().take_while(|node| matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. }));
+        let nodes = body().filter(is_streamed).chain(leading.filter(|node| !is_streamed(node))).collect_vec();
+        let (mut stages, mut is_guarded) = (Vec::<(usize, Vec<Value>)>::new(), true);
+        for (at, node) in nodes.iter().enumerate() {
+            match node.op {
+                Op::Check { .. } => is_guarded = true,
+                Op::Read { array, .. } if is_in_memory(array) => {
+                    let mut reads =
+                        stages.pop_if(|_| !std::mem::take(&mut is_guarded)).map_or(Vec::new(), |stage| stage.1);
+                    reads.push(node.results[0]);
+                    stages.push((at + 1, reads));
+                    is_guarded = false;
+                }
+                _ => {}
+            }
+        }
+        stages.truncate(MOST_STAGES);
+        let reads = stages.iter().flat_map(|stage| &stage.1);
+        let bytes: usize = reads.map(|&read| values[read].element.bytes().max(4)).sum();
+        // Most rows are short there, so a long batch is mostly empty, and its registers cost warps.
+        let longest = if is_helped && bytes > 4 { LONGEST_BATCH / 2 } else { LONGEST_BATCH };
+        let trips = values[parallel.extent].range.1.clamp(1, longest as i128) as usize;
         let size = 1 << BATCH_BYTES.checked_div(bytes)?.min(trips).checked_ilog2()?;
-        (size > 1).then_some(Self { size, nodes, reads })
+        (size > 1).then_some(Self { size, nodes, stages })
     }
 }
 

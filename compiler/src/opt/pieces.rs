@@ -124,7 +124,7 @@ impl Pass for Cutter<'_> {
             }
             Some(short) if is_unbounded && nest.fed.is_empty() => {
                 let has_many_warps = values.estimate(rows.extent).is_none_or(|rows| rows >= MANY_ROWS);
-                let short = if has_many_warps && can_help(nest.inner) { HELPED_ROW } else { short };
+                let short = if has_many_warps && can_help(nest.inner, values) { HELPED_ROW } else { short };
                 nest.cut_long_rows(rewriter, short.min(length), length);
             }
             _ => return rewriter.copy(&mut Plain, node),

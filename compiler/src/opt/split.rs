@@ -19,6 +19,8 @@ const THREAD_CHUNKS: i64 = 256;
 
 /// A warp's chunk is a number of runs, which its threads take in turn, each of some iterations.
 const WARP_CHUNK: (i64, i64) = (256, 4);
+/// A warp scans one integer so quickly that neighbouring threads should read and write neighbouring cells.
+const FLAT_WARP_CHUNK: (i64, i64) = (1024, 1);
 const SHORT_WARP_CHUNK: (i64, i64) = (64, 1);
 const SHORT_WARP_LOOP: i128 = 1 << 20;
 
@@ -28,7 +30,7 @@ const WARP_LEVELS: usize = 3;
 const NESTED_FILTERS: usize = 64;
 
 pub fn split_scans(program: &mut Program, by_warps: bool) {
-    store_costly_terms(program);
+    store_costly_terms(program, by_warps);
     for level in 0..if by_warps { WARP_LEVELS } else { 1 } {
         apply(program, &mut Splitter { by_warps, level, done: false, in_kernel: false });
     }
@@ -85,7 +87,11 @@ impl Splitter {
     fn split(&mut self, rewriter: &mut Rewriter, old: &Loop, running: &Running) {
         let (count, build) = (rewriter.get(old.extent), &mut rewriter.build);
         let is_short = build.values.estimate(count).is_some_and(|count| count < SHORT_WARP_LOOP);
-        let runs = self.by_warps.then_some(if is_short { SHORT_WARP_CHUNK } else { WARP_CHUNK });
+        let is_flat = !old.body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
+        let counts =
+            matches!(running.sinks[..], [sink] if sink.is_sum() && build.element(sink.results[0]).is_integer());
+        let long_chunk = if is_flat && counts { FLAT_WARP_CHUNK } else { WARP_CHUNK };
+        let runs = self.by_warps.then_some(if is_short { SHORT_WARP_CHUNK } else { long_chunk });
         let (longest, wanted, one) = (build.integer(THREAD_CHUNK), build.integer(THREAD_CHUNKS), build.integer(1));
         let size = build.binary(BinaryOp::FloorDiv, count, wanted);
         let size = build.binary(BinaryOp::Min, size, longest);
@@ -172,6 +178,7 @@ impl Splitter {
         let rest = build.binary(BinaryOp::Sub, count, start);
         let length = build.binary(BinaryOp::Min, rest, most);
         let length = build.size(length);
+        let start = if build.values.integer(most) == Some(1) { read_first(rewriter, old, start) } else { start };
         let parts = self.totals(rewriter, old, running, length, Some(start));
         let scans = running.sinks.iter().map(|sink| rewriter.copy_sink(&mut Plain, &open, sink, &[])).collect_vec();
         let before = scans.iter().zip(parts).map(|(scan, part)| rewriter.build.emit_running(scan.id, &part)).collect();
@@ -214,9 +221,21 @@ impl Splitter {
     }
 }
 
+/// Makes an iteration's first reads outside its loops, where both share them. Past the end, it gives the last iteration.
+fn read_first(rewriter: &mut Rewriter, old: &Loop, index: Value) -> Value {
+    let (count, one) = (rewriter.get(old.extent), rewriter.build.integer(1));
+    let last = rewriter.build.binary(BinaryOp::Sub, count, one);
+    let index = rewriter.build.binary(BinaryOp::Min, index, last);
+    rewriter.bind(old.index, index);
+    let first = old.body.nodes.iter().take_while(|node| matches!(node.op, Op::Scalar(_) | Op::Read { .. }));
+    rewriter.splice_nodes(&mut Plain, first);
+    index
+}
+
 fn begin_span(rewriter: &mut Rewriter, old: &Loop, length: Value, start: Option<Value>) -> OpenLoop {
     let open = rewriter.build.begin_loop(length);
-    let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, open.index));
+    let step = if rewriter.build.values[length].range.1 > 1 { open.index } else { rewriter.build.integer(0) };
+    let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, step));
     rewriter.bind(old.index, index);
     open
 }

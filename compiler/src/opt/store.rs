@@ -7,17 +7,26 @@ use super::apply;
 use super::cost::{REPEATABLE_COST, cost};
 use super::running::Running;
 use crate::ir::{Block, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+use crate::mapping::Gathers;
 
-pub fn store_costly_terms(program: &mut Program) {
-    apply(program, &mut Storer);
+pub fn store_costly_terms(program: &mut Program, on_gpu: bool) {
+    apply(program, &mut Storer { on_gpu });
 }
 
-struct Storer;
+struct Storer {
+    on_gpu: bool,
+}
 
 impl Pass for Storer {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
-        let Some(work) = repeated_work(parallel, &rewriter.build.values) else {
+        // A GPU takes longer to gather from a large array than to store and load.
+        let gathers = if self.on_gpu { Gathers::of(node, &rewriter.build.values) } else { Gathers::default() };
+        let cost = |node: &Node, values: &Values| match &node.op {
+            Op::Read { array, indices } if gathers.source(*array, indices[0], values).is_some() => REPEATABLE_COST,
+            _ => cost(node, values),
+        };
+        let Some(work) = repeated_work(parallel, &rewriter.build.values, cost) else {
             return rewriter.copy(&mut Plain, node);
         };
         let open = rewriter.begin_bare_loop(parallel);
@@ -52,7 +61,7 @@ impl Pass for Storer {
 }
 
 /// The positions of the nodes that the running totals need, if they are costly and can stand alone.
-fn repeated_work(parallel: &Loop, values: &Values) -> Option<Vec<usize>> {
+fn repeated_work(parallel: &Loop, values: &Values, cost: impl Fn(&Node, &Values) -> usize) -> Option<Vec<usize>> {
     let running = Some(Running::of(parallel)).filter(|running| !running.sinks.is_empty())?;
     let positions = needed(&parallel.body, &running, &mut FxHashSet::default(), values);
     let mut work = positions.iter().map(|&at| &parallel.body.nodes[at]);

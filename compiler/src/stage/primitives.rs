@@ -117,7 +117,9 @@ impl<'m> Stager<'m> {
                 made?
             }
             ("__is_nested", []) => self.boolean(self.build.is_in_parallel()).into(),
-            ("__offers", _) if self.build.is_in_parallel() => self.boolean(false).into(),
+            ("__offers", [name, ..]) if self.build.is_in_parallel() && &*self.name(name)? != "gpu" => {
+                self.boolean(false).into()
+            }
             ("__offers", [name, margin @ ..]) => {
                 let feature =
                     if &*self.name(name)? == "gpu" { Feature::Gpu } else { Feature::Routine(self.routine(name)?) };

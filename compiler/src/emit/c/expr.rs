@@ -118,6 +118,7 @@ impl Printer<'_> {
                     format!("rd_{}<{is_ordered}, {threads}, {items}>", step.name())
                 }
             },
+            Intrinsic::Across(op) => format!("rd_across_{}", op.name()),
             Intrinsic::Peers(bits) => format!("rd_peers<{bits}>"),
             Intrinsic::Split { apart } => format!("rd_split<{apart}>"),
             Intrinsic::Multiply { columns, rows } => {

@@ -5,7 +5,7 @@ use raddle_value::Routine;
 use raddle_value::ScalarType::{I64, U32, U64};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::replay::{Replay, can_store, store};
+use super::replay::{Replay, can_store};
 use crate::ir::BinaryOp::{Add, FloorDiv, Le, Max, Min, Mod, Mul, Sub};
 use crate::ir::{Builder, Loop, Node, Op, Plain, Rewriter, Sink, Value, Values};
 use crate::mapping::{Feed, Feeds};
@@ -105,7 +105,7 @@ impl<'a> Grouping<'a> {
             let is_in_range = build.in_bounds(key, buckets);
             let key = build.select(is_in_range, key, buckets);
             let key = build.cast(if build.values[buckets].range.1 <= u32::MAX.into() { U32 } else { U64 }, key);
-            store(rewriter, open, key)
+            rewriter.keep(open, key)
         };
         let lasting_keys = self.lasting.as_ref().map(|nodes| {
             let open = rewriter.begin_bare_loop(self.rows);

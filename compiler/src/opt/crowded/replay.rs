@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Loop, Node, Op, OpenLoop, Pass, Rewriter, Sink, Value, Values};
+use crate::ir::{Loop, Node, Op, OpenLoop, Pass, Plain, Rewriter, Sink, Value, Values};
 use crate::opt::cost::cost;
 use crate::opt::running::Running;
 
@@ -28,7 +28,7 @@ impl<'a> Replay<'a> {
     pub fn begin(rewriter: &mut Rewriter, rows: &'a Loop, moved: &'a [&'a Sink]) -> (Self, OpenLoop) {
         let open = rewriter.begin_bare_loop(rows);
         for sink in rows.sinks.iter().filter(|sink| moved.iter().all(|other| other.id != sink.id)) {
-            rewriter.copy_sink(&mut crate::ir::Plain, &open, sink, &rewriter.get_all(&sink.shape));
+            rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape));
         }
         (Self { rows, moved, stored: FxHashMap::default() }, open)
     }
@@ -38,7 +38,7 @@ impl<'a> Replay<'a> {
         for (at, node) in self.rows.body.nodes.iter().enumerate() {
             rewriter.splice_nodes(&mut Diverter { replay: self, on_emit, again: None }, [node]);
             if can_store(node, &rewriter.build.values) && cost(node, &rewriter.build.values) >= least_cost {
-                let arrays = node.outputs().map(|output| store(rewriter, open, rewriter.get(output)));
+                let arrays = node.outputs().map(|output| rewriter.keep(open, output));
                 self.stored.insert(at, arrays.collect());
             }
         }
@@ -69,13 +69,6 @@ impl<'a> Replay<'a> {
             }
         }
     }
-}
-
-/// An array of a scalar's value in each row.
-pub fn store(rewriter: &mut Rewriter, open: &OpenLoop, value: Value) -> Value {
-    let sink = rewriter.build.write_sink(open, rewriter.build.element(value), &[open.extent]);
-    rewriter.build.emit(sink.id, &[open.index], &[value]);
-    sink.results[0]
 }
 
 struct Diverter<'a, 'b> {
