@@ -1,4 +1,4 @@
-//! Several steps of a repeated stencil in one pass over memory, with the same two arrays and the same arithmetic.
+//! Several steps of a repeated stencil in one pass over memory, with the same arrays and the same arithmetic.
 //!
 //! Each thread takes a band of rows, which loses the stencil's reach at both ends in each step. A second phase fills
 //! the wedges between bands. Within a band, each step trails the one before it by the reach, so its rows are in cache.
@@ -10,7 +10,7 @@ use super::code::{INDEX, Range};
 use super::kernel::Launch;
 use super::place::Place;
 use super::sinks::Store;
-use crate::ir::{BinaryOp, Repeat, Value};
+use crate::ir::{Repeat, Value};
 use crate::lir::{Access, Expr, Stmt, Var};
 use crate::mapping::{Split, Stencil};
 
@@ -47,38 +47,37 @@ impl<'a> Lowering<'a> {
         if !matches!(launch.mapping.split, Split::Chunks) {
             return false;
         }
-        let pairs = stencil.fields.iter().zip(&parallel.sinks).map(|(field, sink)| {
-            let current = self.arrays[&repeat.initial[field.current]].clone();
-            let spare = match field.spare {
-                Some(spare) => self.arrays[&repeat.initial[spare]].clone(),
-                None => self.allocate("spare", current.element(), self.get_all(&sink.shape)),
-            };
-            [current.var, spare.var]
+        let rings = stencil.fields.iter().zip(&parallel.sinks).map(|(field, sink)| {
+            let mut ring = field.ring().map(|at| self.arrays[&repeat.initial[at]].var).collect_vec();
+            if field.spare.is_none() {
+                ring.push(self.allocate("spare", ring[0].ty.element(), self.get_all(&sink.shape)).var);
+            }
+            ring
         });
-        let (pairs, count) = (pairs.collect_vec(), self.get(repeat.count));
+        let (rings, count) = (rings.collect_vec(), self.get(repeat.count));
         self.when(Expr::from(0).less(count.clone()), |this| {
             this.nodes(stencil.preamble.iter().copied());
-            this.passes(launch, repeat, &stencil, &pairs);
+            this.passes(launch, repeat, &stencil, &rings);
         });
-        for (field, pair) in stencil.fields.iter().zip(pairs) {
-            let [current, spare] = self.by_parity(pair, count.clone()).map(Place::owned);
-            self.arrays.insert(results[field.current], current);
-            match field.spare {
-                Some(at) => _ = self.arrays.insert(results[at], spare),
-                None => self.release(&spare),
-            }
+        for (field, ring) in stencil.fields.iter().zip(rings) {
+            let mut last = self.turned(&ring, count.clone()).into_iter().map(Place::owned);
+            self.arrays.extend(field.ring().map(|at| results[at]).zip(&mut last));
+            last.for_each(|spare| self.release(&spare));
         }
         true
     }
 
-    fn passes(&mut self, launch: Launch<'a>, repeat: &Repeat, stencil: &Stencil, pairs: &[[Var; 2]]) {
+    fn passes(&mut self, launch: Launch<'a>, repeat: &Repeat, stencil: &Stencil, rings: &[Vec<Var>]) {
         let (count, rows) = (self.get(repeat.count), self.get(launch.parallel.extent));
         let buffers = self.open_operands(launch, |array| !repeat.state.contains(&array));
-        let pairs = pairs.iter().map(|pair| pair.map(|buffer| self.open(buffer, false, Access::Update))).collect_vec();
+        let open = |ring: &Vec<Var>| ring.iter().map(|&buffer| self.open(buffer, false, Access::Update)).collect();
+        let rings: Vec<Vec<_>> = rings.iter().map(open).collect();
         let bytes = |array: Value| self.cells(&self.values[array].shape[1..]) * self.values[array].element.bytes();
         let row_bytes = launch.node.outputs().fold(Expr::from(0), |sum, array| sum + bytes(array));
         let row_bytes = self.atom("row_bytes", row_bytes.max(1.into()));
-        let fitting = Expr::from(CACHE_BYTES / 2 / stencil.reach.max(1)) / row_bytes.clone() - 2;
+        let fitting = Expr::from(CACHE_BYTES / rings.iter().map(Vec::len).max().unwrap_or(1) / stencil.reach.max(1))
+            / row_bytes.clone()
+            - 2;
         let deepest = fitting.min(MOST_STEPS.into()).max(1.into());
         let passes = self.atom("passes", count.clone().div_ceil(deepest));
         let depth = self.atom("steps_per_pass", count.clone().div_ceil(passes));
@@ -93,14 +92,14 @@ impl<'a> Lowering<'a> {
             this.each("phase", Range::new(0, 2), |this, is_wedge| {
                 let pass = Pass { first_step, steps, stride, band, bands: bands.clone(), is_wedge: is_wedge.clone() };
                 let written =
-                    this.write_kernel(launch, "", None, |this, chunk| this.band(repeat, stencil, &pairs, pass, chunk));
+                    this.write_kernel(launch, "", None, |this, chunk| this.band(repeat, stencil, &rings, pass, chunk));
                 this.run(written, bands - is_wedge);
             });
         });
         self.arrays.extend(buffers);
     }
 
-    fn band(&mut self, repeat: &Repeat, stencil: &Stencil, pairs: &[[Var; 2]], pass: Pass, chunk: Expr) {
+    fn band(&mut self, repeat: &Repeat, stencil: &Stencil, rings: &[Vec<Var>], pass: Pass, chunk: Expr) {
         let (parallel, reach) = (self.kernel().outermost, stencil.reach);
         self.kernel.iter_mut().for_each(|kernel| kernel.is_cached = true);
         let is_wedge = self.atom("is_wedge", pass.is_wedge.clone().equals(1.into()));
@@ -126,10 +125,10 @@ impl<'a> Lowering<'a> {
                 this.push(Stmt::Let(step, pass.first_step + later));
                 this.scalars.insert(repeat.index, step.into());
                 this.when(start.clone().less(end.clone()), |this| {
-                    for ((field, &pair), sink) in stencil.fields.iter().zip(pairs).zip(&parallel.sinks) {
-                        let [from, to] = this.by_parity(pair, step.into()).map(Place::whole);
-                        this.arrays.insert(repeat.state[field.current], from);
-                        this.stores.insert(sink.id, Store::new(sink, vec![to]));
+                    for ((field, ring), sink) in stencil.fields.iter().zip(rings).zip(&parallel.sinks) {
+                        let mut places = this.turned(ring, step.into()).into_iter().map(Place::whole).collect_vec();
+                        this.stores.insert(sink.id, Store::new(sink, places.split_off(ring.len() - 1)));
+                        this.arrays.extend(field.ring().map(|at| repeat.state[at]).zip(places));
                     }
                     this.iterate(parallel, start, end, usize::MAX);
                 });
@@ -137,13 +136,20 @@ impl<'a> Lowering<'a> {
         });
     }
 
-    /// The two, swapped if `step` is odd.
-    fn by_parity(&mut self, [first, second]: [Var; 2], step: Expr) -> [Var; 2] {
-        let (current, next) = (self.declare("current", first.into()), self.declare("next", second.into()));
-        self.when(step.binary(BinaryOp::And, 1.into()).equals(1.into()), |this| {
-            this.assign(current, second.into());
-            this.assign(next, first.into());
-        });
-        [current, next]
+    /// The arrays after so many steps, each of which makes the oldest the newest.
+    fn turned(&mut self, ring: &[Var], steps: Expr) -> Vec<Var> {
+        let (turned, turns) =
+            (ring.iter().map(|&array| self.declare("field", array.into())).collect_vec(), steps % ring.len());
+        for turn in 1..ring.len() {
+            self.when(turns.clone().equals(turn.into()), |this| {
+                turned
+                    .iter()
+                    .cycle()
+                    .skip(turn)
+                    .zip(ring)
+                    .for_each(|(&place, &array)| this.assign(place, array.into()));
+            });
+        }
+        turned
     }
 }

@@ -23,8 +23,17 @@ pub struct Stencil<'a> {
 pub struct Field {
     /// The array that a step reads, and that its result replaces.
     pub current: usize,
+    /// The array that keeps the step before, as in a wave equation.
+    pub earlier: Option<usize>,
     /// The array that it writes over, unless it writes every cell.
     pub spare: Option<usize>,
+}
+
+impl Field {
+    /// From the newest array to the oldest.
+    pub fn ring(&self) -> impl Iterator<Item = usize> + use<> {
+        [self.current].into_iter().chain(self.earlier).chain(self.spare)
+    }
 }
 
 impl<'a> Stencil<'a> {
@@ -49,15 +58,17 @@ impl<'a> Stencil<'a> {
             let current =
                 next.iter().position(|&next| next == sink.results[0]).filter(|_| sink.operator().is_none())?;
             let spare = sink.base().map(|base| repeat.state.iter().position(|&state| state == base));
-            let swaps = spare.is_none_or(|spare| spare.is_some_and(|spare| next[spare] == repeat.state[current]));
-            (swaps && values[repeat.state[current]].shape == sink.shape)
-                .then_some(Field { current, spare: spare.flatten() })
+            let follower = |at: usize| next.iter().position(|&next| next == repeat.state[at]);
+            let earlier = follower(current).filter(|&earlier| Some(earlier) != spare.flatten());
+            let swaps = spare.is_none_or(|spare| spare.is_some() && spare == follower(earlier.unwrap_or(current)));
+            let field = Field { current, earlier, spare: spare.flatten() };
+            (swaps && field.ring().all(|at| values[repeat.state[at]].shape == sink.shape)).then_some(field)
         });
         let fields: Vec<_> = fields.collect::<Option<_>>()?;
-        let states = fields.iter().map(|field| 1 + usize::from(field.spare.is_some())).sum::<usize>();
+        let states = fields.iter().flat_map(Field::ring).sorted();
         let is_plain =
             values.integer(body.results[0]) == Some(0) && !node.prints() && preamble.iter().all(is_invariant);
-        (is_plain && states == repeat.state.len()).then_some(Self {
+        (is_plain && states.eq(0..repeat.state.len())).then_some(Self {
             preamble,
             node,
             parallel,

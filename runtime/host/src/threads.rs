@@ -2,6 +2,9 @@
 //!
 //! Rayon starts, parks and wakes the threads. Waking one takes longer than a small loop runs, so a helper that has
 //! been woken lingers, watching for the next job, and goes back to Rayon only after a pause in the work.
+//!
+//! Each thread starts on a share of its own, so that a repeated loop finds its data in that thread's cache. Then it helps
+//! with the others' shares.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -32,6 +35,8 @@ struct Team {
     pool: ThreadPool,
     board: Arc<Board>,
     process: u32,
+    /// For each thread's share, the next chunk.
+    cursors: Box<[CacheLine<AtomicUsize>]>,
 }
 
 #[derive(Default)]
@@ -54,7 +59,9 @@ struct Job<'a> {
     /// Says whether the chunks after this one are still wanted.
     chunk: &'a (dyn Fn(usize) -> bool + Sync),
     count: usize,
-    next: CacheLine<AtomicUsize>,
+    cursors: &'a [CacheLine<AtomicUsize>],
+    /// The first chunk that is not wanted.
+    limit: AtomicUsize,
 }
 
 impl Threads {
@@ -66,14 +73,13 @@ impl Threads {
         self.helpers + 1
     }
 
-    /// Runs `chunk` on `0..count`. Chunks start in rising order, so all those before one that gives `false` are run.
+    /// Runs `chunk` on `0..count`. All the chunks before one that gives `false` are run.
     pub fn run(&mut self, count: usize, chunk: &(dyn Fn(usize) -> bool + Sync)) -> Result<(), Error> {
-        let job = Job { chunk, count, next: CacheLine::default() };
         let wanted = self.helpers.min(count.saturating_sub(1));
         match &mut self.team {
-            _ if wanted == 0 => job.work(),
-            Some(team) => team.share(&job, wanted),
-            empty => empty.insert(Team::start(self.helpers)?).share(&job, wanted),
+            _ if wanted == 0 => _ = (0..count).all(chunk),
+            Some(team) => team.share(chunk, count, wanted),
+            empty => empty.insert(Team::start(self.helpers)?).share(chunk, count, wanted),
         }
         Ok(())
     }
@@ -95,10 +101,13 @@ impl Team {
         let builder = ThreadPoolBuilder::new().num_threads(helpers).stack_size(STACK_BYTES);
         let pool = builder.thread_name(|index| format!("raddle-{index}")).build();
         let pool = pool.map_err(|error| Error::Threads(error.to_string()))?;
-        Ok(Self { pool, board: Arc::default(), process: process::id() })
+        let cursors = (0..=helpers).map(|_| CacheLine::default()).collect();
+        Ok(Self { pool, board: Arc::default(), process: process::id(), cursors })
     }
 
-    fn share(&self, job: &Job, wanted: usize) {
+    fn share(&self, chunk: &(dyn Fn(usize) -> bool + Sync), count: usize, wanted: usize) {
+        let job = &Job { chunk, count, cursors: &self.cursors[..=wanted], limit: count.into() };
+        job.cursors.iter().enumerate().for_each(|(share, cursor)| cursor.0.store(job.border(share), Relaxed));
         self.board.job.store(ptr::from_ref(job).cast_mut().cast(), SeqCst);
         self.board.posted.0.fetch_add(1, SeqCst);
         for _ in self.board.lingering.load(SeqCst)..wanted {
@@ -106,7 +115,7 @@ impl Team {
             let board = Arc::clone(&self.board);
             self.pool.spawn(move || board.linger());
         }
-        job.work();
+        job.work(0);
         self.board.job.store(ptr::null_mut(), SeqCst);
         wait_until(|| self.board.visitors.load(SeqCst) == 0, Duration::MAX);
     }
@@ -131,19 +140,28 @@ impl Board {
         self.visitors.fetch_add(1, SeqCst);
         // SAFETY: `share` withdraws its job, and then waits for every visitor who may have seen it, before it returns.
         if let Some(job) = unsafe { self.job.load(SeqCst).cast::<Job>().as_ref() } {
-            job.work();
+            job.work(rayon::current_thread_index().map_or(0, |helper| helper + 1));
         }
         self.visitors.fetch_sub(1, SeqCst);
     }
 }
 
 impl Job<'_> {
-    fn work(&self) {
-        while let chunk = self.next.0.fetch_add(1, Relaxed)
-            && chunk < self.count
-        {
-            if !(self.chunk)(chunk) {
-                self.next.0.fetch_max(self.count, Relaxed);
+    fn border(&self, share: usize) -> usize {
+        self.count * share / self.cursors.len()
+    }
+
+    fn work(&self, thread: usize) {
+        for share in (thread..thread + self.cursors.len()).map(|share| share % self.cursors.len()) {
+            let (cursor, end) = (&self.cursors[share].0, || self.border(share + 1).min(self.limit.load(Relaxed)));
+            // Looking first leaves a finished share's line in every cache.
+            while cursor.load(Relaxed) < end()
+                && let chunk = cursor.fetch_add(1, Relaxed)
+                && chunk < end()
+            {
+                if !(self.chunk)(chunk) {
+                    self.limit.fetch_min(chunk, Relaxed);
+                }
             }
         }
     }

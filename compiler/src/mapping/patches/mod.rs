@@ -53,7 +53,8 @@ pub struct Patches {
 
 impl<'a> Sweep<'a> {
     pub fn find(repeat: &'a Repeat, values: &Values) -> Option<Self> {
-        let stencil = Stencil::outline(repeat, values)?;
+        let stencil = Stencil::outline(repeat, values)
+            .filter(|stencil| stencil.fields.iter().all(|field| field.earlier.is_none()))?;
         let (rows, (last, before)) = (stencil.parallel, stencil.parallel.body.nodes.split_last()?);
         let columns = last.as_loop().filter(|inner| inner.sinks.is_empty() && before.iter().all(Node::is_straight))?;
         let shape =
