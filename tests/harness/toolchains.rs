@@ -10,8 +10,13 @@ use libtest_mimic::Trial;
 use crate::case::Case;
 use crate::{at, check_run_with};
 
-const CASES: [&str; 4] =
-    ["mapping/every_type_in_lanes", "mapping/lanes_that_diverge", "library/random", "suite/kmeans"];
+const CASES: [&str; 5] = [
+    "mapping/every_type_in_lanes",
+    "mapping/lanes_that_diverge",
+    "mapping/outer_products",
+    "library/random",
+    "suite/kmeans",
+];
 
 /// What this machine cannot run is reported as ignored.
 pub fn trials(cases: &Path) -> io::Result<Vec<Trial>> {

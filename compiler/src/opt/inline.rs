@@ -18,6 +18,9 @@ use crate::ir::{
 const VIEW_COST: usize = 20;
 const VIEW_READS: usize = 3;
 
+/// The most float operations that move from a row to its elements, as those of an outer product's first factor do.
+const SLIGHT_OPERATIONS: usize = 2;
+
 /// The most nodes moved to a sole read. Bounds the copying in a long chain, which merging then finishes.
 const MOVED_NODES: usize = 96;
 
@@ -278,12 +281,21 @@ impl Inliner<'_> {
         let is_view = is_view(work.iter().copied().flatten(), values);
         let can_move = is_sole_use
             && innermost.iter().map(Node::size).sum::<usize>() <= MOVED_NODES
-            && self::is_view(outer.iter().copied().flatten(), values)
+            && is_slight(outer.iter().copied().flatten(), values)
             && !(self.apart)(&node, values);
         let arrays = node.free_values(values).into_iter().filter(|&value| values.is_array(value)).collect();
         let depth = self.around.len();
         (is_view || can_move).then(|| Source { form: Form::Map(levels[0].clone()), arrays, is_view, depth, made_at })
     }
+}
+
+/// Whether work that was done once for a row may be done again for each of its elements.
+fn is_slight<'a>(nodes: impl Iterator<Item = &'a Node> + Clone, values: &Values) -> bool {
+    let is_simple = |node: &&Node| {
+        matches!(node.op, Op::Scalar(expr) if expr.cost() == 1) && values[node.results[0]].element.is_float()
+    };
+    nodes.clone().filter(is_simple).count() <= SLIGHT_OPERATIONS
+        && is_view(nodes.filter(|node| !is_simple(node)), values)
 }
 
 fn is_view<'a>(nodes: impl Iterator<Item = &'a Node>, values: &Values) -> bool {

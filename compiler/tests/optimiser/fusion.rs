@@ -139,6 +139,8 @@ fn common_idioms_fuse() {
         ("sum(if n > 9 { x * 2 } else { x + 1 })", [1, 0, 0]),
         ("var above = 0; for a in x { if a > 1 { above += 1 } }; above", [1, 0, 0]),
         ("var total: f32 = 0; for a in x { total += a }; total", [0, 0, 0]),
+        ("var tally = zeros(i64, 4); for a in x { tally[i64(a > 0)] += 1 }; tally", [1, 0, 0]),
+        ("var y = x; for i in 1..n { y[i] = x[i - 1] }; y", [1, 1, 0]),
         ("[sum(m[:, t] * x) for t in 0..d]", [1, 0, 0]),
         ("(transpose(m) @ m, x @ m)", [1, 0, 0]),
     ];
@@ -232,4 +234,24 @@ fn the_work_of_optimising_grows_linearly() {
     let nest = |depth| "if n > len(x[x > 0]) { x * 2 } else { let x = x + 1\n".repeat(depth) + "x" + &"}".repeat(depth);
     let work = |depth| main_of("x: f32[n]", &nest(depth)).values.count();
     assert!(work(40) < 8 * work(10), "nested: {} for 10, {} for 40", work(10), work(40));
+}
+
+#[test]
+fn work_that_every_row_repeats_leaves_the_kernel() {
+    let program =
+        main_of("m: f32[n, d], v: f32[k, d]", "[argmax([sum(log(c) + row / c) for c in v], axis = 0) for row in m]");
+    let is_log = |node: &Node| matches!(node.op, Op::Scalar(Expr::Unary(UnaryOp::Log, _)));
+    let rows = program
+        .body
+        .nodes
+        .iter()
+        .find(|node| node.as_loop().is_some_and(|rows| program.values.constant(rows.extent).is_none()));
+    assert_eq!((count(&program, is_log), rows.map(|rows| rows.any(&mut { is_log }))), (1, Some(false)), "{program}");
+}
+
+#[test]
+fn a_large_sum_of_outer_products_has_register_tiles() {
+    let program = optimised(&open("tests/suite/programs/gda.rad"), "main", 64, 0);
+    let is_tile = |node: &Node| node.as_loop().is_some_and(|rows| rows.sinks.len() >= 8);
+    assert_eq!((count(&program, is_tile), passes(&program, &program.body)), (1, 2), "{program}");
 }

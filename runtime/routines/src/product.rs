@@ -1,6 +1,6 @@
-//! The product of two large matrices, on faer. Each task takes a tile of a fixed size.
+//! The product of two large matrices, on faer. Each task takes a tile whose size depends on the matrices alone.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, bytes_of};
 use faer::linalg::matmul::matmul;
 use faer::reborrow::ReborrowMut;
 use faer::traits::RealField;
@@ -12,6 +12,13 @@ use crate::dense::{Argument, Output, column_strips, matrix, matrix_mut};
 use crate::tasks::{self, ranges, zeros};
 
 const TILE: usize = 384;
+const KERNEL_SIDE: usize = 64;
+
+/// So large a product still has tiles for many threads when they are twice as wide, and its operands are packed less often.
+const MANY_CELLS: usize = 4 << 20;
+
+/// The rows that are transposed together.
+const MIRRORED: usize = 16;
 
 /// Sums must not drift. So terms are added in runs, the runs in a span, and the spans in pairs.
 const RUN: usize = 512;
@@ -24,14 +31,45 @@ pub fn product(a: &Argument, b: &Argument, result: &mut Output, workers: Workers
     }
 }
 
-fn in_tiles<T: RealField + Pod>(a: MatRef<T>, b: MatRef<T>, result: MatMut<T>, workers: Workers) -> Outcome {
+fn in_tiles<T: RealField + Pod>(a: MatRef<T>, b: MatRef<T>, mut result: MatMut<T>, workers: Workers) -> Outcome {
     // faer's kernels run down columns, so it is given the product of the transposes.
-    let (left, right, result) = (b.transpose(), a.transpose(), result.transpose_mut());
-    let tiles = column_strips(result, TILE).zip(ranges(right.ncols(), TILE)).flat_map(|(strip, columns)| {
-        let tiles = column_strips(strip.transpose_mut(), TILE).zip(ranges(left.nrows(), TILE));
-        tiles.map(move |(tile, rows)| (tile.transpose_mut(), left.get(rows, ..), right.get(.., columns.clone())))
+    let (left, right, is_symmetric) = (b.transpose(), a.transpose(), are_mirrored(a, b, workers)?);
+    let side = if !is_symmetric && a.nrows() * b.ncols() >= MANY_CELLS { 2 * TILE } else { TILE };
+    let (height, width) = (even_side(left.nrows(), side), even_side(right.ncols(), side));
+    let tiles = column_strips(result.rb_mut().transpose_mut(), width).zip(ranges(right.ncols(), width));
+    let tiles = tiles.flat_map(|(strip, columns)| {
+        let tiles = column_strips(strip.transpose_mut(), height).zip(ranges(left.nrows(), height));
+        let first = columns.start;
+        let wanted = tiles.filter(move |(_, rows)| !is_symmetric || rows.start <= first);
+        wanted.map(move |(tile, rows)| (tile.transpose_mut(), left.get(rows, ..), right.get(.., columns.clone())))
     });
-    tasks::each(workers, tiles, |(tile, left, right)| multiply(tile, left, right))
+    tasks::each(workers, tiles, |(tile, left, right)| multiply(tile, left, right))?;
+    for start in (width..result.nrows()).step_by(width).filter(|_| is_symmetric) {
+        let (_, above, below, _) = result.rb_mut().split_at_mut(start, start);
+        let (above, below) = (above.subrows_mut(start - width, width), below.subcols_mut(start - width, width));
+        let blocks = column_strips(above, MIRRORED).zip(column_strips(below.transpose_mut(), MIRRORED));
+        tasks::each(workers, blocks, |(mut to, from)| {
+            to.copy_from(from);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// A multiple of the kernels' block that cuts `length` into nearly equal pieces of at most `side`.
+fn even_side(length: usize, side: usize) -> usize {
+    length.div_ceil(length.div_ceil(side).max(1)).next_multiple_of(KERNEL_SIDE).max(KERNEL_SIDE)
+}
+
+/// Whether `b` is the transpose of `a`, so that half of the product gives the rest. A difference shows at once.
+fn are_mirrored<T: RealField + Pod>(a: MatRef<T>, b: MatRef<T>, workers: Workers) -> Outcome<bool> {
+    if a.nrows() != b.ncols() || a.nrows() <= TILE {
+        return Ok(false);
+    }
+    let agree = tasks::map(workers, ranges(a.nrows(), MIRRORED), |rows| {
+        Ok((0..a.ncols()).all(|at| rows.clone().all(|row| bytes_of(&a[(row, at)]) == bytes_of(&b[(at, row)]))))
+    });
+    Ok(!agree?.contains(&false))
 }
 
 fn multiply<T: RealField + Pod>(mut tile: MatMut<T>, left: MatRef<T>, right: MatRef<T>) -> Outcome {

@@ -60,3 +60,17 @@ fn products_are_right_in_every_tile_and_do_not_drift() {
         }
     }
 }
+
+#[test]
+fn a_product_with_its_own_transpose_is_whole() {
+    let (side, inner) = (901, 5);
+    let a: Vec<_> = (0..side * inner).map(|at| (at * at % 23) as f64).collect();
+    let mut b: Vec<_> = (0..inner * side).map(|at| a[at % side * inner + at / side]).collect();
+    for change in [0.0, 1.0] {
+        b[inner * side - 1] += change;
+        let arguments = [given(F64, &[side, inner], &a), given(F64, &[inner, side], &b)];
+        let product = call::<f64>(Routine::Product, &arguments, &[(F64, &[side, side])]).remove(0);
+        let exact = |at: usize| (0..inner).map(|t| a[at / side * inner + t] * b[t * side + at % side]).sum::<f64>();
+        assert!((0..side * side).all(|at| product[at] == exact(at)));
+    }
+}

@@ -1,4 +1,6 @@
-//! `Sort` and `Order`, at each size where they change method, and `Scatter`.
+//! `Sort` and `Order`, at each size where they change method, `Scatter` and `Number`.
+
+use std::collections::HashMap;
 
 use bytemuck::cast_slice;
 use fastrand::Rng;
@@ -73,6 +75,28 @@ fn orders_are_stable_and_take_later_columns_for_ties() {
                     assert!(keys.is_sorted_by(|a, b| a < b), "{shape:?}");
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn keys_are_numbered_in_order_of_first_occurrence_unless_they_are_too_many() {
+    const ROWS: usize = 100_000;
+    for keys in awkward_keys(ROWS) {
+        let results: [(_, &[usize]); 3] = [(U32, &[ROWS / 2]), (I64, &[2000]), (I64, &[1])];
+        let found = call::<u64>(Routine::Number, &[given(U64, &[ROWS], &keys)], &results);
+        let (mut seen, mut firsts) = (HashMap::new(), Vec::new());
+        let codes = keys.iter().zip(0..).map(|(key, row)| {
+            *seen.entry(key).or_insert_with(|| {
+                firsts.push(row);
+                firsts.len() as u32 - 1
+            })
+        });
+        let codes: Vec<_> = codes.collect();
+        if firsts.len() > 2000 {
+            assert_eq!(found[2], [u64::MAX]);
+        } else {
+            assert_eq!((cast_slice(&found[0]), &found[1][..found[2][0] as usize]), (&codes[..], &firsts[..]));
         }
     }
 }
