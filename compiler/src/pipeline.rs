@@ -9,7 +9,7 @@ use crate::lower::lower;
 use crate::opt::Appetite;
 use crate::schedule::{Schedule, obstacle};
 use crate::span::Span;
-use crate::target::{Cpu, Target};
+use crate::target::Target;
 use crate::{Sources, opt};
 
 /// What is known about one of [`Interface::inputs`] when compiling.
@@ -100,46 +100,36 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node, values: &Values| on_gpu && obstacle(node, values).is_some();
-    let with_lanes = |program: &mut Program, pass: fn(&mut Program, Cpu)| {
-        if let Target::Cpp(cpu) = options.target {
-            pass(program, cpu);
-        }
-    };
-    let for_gpu = |program: &mut Program, pass: fn(&mut Program)| {
-        if on_gpu {
-            pass(program);
-        }
-    };
+    let cpu = if let Target::Cpp(cpu) = options.target { Some(cpu) } else { None };
+    let (always, in_lanes) = (true, cpu.is_some());
+    let has_fast_f64 = matches!(options.target, Target::Cuda(_, gpu) if gpu.has_fast_f64());
+    let appetite = if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE };
     let passes: &[Pass] = &[
-        ("stage", &|_| {}),
-        ("specialize", &|program| opt::specialize(program, &options.known, options.fix_all)),
-        ("offers", &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
-        ("windows", &opt::carry_windows),
-        ("fuse", &|program| opt::fuse(program, &needs_cpu)),
-        ("tables", &opt::tabulate_invariants),
-        ("products", &|program| for_gpu(program, opt::separate_products)),
-        ("widen", &|program| for_gpu(program, opt::widen_stencils)),
-        ("buckets", &|program| for_gpu(program, opt::relieve_crowded_buckets)),
-        ("unguard", &|program| for_gpu(program, opt::unguard_uneven_loops)),
-        ("pieces", &|program| opt::cut_into_pieces(program, if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE })),
-        ("split-scans", &|program| opt::split_scans(program, on_gpu)),
-        ("segments", &|program| with_lanes(program, |program, _| opt::flatten_segments(program))),
-        ("dots", &|program| with_lanes(program, |program, _| opt::sum_by_cell(program))),
-        ("outer-products", &|program| with_lanes(program, opt::tile_outer_products)),
-        ("columns", &|program| with_lanes(program, |program, _| opt::store_by_column(program))),
-        ("interiors", &|program| with_lanes(program, |program, _| opt::split_interiors(program))),
-        ("enclose", &|program| (!on_gpu).then(|| opt::enclose_small_steps(program)).unwrap_or(())),
-        ("localize", &opt::localize),
-        ("tune-best", &|program| opt::tune_best(program, !on_gpu)),
-        ("jam", &|program| opt::jam(program, !on_gpu, &needs_cpu)),
-        ("reciprocals", &|program| {
-            if matches!(options.target, Target::Cuda(_, gpu) if gpu.has_fast_f64()) {
-                opt::multiply_by_reciprocals(program);
-            }
-        }),
-        ("memory", &opt::plan_memory),
+        ("stage", always, &|_| {}),
+        ("specialize", always, &|program| opt::specialize(program, &options.known, options.fix_all)),
+        ("offers", always, &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
+        ("windows", always, &opt::carry_windows),
+        ("fuse", always, &|program| opt::fuse(program, &needs_cpu)),
+        ("tables", always, &opt::tabulate_invariants),
+        ("products", on_gpu, &opt::separate_products),
+        ("widen", on_gpu, &opt::widen_stencils),
+        ("buckets", on_gpu, &opt::relieve_crowded_buckets),
+        ("unguard", on_gpu, &opt::unguard_uneven_loops),
+        ("pieces", always, &|program| opt::cut_into_pieces(program, appetite)),
+        ("split-scans", always, &|program| opt::split_scans(program, on_gpu)),
+        ("segments", in_lanes, &opt::flatten_segments),
+        ("dots", in_lanes, &opt::sum_by_cell),
+        ("outer-products", in_lanes, &|program| cpu.into_iter().for_each(|cpu| opt::tile_outer_products(program, cpu))),
+        ("columns", in_lanes, &opt::store_by_column),
+        ("interiors", in_lanes, &opt::split_interiors),
+        ("enclose", !on_gpu, &opt::enclose_small_steps),
+        ("localize", always, &opt::localize),
+        ("tune-best", always, &|program| opt::tune_best(program, !on_gpu)),
+        ("jam", always, &|program| opt::jam(program, !on_gpu, &needs_cpu)),
+        ("reciprocals", has_fast_f64, &opt::multiply_by_reciprocals),
+        ("memory", always, &opt::plan_memory),
     ];
-    for (name, pass) in passes {
+    for (name, _, pass) in passes.iter().filter(|pass| pass.1) {
         stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
             pass(program);
             debug_assert_eq!(program.verify(), Ok(()), "after the pass `{name}`");
@@ -148,7 +138,8 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     }
 }
 
-type Pass<'a> = (&'a str, &'a dyn Fn(&mut Program));
+/// Its name, whether it runs for this target, and what it does.
+type Pass<'a> = (&'a str, bool, &'a dyn Fn(&mut Program));
 
 /// Passes recurse once for each nested block, and staging limits the nesting.
 const STACK_BYTES: usize = 64 << 20;

@@ -325,3 +325,10 @@ template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_slide(rd_lanes<T, 
 
 template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_shift(rd_lanes<T, N> x, rd_scalar<T> fill) { return rd_slide<By>(rd_splat<T, N>(fill), x); }
 template <int By, class B, int N> RD_INLINE rd_mask<B, N> rd_shift(rd_mask<B, N> x, bool fill) { return {rd_shift<By>(x.bits, -B(fill))}; }
+
+template <int First, class T, int N> RD_INLINE rd_lanes<T, N / 2> rd_alternate(rd_lanes<T, N> x) {
+  if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<First, 2>, rd_held<T>, N>(x.v, x.v, rd_up_to<N / 2>{})};
+  else if constexpr (rd_is_split<T, N / 2>) return {rd_alternate<First>(x.low), rd_alternate<First>(x.high)};
+  else return {rd_shuffle<rd_every<First, 2>, rd_held<T>, N / 2>(x.low.v, x.high.v, rd_up_to<N / 2>{})};
+}
+template <int First, class B, int N> RD_INLINE rd_mask<B, N / 2> rd_alternate(rd_mask<B, N> x) { return {rd_alternate<First>(x.bits)}; }

@@ -71,6 +71,8 @@ pub enum Intrinsic {
     Pack,
     /// `(vector)`: one of its equal parts.
     Part(usize),
+    /// `(vector)`: its even lanes, or from 1 its odd ones.
+    Alternate(usize),
     /// `(pointer, mask)`
     LoadMasked,
     /// `(pointer, vector, mask)`

@@ -9,7 +9,7 @@ use super::place::Place;
 use super::sinks::Store;
 use super::warps::{ballot, popcount, word};
 use crate::ir::{self, BinaryOp, Loop, Value};
-use crate::lir::{Expr, Intrinsic};
+use crate::lir::{Expr, Intrinsic, Type};
 use crate::mapping::{Spread, WARP, needs_order};
 
 /// A value that is one more in each lane of `mask` than in the one before.
@@ -60,6 +60,31 @@ impl<'a> Lowering<'a> {
         let packed = counts.then(|| (running[0], Packed { first: carried[0].clone(), mask: self.mask() }));
         self.tile.iter_mut().for_each(|tile| tile.packed.extend(packed.clone()));
         self.advance(store, before, whole, running);
+    }
+
+    /// Feeds a tile's values to a scalar total whose operator needs their order, by combining neighbours.
+    pub(super) fn fold_in_order(&mut self, store: &Store<'a>, emitted: &[Value]) {
+        let own = emitted.iter().zip(store.sink.identity()).map(|(&value, &identity)| {
+            let value = self.get(value).spread(self.lane_type(ScalarType::Bool));
+            self.atom("", self.mask().unwrap_or(Expr::truth(true)).select(value, self.get(identity)))
+        });
+        let mut totals = own.collect_vec();
+        for level in (0..totals[0].ty.lanes().unwrap_or(1).ilog2()).rev() {
+            let [left, right] = [0, 1].map(|first| {
+                let half = |total: &Expr| {
+                    let [whole, half] = [2, 1].map(|lanes| Type::Vector(total.ty.element(), lanes << level));
+                    match total.clone().spread(whole) {
+                        total if level == 0 => total.lane(first.into()),
+                        total => Expr::intrinsic(half, Intrinsic::Alternate(first), vec![total]),
+                    }
+                };
+                totals.iter().map(half).collect()
+            });
+            totals = self.merge(store.sink, left, right, true);
+        }
+        for (place, total) in store.places.iter().zip(self.merge(store.sink, store.read(&0.into()), totals, true)) {
+            self.write(place, 0.into(), total);
+        }
     }
 
     /// Some rounds of a loop that a warp deals out and scans. The threads past its end take part only in the scans.

@@ -87,6 +87,9 @@ impl<'a> Lowering<'a> {
         if !running.is_empty() && self.tile.is_some() && store.places[0].lanes.is_none() {
             return self.scan_lanes(&store, values, running);
         }
+        if self.tile.is_some() && store.places[0].lanes.is_none() && !store.sink.is_commutative() {
+            return self.fold_in_order(&store, values);
+        }
         if let Some(columns) = self.tile.as_ref().and_then(|tile| tile.collected.get(&sink).cloned()) {
             return self.store(&columns, self.cell(&store.sink.shape[1..], &indices[1..]), self.get(values[0]));
         }

@@ -37,6 +37,7 @@ mod split;
 mod store;
 mod tables;
 mod unguard;
+mod unroll;
 mod widen;
 mod windows;
 
@@ -74,6 +75,7 @@ const MAX_ROUNDS: usize = 64;
 
 /// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like.
 pub fn fuse(program: &mut Program, apart: Apart) {
+    unroll::unroll_lists(program);
     parallelize::parallelize(program);
     accumulate::find_reductions(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange

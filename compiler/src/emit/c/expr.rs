@@ -103,6 +103,7 @@ impl Printer<'_> {
             Intrinsic::Splat => format!("rd_splat<{element}, {lanes}>"),
             Intrinsic::Iota => format!("rd_iota<{element}, {lanes}>"),
             Intrinsic::FirstLanes => format!("rd_first_lanes<{lanes}>"),
+            Intrinsic::Alternate(first) => format!("rd_alternate<{first}>"),
             Intrinsic::Part(number) => format!("rd_part<{number}, {lanes}>"),
             Intrinsic::Shift(by) => format!("rd_shift<{by}>"),
             Intrinsic::LoadMasked => reader("rd_load", ty),

@@ -116,6 +116,10 @@ impl Planner<'_> {
             (Op::Emit { values, .. }, [_, ..]) => {
                 values.iter().map(|&value| 2.0 * (lanes.count as f64).log2() * self.registers(value, lanes)).sum()
             }
+            (Op::Emit { sink, values, .. }, _) if !self.sinks[sink].is_commutative() => {
+                let levels = self.registers(values[0], lanes) + (lanes.native as f64).log2();
+                levels * (2.0 * values.len() as f64 + self.operator_cost(*sink))
+            }
             (Op::Emit { indices, values, .. }, _) if self.is_packed(indices) => {
                 self.registers(values[0], lanes) * if self.cpu.vector_bytes == 64 { 4.0 } else { 8.0 }
             }
@@ -134,6 +138,11 @@ impl Planner<'_> {
                 own_cost(node) + self.trips(node) * (inner.map(|node| self.lane_cost(node, lanes)).sum::<f64>() + 1.0)
             }
         }
+    }
+
+    /// The operations of a user's own operator.
+    fn operator_cost(&self, sink: SinkId) -> f64 {
+        self.sinks[&sink].lambda().into_iter().flat_map(|lambda| &lambda.body.nodes).map(own_cost).sum()
     }
 
     /// Whether the indices follow a filter's running count.

@@ -230,6 +230,7 @@ impl Planner<'_> {
             let feeds = Feeds::of(in_lanes.iter().copied());
             let is_private = |sink: &SinkId| {
                 self.sinks[sink].operator().is_some()
+                    && self.sinks[sink].is_commutative()
                     && !feeds.to(*sink).all(|feed| feed.is_running || spreads.are_adjacent(feed.indices))
             };
             let private = feeds.sinks().into_iter().filter(is_private).collect_vec();
@@ -240,7 +241,9 @@ impl Planner<'_> {
                 in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
             let is_filtered = key.is_none()
                 && stages.sole_branch(body).is_some_and(|(condition, _)| spreads.get(condition) == Spread::Varying);
-            let carries = has_loops || (!private.is_empty() && (is_segment || !self.is_often_short(parallel.extent)));
+            let keeps_order = feeds.all.iter().any(|feed| !feed.is_running && !self.sinks[&feed.sink].is_commutative());
+            let carries = has_loops
+                || ((keeps_order || !private.is_empty()) && (is_segment || !self.is_often_short(parallel.extent)));
             let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
             let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
             let local_bytes = self.local_bytes(&in_lanes);

@@ -67,7 +67,9 @@ impl Planner<'_> {
             let is_plain = sink.lambda().is_none_or(Lambda::is_plain) && feeds.to(id).all(|feed| feed.loops.is_empty());
             (!is_plain).then_some("each iteration needs the running total of those before it")
         } else if !sink.is_plainly_commutative() {
-            Some("its operator is not a plain commutative one")
+            let is_once = feeds.to(id).exactly_one().is_ok_and(|feed| feed.loops.is_empty() && feed.indices.is_empty());
+            (!is_once || !sink.lambda().is_some_and(Lambda::is_plain))
+                .then_some("its operator must run one value at a time")
         } else if keyed == 0 && feeds.to(id).all(|feed| spreads.are_adjacent(feed.indices)) {
             None
         } else if !feeds.to(id).all(|feed| spreads.are_uniform(&feed.indices[keyed..])) {
