@@ -37,6 +37,16 @@ RD_INLINE i64 rd_natural_floordiv(i64 a, i64 b) {
 }
 RD_INLINE i64 rd_natural_mod(i64 a, i64 b) { return a - rd_natural_floordiv(a, b) * b; }
 
+// The estimate is the quotient or one less, so what is left over fits 32 bits.
+RD_INLINE u32 rd_left_over(i64 a, i64 size, u64 reciprocal) { return u32(a) - u32(__umul64hi(a, reciprocal)) * u32(size); }
+RD_INLINE i64 rd_floordiv_by_size(i64 a, i64 size, u64 reciprocal) {
+  return __umul64hi(a, reciprocal) + (rd_left_over(a, size, reciprocal) >= u32(size));
+}
+RD_INLINE i64 rd_mod_by_size(i64 a, i64 size, u64 reciprocal) {
+  const u32 left = rd_left_over(a, size, reciprocal);
+  return rd_min(left, left - u32(size));
+}
+
 // The runtime's allocations are aligned, and saying so lets a row load in vectors.
 template <class T> RD_INLINE T* rd_aligned(T* pointer) { return static_cast<T*>(__builtin_assume_aligned(pointer, 256)); }
 

@@ -10,8 +10,12 @@
 
 template <int Apart> RD_INLINE void rd_split(f64* to, f64 whole) { *to = whole; }
 template <int Apart> RD_INLINE void rd_split(f32* to, f32 whole) {
-  const f32 high = rd_bitcast<f32>((rd_bitcast<u32>(whole) + 0x1000u) & ~0x1fffu);
-  to[0] = high, to[Apart] = whole - high;
+  f32 high = rd_bitcast<f32>((rd_bitcast<u32>(whole) + 0x1000u) & ~0x1fffu), low = whole - high;
+#ifdef __CUDACC__
+  // A split into registers would sink below the next load, whose register must then be copied, which waits for it.
+  if constexpr (Apart == 8) asm volatile("" : "+f"(high), "+f"(low));
+#endif
+  to[0] = high, to[Apart] = low;
 }
 
 // Hopper's tensor cores read shared memory by a path of their own, which a barrier alone does not order.

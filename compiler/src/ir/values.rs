@@ -38,6 +38,8 @@ pub struct ValueInfo {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Free,
+    /// The terms of a product, which the program adds one after another.
+    InOrder,
     /// It steps from tile to tile, or through one, and leaves the lanes to another loop.
     Stepped,
     /// It runs over the lanes of one register.

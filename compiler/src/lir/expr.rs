@@ -94,6 +94,8 @@ pub enum Intrinsic {
     SyncBlock,
     /// Likewise for a warp.
     SyncWarp,
+    /// For a block whose threads are all sure to come.
+    Barrier,
     /// `(scalar, thread)`: its value in another thread of the warp, whose number is taken modulo 32.
     Shuffle,
     /// `(pointer, value)`, on integers.
@@ -108,6 +110,8 @@ pub enum Intrinsic {
     Claim,
     /// `(f32)`: takes a subnormal operand for zero.
     FlushedRsqrt,
+    /// `(index, size, reciprocal)`: `FloorDiv` or `Mod` by a size below 2^31, given 2^64 - 1 over it.
+    BySize(BinaryOp),
     /// `(f32, f32)`: `Min` or `Max`, which of two zeros may give either.
     Extreme(BinaryOp),
     /// `(pointer, value)`: stores an operand for tensor cores, in pieces so far apart. `support/tensor.cuh` has the layouts.

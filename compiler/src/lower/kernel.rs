@@ -1,15 +1,15 @@
 //! The border between the host and a kernel, and the memory that each side allocates.
 
 use itertools::Itertools;
-use raddle_value::ScalarType;
+use raddle_value::{Scalar, ScalarType};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Lowering;
 use super::code::INDEX;
 use super::place::Place;
 use super::sinks::Store;
-use crate::ir::{Loop, Node, Sink, Value, Values};
-use crate::lir::{Access, Expr, Kernel, Stmt, Type, Var};
+use crate::ir::{BinaryOp, Loop, Node, Sink, Value, Values};
+use crate::lir::{Access, Expr, Intrinsic, Kernel, Stmt, Type, Var};
 use crate::mapping::{Bound, Mapping, Split, capacity};
 
 pub struct OpenKernel<'a> {
@@ -26,6 +26,10 @@ pub struct OpenKernel<'a> {
     /// Where the host wants the arrays that the kernel makes.
     destinations: FxHashMap<Value, Place>,
     prologue: Vec<Stmt>,
+    /// What the host has for the scalars that the loop uses.
+    on_host: FxHashMap<Value, Expr>,
+    /// Each divisor, and the variable in which the host leaves its reciprocal.
+    reciprocals: Vec<(Expr, Var)>,
     /// The local arrays that are not on the stack, each with its cells for one thread.
     scratch: Vec<(Var, Vec<Expr>)>,
 }
@@ -171,6 +175,8 @@ impl<'a> Lowering<'a> {
         write: impl FnOnce(&mut Self, Expr),
     ) -> Written {
         let (chunk, prints) = (self.var("chunk", INDEX), role.is_empty() && launch.node.prints());
+        let used = launch.node.free_values(self.values).into_iter();
+        let on_host = used.filter_map(|value| Some((value, self.scalars.get(&value)?.clone()))).collect();
         self.kernel = Some(OpenKernel {
             mapping: launch.mapping,
             outermost: launch.parallel,
@@ -182,10 +188,14 @@ impl<'a> Lowering<'a> {
             prints,
             destinations: FxHashMap::default(),
             prologue: Vec::new(),
+            on_host,
+            reciprocals: Vec::new(),
             scratch: Vec::new(),
         });
         let body = self.nested(|this| write(this, chunk.into()));
-        let OpenKernel { mut prologue, mut scratch, .. } = self.kernel.take().expect("it was opened above");
+        let OpenKernel { mut prologue, mut scratch, reciprocals, .. } =
+            self.kernel.take().expect("it was opened above");
+        self.code.extend(reciprocals.into_iter().map(|(divisor, var)| Stmt::Let(var, reciprocal_of(divisor))));
         let mut epilogue = Vec::new();
         match threads {
             Some(threads) => scratch.iter_mut().for_each(|(_, sizes)| sizes.push(threads.into())),
@@ -211,6 +221,26 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn keep_resident(&mut self, written: &Written, blocks: usize) {
         self.module.kernels[written.kernel].resident = Some(blocks.max(1));
+    }
+
+    /// On a GPU, a quotient or remainder of an index by a size that the host knows, without a division.
+    pub(super) fn divide_by_size(&mut self, op: BinaryOp, index: Value, size: Value) -> Option<Expr> {
+        let (values, kernel) = (self.values, self.kernel.as_ref().filter(|kernel| kernel.mapping.on_gpu())?);
+        let is_natural =
+            values[index].element == ScalarType::I64 && values[index].range.0 >= 0 && values[size].range.0 > 0;
+        let is_known = values.constant(size).is_some() || kernel.on_host.contains_key(&size);
+        (is_natural && is_known && values.fits_i32(size) && !values.fits_i32(index)).then_some(())?;
+        let divisor = kernel.on_host.get(&size).cloned().unwrap_or_else(|| self.get(size));
+        let reciprocal = match kernel.reciprocals.iter().find(|known| known.0 == divisor) {
+            _ if divisor.as_constant().is_some() => reciprocal_of(divisor),
+            Some(&(_, var)) => var.into(),
+            None => {
+                let var = self.var("reciprocal", Type::Scalar(ScalarType::U64));
+                self.kernel.as_mut()?.reciprocals.push((divisor, var));
+                var.into()
+            }
+        };
+        Some(Expr::intrinsic(INDEX, Intrinsic::BySize(op), vec![self.get(index), self.get(size), reciprocal]))
     }
 
     pub(super) fn kernel(&self) -> &OpenKernel<'a> {
@@ -299,4 +329,9 @@ impl<'a> Lowering<'a> {
             });
         Some(sizes.collect())
     }
+}
+
+/// Just below 2^64 over a positive size.
+fn reciprocal_of(size: Expr) -> Expr {
+    Expr::from(Scalar::from_word(ScalarType::U64, u64::MAX)) / size.max(1.into()).cast(ScalarType::U64)
 }

@@ -24,7 +24,14 @@ impl<'a> Lowering<'a> {
         match &node.op {
             Op::Scalar(expr) => {
                 self.follow_packed(*expr, result());
-                self.define(result(), self.inland_value(result()).unwrap_or_else(|| self.scalar(*expr, result())));
+                let special = match *expr {
+                    ir::Expr::Binary(op @ (BinaryOp::FloorDiv | BinaryOp::Mod), a, b) => self.divide_by_size(op, a, b),
+                    _ => None,
+                };
+                self.define(
+                    result(),
+                    self.known_in_window(result()).or(special).unwrap_or_else(|| self.scalar(*expr, result())),
+                );
             }
             Op::Read { .. } if self.loaded.contains_key(&result()) => {
                 self.define(result(), self.loaded[&result()].clone())

@@ -358,9 +358,12 @@ impl<'a> Lowering<'a> {
         Some(along(0, &|row| along(1, &|column| frame.read(window.patches.in_frame([row.clone(), column])))))
     }
 
-    /// What a scalar comes to in a tile that is far from every border.
-    pub(super) fn inland_value(&self, value: Value) -> Option<Expr> {
-        Some(match *self.window.as_ref().filter(|window| window.is_inland)?.neighbourhood.inland.get(&value)? {
+    /// What a scalar is sure to come to in this tile.
+    pub(super) fn known_in_window(&self, value: Value) -> Option<Expr> {
+        let window = self.window.as_ref()?;
+        Some(match *window.neighbourhood.inland.get(&value)? {
+            Inland::Always => Expr::truth(true),
+            _ if !window.is_inland => return None,
             Inland::Truth(truth) => Expr::truth(truth),
             Inland::Same(other) => self.get(other),
         })

@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 use super::teams::{Dealer, Teamwork};
 use super::warps::{Batch, cache_slots, can_combine, helped_loops, helped_resident};
 use super::{BLOCK_ADDS, Feeds, Stages, Work, unrolled_size};
-use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
 
 pub const THREADS: usize = 128;
 
 pub const WARP: usize = 32;
 
 /// What every GPU gives a block, less room for alignment.
-pub(super) const SHARED_BYTES: usize = 47 << 10;
+pub(super) const SHARED_BYTES: usize = 63 << 10;
 const SINK_BYTES: usize = 32 << 10;
 const CACHE_BYTES: usize = 6 << 10;
 
@@ -152,6 +152,10 @@ impl Blocks {
         } else {
             columns.filter(|_| !is_team).unwrap_or(WARP).next_power_of_two().min(WARP)
         };
+        // With two rows of the sinks to a thread, what it loads of a row serves twice as many cells.
+        let cells_in = |group: usize| grouped.iter().map(|sink| own_cells(sink, group, values)).sum::<Option<usize>>();
+        let has_room = owns_rows && least >= 8 && cells_in(least / 2).is_some_and(|cells| cells <= REGISTER_CELLS);
+        let least = if has_room { least / 2 } else { least };
         let mut sizes = std::iter::successors(Some(least), |group| (*group < THREADS).then_some(group * 2));
         let group = sizes.find(|group| bytes.saturating_mul(THREADS / group) <= room);
         let home = if group.is_some() { Home::Group } else { Home::Partial };
@@ -185,9 +189,17 @@ impl Blocks {
         let is_in_step = is_plain && !stages.has_late();
         let helped = if is_in_step { helped_loops(node, parallel, values) } else { Vec::new() };
         teamwork.loops.extend(helped.iter().map(|&index| (index, WARP)));
-        // Long work hides the time that its reads take. NVRTC does not move a map's reads past a division's branch.
+        // Long work hides the time that its reads take. A batch works out each index twice, which a flattened
+        // nest repays only if NVRTC could not move its reads past a branch.
         let is_flat = !body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
-        let is_short_map = is_flat && unrolled_size(body, values).is_some_and(|size| size <= SHORT_ROW);
+        let may_branch = body.any(&mut |node| match node.op {
+            Op::Scalar(expr) => expr.cost() > 1 && values[node.results[0]].element.is_float(),
+            _ => matches!(node.op, Op::Check { .. } | Op::If { .. }),
+        });
+        let divides_index = body.any(&mut |node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::FloorDiv, ..))));
+        let is_short_map = is_flat
+            && (may_branch || !divides_index)
+            && unrolled_size(body, values).is_some_and(|size| size <= SHORT_ROW);
         let is_light = Work::of(&body.nodes, values, &|_| true).estimate(values) < LIGHT_WORK;
         let is_batched = is_in_step && helped.is_empty() && if reductions.is_empty() { is_short_map } else { is_light };
         Self {
@@ -283,16 +295,19 @@ impl Blocks {
 
 /// Whether a thread can keep a whole row of each sink in registers, and so share out all the work of the loop over rows.
 fn can_own_rows(sinks: &[&Sink], feeds: &Feeds, values: &Values) -> bool {
-    let own_cells = |sink: &&Sink| {
+    let cells = |sink: &&Sink| {
         let is_outermost = feeds
             .to(sink.id)
             .all(|feed| feed.loops.first().is_some_and(|rows| feed.indices.first() == Some(&rows.index)));
-        let rows = values
-            .cells(sink.shape.get(..1)?)
-            .filter(|&rows| rows >= 8 && is_outermost && feeds.is_dense(sink.id, values))?;
-        Some(rows.div_ceil(WARP) * values.cells(&sink.shape[1..])? * sink.results.len())
+        let has_rows = values.cells(sink.shape.get(..1)?)? >= 8;
+        own_cells(sink, WARP, values).filter(|_| has_rows && is_outermost && feeds.is_dense(sink.id, values))
     };
-    sinks.iter().map(own_cells).sum::<Option<usize>>().is_some_and(|cells| cells <= REGISTER_CELLS)
+    sinks.iter().map(cells).sum::<Option<usize>>().is_some_and(|cells| cells <= REGISTER_CELLS)
+}
+
+/// What a thread holds of a sink whose rows a group shares out.
+fn own_cells(sink: &Sink, group: usize, values: &Values) -> Option<usize> {
+    Some(values.cells(sink.shape.get(..1)?)?.div_ceil(group) * values.cells(&sink.shape[1..])? * sink.results.len())
 }
 
 pub(super) fn is_atomic(sink: &Sink, values: &Values) -> bool {

@@ -3,7 +3,8 @@
 use raddle_value::ScalarType;
 use rustc_hash::FxHashMap;
 
-use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Value, Values};
+use super::WARP;
+use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Value, Values};
 
 const TABLE_BYTES: usize = 128;
 
@@ -34,6 +35,24 @@ impl Spreads {
         values.iter().all(|&value| self.get(value) == Spread::Uniform)
     }
 
+    /// Whether a value differs within most runs of a GPU warp's iterations. A large quotient of the index does not.
+    pub fn parts_a_warp(&self, value: Value, values: &Values) -> bool {
+        self.parts_within(value, values, 8)
+    }
+
+    fn parts_within(&self, value: Value, values: &Values, depth: usize) -> bool {
+        let is_below = |size, bound: usize| values.estimate(size).is_none_or(|size| size < bound as i128);
+        match values[value].def {
+            _ if self.get(value) == Spread::Uniform => false,
+            Def::Scalar(Expr::Binary(BinaryOp::FloorDiv, a, b)) if self.get(a) == Spread::Ramp => is_below(b, WARP),
+            Def::Scalar(Expr::Binary(BinaryOp::Shr, a, b)) if self.get(a) == Spread::Ramp => {
+                is_below(b, WARP.ilog2() as usize)
+            }
+            Def::Scalar(expr) if depth > 0 => !expr.all(|operand| !self.parts_within(operand, values, depth - 1)),
+            _ => true,
+        }
+    }
+
     /// Whether neighbouring iterations name neighbouring cells.
     pub fn are_adjacent(&self, indices: &[Value]) -> bool {
         indices.split_last().is_some_and(|(&last, rest)| self.get(last) == Spread::Ramp && self.are_uniform(rest))
@@ -50,7 +69,10 @@ impl Spreads {
         let is_choice =
             self.get(last) == Spread::Varying && self.are_uniform(rest) && self.get(array) == Spread::Uniform;
         let cells = values.cells(&info.shape[rest.len()..]).filter(|_| is_choice && info.element.bytes() >= 4)?;
-        (1..=TABLE_BYTES / info.element.bytes()).contains(&cells).then_some(cells)
+        // `join_indices` leaves an index that runs on past the end of row 0.
+        let may_run_on =
+            rest.last().is_some_and(|&row| values.integer(row) == Some(0)) && values[last].range.1 >= cells as i128;
+        (!may_run_on && (1..=TABLE_BYTES / info.element.bytes()).contains(&cells)).then_some(cells)
     }
 
     fn classify(&mut self, node: &Node, values: &Values) {

@@ -7,7 +7,7 @@ use super::blocks::{Blocks, Home, WARP};
 use super::warps::{can_scan, needs_order};
 use super::work::is_open_ended;
 use super::{Feeds, Spreads, Work};
-use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{Loop, Node, Op, Sink, SinkId, Value, Values};
 
 /// A shorter reduction is done sooner by one thread than a warp can add up its parts.
 const LEAST_TRIPS: i128 = 24;
@@ -67,8 +67,7 @@ impl Dealer<'_> {
             let along = Spreads::of(inner, values);
             inner.body.any(&mut |node| match &node.op {
                 Op::Read { indices, .. } | Op::Emit { indices, .. } => {
-                    along.are_adjacent(indices)
-                        && indices.iter().any(|&index| self.parts_neighbours(index, &across_rows, 8))
+                    along.are_adjacent(indices) && indices.iter().any(|&index| across_rows.parts_a_warp(index, values))
                 }
                 _ => false,
             })
@@ -93,22 +92,6 @@ impl Dealer<'_> {
         let is_wanted =
             values.estimate(self.rows.extent).is_some_and(|rows| rows < FEW_ROWS) || gaining > 0.25 * shared;
         is_wanted && shared > 0.75 * work(&body.nodes)
-    }
-
-    /// Whether a value differs between the rows of a warp. A quotient of the row's index mostly does not.
-    fn parts_neighbours(&self, value: Value, across_rows: &Spreads, depth: usize) -> bool {
-        let is_at_least = |size, least: usize| self.values.estimate(size).is_some_and(|size| size >= least as i128);
-        match self.values[value].def {
-            _ if across_rows.are_uniform(&[value]) => false,
-            Def::Scalar(Expr::Binary(BinaryOp::FloorDiv, a, b)) if a == self.rows.index => !is_at_least(b, WARP),
-            Def::Scalar(Expr::Binary(BinaryOp::Shr, a, b)) if a == self.rows.index => {
-                !is_at_least(b, WARP.ilog2() as usize)
-            }
-            Def::Scalar(expr) if depth > 0 => {
-                !expr.all(|operand| !self.parts_neighbours(operand, across_rows, depth - 1))
-            }
-            _ => true,
-        }
     }
 
     fn collect<'n>(&self, node: &'n Node, dealt: &mut Vec<(&'n Loop, usize)>) {

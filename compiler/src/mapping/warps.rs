@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{Home, WARP, is_atomic};
 use super::{Feed, Feeds};
-use crate::ir::{Lambda, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
+use crate::ir::{Lambda, Loop, Node, Op, Operator, Role, Sink, SinkId, Value, Values};
 
 /// A longer inner loop is run by the whole warp of its row.
 pub const OWN_TRIPS: usize = 32;
@@ -108,7 +108,9 @@ pub(super) fn helped_loops(node: &Node, parallel: &Loop, values: &Values) -> Vec
         parallel.sinks.iter().all(|sink| sink.id != id || !matches!(sink.operator(), Some(Operator::Best { .. })))
     };
     let helped = parallel.body.nodes.iter().filter_map(|node| {
-        let inner = node.as_loop().filter(|inner| is_uneven(inner, &inside, values))?;
+        let inner = node
+            .as_loop()
+            .filter(|inner| is_uneven(inner, &inside, values) && values[inner.index].role == Role::Free)?;
         let is_free = Feeds::of([node]).all.iter().all(|feed| !feed.is_running)
             && node.outer_sinks().into_iter().all(takes_any_order)
             && !node.free_values(values).into_iter().any(|value| values.is_array(value) && is_local(value));

@@ -4,6 +4,7 @@
 //! result, and the outer loop then merges its row's pieces in order.
 
 mod pairs;
+mod turned;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -97,6 +98,13 @@ impl Pass for Cutter<'_> {
             values.estimate(nest.inner.extent),
         );
         let is_unbounded = !is_even && self.uneven && values[nest.inner.extent].range.1 > length.into();
+        if self.appetite.has_tiles
+            && self.uneven
+            && let Some(most) = nest.pairs_per_row(is_even, values)
+        {
+            self.changed = true;
+            return nest.cut_pairs(rewriter, most);
+        }
         match self.appetite.short_row {
             // Pieces keep the order of the iterations, and so the running totals.
             Some(_) if is_unbounded && nest.only_feeds() => {
@@ -113,11 +121,11 @@ impl Pass for Cutter<'_> {
             {
                 nest.turn(rewriter);
             }
+            _ if is_even && self.appetite.flat_maps && nest.is_map(values) && nest.reads_down_columns(values) => {
+                nest.cut_into_patches(rewriter)
+            }
             _ if is_even && (self.appetite.flat_maps || nest.is_elementwise(values)) && nest.is_map(values) => {
                 nest.cut_evenly(rewriter, 1)
-            }
-            _ if is_even && self.appetite.has_tiles && self.uneven && nest.meets_all_pairs(values) => {
-                nest.cut_pairs(rewriter)
             }
             _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
                 nest.cut_evenly(rewriter, length)

@@ -127,6 +127,7 @@ impl Printer<'_> {
                 format!("rd_multiply<{columns}, {rows}>")
             }
             Intrinsic::Extreme(op) => format!("rd_any_{}", op.name()),
+            Intrinsic::BySize(op) => format!("rd_{}_by_size", op.name()),
             Intrinsic::FlushedRsqrt => "rd_flushed_rsqrt".to_owned(),
             Intrinsic::StoreMasked => "rd_store".to_owned(),
             Intrinsic::FirstLane => "rd_first_lane".to_owned(),

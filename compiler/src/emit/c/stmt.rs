@@ -76,6 +76,7 @@ impl Printer<'_> {
                 format!("rd_print(rd_run, {}, {site}{items});", self.number(order))
             }
             Stmt::Do(Intrinsic::SyncBlock, _) => "if (!rd_sync_block()) return;".to_owned(),
+            Stmt::Do(Intrinsic::Barrier, _) => "__syncthreads();".to_owned(),
             Stmt::Do(Intrinsic::SyncWarp, _) => "if (!rd_sync_warp()) return;".to_owned(),
             Stmt::Do(intrinsic, arguments) => format!("{};", self.intrinsic(*intrinsic, arguments[0].ty, arguments)),
             Stmt::Array { var, cells, shared: true } if self.shared_used.is_some() => {

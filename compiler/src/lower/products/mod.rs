@@ -14,7 +14,7 @@ use super::code::Range;
 use super::kernel::Launch;
 use super::place::Place;
 use super::sinks::Store;
-use crate::ir::{BinaryOp, Loop, Node, Value};
+use crate::ir::{BinaryOp, Loop, Node, Op, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::mapping::{MOST_DEPTH, Product, STEP, Tiling};
 
@@ -69,6 +69,8 @@ impl<'a> Lowering<'a> {
         let batches = product.batch.map_or(1.into(), |batch| self.get(batch.parallel.extent));
         let host = self.scalars.clone();
         let written = self.write_kernel(launch, "", Some(tiling.threads()), |this, block| {
+            // A fault elsewhere may have sent some threads home.
+            this.perform(Intrinsic::SyncBlock, Vec::new());
             this.state_alignment(launch);
             this.order = Some(0.into());
             let tile_row = this.atom("tile_row", block.clone() / across.clone());
@@ -153,6 +155,8 @@ impl<'a> Lowering<'a> {
                 });
             });
         };
+        let may_fault = self.kernel().outermost.body.any(&mut |node| matches!(node.op, Op::Check { .. }));
+        let barrier = if may_fault { Intrinsic::SyncBlock } else { Intrinsic::Barrier };
         let step = |this: &mut Self, first: Expr| {
             let copy: Expr = this.snapshot("copy", turn.read(0.into())).into();
             this.write(turn, 0.into(), Expr::from(1) - copy.clone());
@@ -160,9 +164,9 @@ impl<'a> Lowering<'a> {
             if block.tiling.on_tensor_cores {
                 this.perform(Intrinsic::Publish, vec![stagings[1].operands[0].var.into()]);
             }
-            this.perform(Intrinsic::SyncBlock, Vec::new());
             let next = this.atom("next", first.clone() + STEP);
             stagings.iter().for_each(|staging| this.fetch(block, staging, &next));
+            this.perform(barrier, Vec::new());
             this.multiply_step(block, stagings, &sums, &first, &copy);
             if let Some((span, earlier)) = &earlier {
                 this.when(

@@ -124,7 +124,9 @@ impl<'a> Lowering<'a> {
                     Op::Check { .. } => is_checked = true,
                     Op::Read { array, indices } if is_checked => {
                         let zero = Scalar::from_word(self.values[*array].element, 0);
-                        let element = self.is_inside(*array, indices).select(self.read(*array, indices), zero.into());
+                        let cells = self.cells(&self.values[*array].shape).cast(U64);
+                        let is_inside = self.position_of(*array, indices).cast(U64).less(cells);
+                        let element = is_inside.select(self.read(*array, indices), zero.into());
                         self.define(node.results[0], element);
                     }
                     _ => self.nodes([node]),
@@ -132,14 +134,20 @@ impl<'a> Lowering<'a> {
             }
             for (&Stream { array, indices, axis, .. }, fetched) in staging.side.streams.iter().zip(&staging.fetched) {
                 let shape = &self.values[array].shape;
-                let Cell::Same(cell) = self.cell(shape, indices) else { unreachable!("a GPU has no lanes") };
-                self.write(&fetched.starts, quad.into(), cell);
+                self.write(&fetched.starts, quad.into(), self.position_of(array, indices));
                 if let Some(limit) = staging.limit {
                     let left = self.get(shape[axis]) - self.get(indices[axis]) + self.get(block.product.depth.index);
                     self.assign(limit, self.is_inside(array, indices).select(left, 0.into()).min(limit.into()));
                 }
             }
         }
+    }
+
+    fn position_of(&self, array: Value, indices: &[Value]) -> Expr {
+        let Cell::Same(cell) = self.cell(&self.values[array].shape, indices) else {
+            unreachable!("a GPU has no lanes")
+        };
+        cell
     }
 
     fn is_inside(&self, array: Value, indices: &[Value]) -> Expr {

@@ -88,7 +88,13 @@ impl<'a> Sweep<'a> {
         let is_plain = uses == reads.len() && others.iter().all(|node| node.outer_sinks().is_empty());
         (is_plain && can_run_on_stale_cells(rows, repeat, values)).then_some(())?;
         let bytes = rows.sinks.iter().map(|sink| values[sink.results[0]].element.bytes()).collect_vec();
-        let patches = Patches::plan(&reads, &bytes, unrolled_size(&columns.body, values)?)?;
+        // Most of a loop over neighbours is index arithmetic, which is gone once it is written out.
+        let has_loops = columns.body.any(&mut |node| node.as_loop().is_some());
+        let patches = Patches::plan(
+            &reads,
+            &bytes,
+            unrolled_size(&columns.body, values)?.div_ceil(if has_loops { 3 } else { 1 }),
+        )?;
         Some(Self { stencil, columns, nodes, shift, neighbourhood, patches })
     }
 

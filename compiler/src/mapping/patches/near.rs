@@ -31,6 +31,8 @@ pub struct Border {
 /// What a scalar comes to, more than [`MARGIN`] away from every border and edge.
 #[derive(Clone, Copy)]
 pub enum Inland {
+    /// It is true near them too.
+    Always,
     Truth(bool),
     Same(Value),
 }
@@ -57,6 +59,10 @@ impl Neighbourhood {
                 let is_fixed = !inside.contains(&other);
                 let clamped = |offsets| Near { offsets, is_clamped: true, ..near };
                 let next = match op {
+                    BinaryOp::Lt if is_first && other == size && near.unwrapped.is_some() => {
+                        found.inland.insert(result, Inland::Always);
+                        return;
+                    }
                     _ if op.compares() && is_fixed => {
                         let Some((at, size)) = values.estimate(other).zip(values.estimate(size)) else { return };
                         let border = Border { axis: near.axis, limit: other, is_before: 2 * at < size };

@@ -14,7 +14,7 @@ use raddle_value::ScalarType;
 
 pub use self::term::{COLUMN, DEPTH, ROW, Side, Stream, Term, needed};
 use super::{BLOCK_ADDS, WARP};
-use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Operator, Sink, Value, Values};
+use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Operator, Role, Sink, Value, Values};
 use crate::target::Gpu;
 
 /// How many terms of each cell a block takes between two barriers.
@@ -151,7 +151,8 @@ impl Tiling {
     pub(super) fn plan(product: &Product, values: &Values, gpu: Gpu) -> Option<Self> {
         product.columns.parallel.sinks.iter().all(|sink| sink.operator().is_some()).then_some(())?;
         let (element, sides) = (values[product.term.value].element, [ROW, COLUMN].map(|axis| product.term.side(axis)));
-        let is_float_sum = element.is_float() && product.sink().is_sum();
+        let may_regroup = values[product.depth.index].role != Role::InOrder;
+        let is_float_sum = element.is_float() && product.sink().is_sum() && may_regroup;
         let on_tensor_cores = gpu.has_tensor_cores()
             && is_float_sum
             && matches!(values[product.term.value].def, Def::Scalar(Expr::Binary(BinaryOp::Mul, ..)))

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use super::Nest;
-use crate::ir::{BinaryOp, Node, Op, Rewriter, Values};
+use crate::ir::{BinaryOp, Def, Node, Op, Operator, Rewriter, Role, Sink, Value, Values};
 use crate::mapping::Spreads;
 
 const ROWS: i64 = 4;
@@ -23,41 +23,54 @@ const MOST_NODES: usize = 64;
 const MOST_CELLS: usize = 8;
 
 impl Nest<'_> {
-    pub(super) fn meets_all_pairs(&self, values: &Values) -> bool {
+    /// The most iterations of the inner loop, if the nest is of this kind. In a triangle, that is the number of rows.
+    pub(super) fn pairs_per_row(&self, is_even: bool, values: &Values) -> Option<Value> {
         let [across, along] = [self.rows, self.inner].map(|parallel| Spreads::of(parallel, values));
         let (mut shares, mut is_small) = (false, self.node.size() <= MOST_NODES);
         let inside = self.node.definitions();
+        // In an upper triangle, neighbouring rows start at neighbouring elements.
+        let is_shifted = |index: Value| !along.are_uniform(&[index]) && matches!(values[index].def, Def::Scalar(_));
         self.node.walk(&mut |node| {
             if let Op::Read { array, indices } = &node.op
                 && !inside.contains(array)
                 && !along.are_uniform(indices)
             {
                 shares = true;
-                is_small &= across.are_uniform(indices);
+                is_small &= across.are_uniform(indices)
+                    || (!is_even && is_shifted(indices[0]) && across.are_uniform(&indices[1..]));
             }
             let is_short = |size| values.cells(size).is_some_and(|cells| cells <= MOST_CELLS);
             is_small &= node.outputs().all(|output| is_short(&values[output].shape));
-            is_small &= !matches!(node.op, Op::Repeat(_));
+            is_small &= !matches!(node.op, Op::Repeat(_)) && !node.is_running();
             is_small &= node
                 .as_loop()
                 .is_none_or(|inner| inner.index == self.inner.index || values.constant(inner.extent).is_some());
         });
         let reaches = |extent, least| values.estimate(extent).is_some_and(|size| size >= least);
-        shares
+        let most = if is_even { self.inner.extent } else { self.rows.extent };
+        let takes_any_order = |sink: &Sink| {
+            !self.fed.contains(&sink.id)
+                || (sink.shape.is_empty() && matches!(sink.operator(), Some(Operator::Binary(_))))
+        };
+        let fits = shares
             && is_small
-            && self.fed.is_empty()
+            && (is_even || values.proves_at_most(values.unclamped(self.inner.extent), 0, most))
+            && self.rows.sinks.iter().all(takes_any_order)
+            && !self.preamble.iter().chain(self.rest).any(|node| node.any(&mut |node| node.is_running()))
             && reaches(self.rows.extent, LEAST_ROWS)
-            && reaches(self.inner.extent, LEAST_TRIPS)
+            && reaches(most, LEAST_TRIPS);
+        fits.then_some(most)
     }
 
-    pub(super) fn cut_pairs(&self, rewriter: &mut Rewriter) {
-        let (rows, count, build) =
-            (rewriter.get(self.rows.extent), rewriter.get(self.inner.extent), &mut rewriter.build);
-        let [height, trips] = [rows, count].map(|size| build.values.estimate(size).unwrap_or(1));
-        let length = ((height * trips / THREADS / i128::from(ROWS)).clamp(SHORTEST_PIECE, trips) as u64)
-            .next_power_of_two() as i64;
-        let (groups, each) = (build.pieces(rows, ROWS), build.pieces(count, length));
-        let [one, less, all_copies] = [1, -1, ROWS].map(|constant| build.integer(constant));
+    pub(super) fn cut_pairs(&self, rewriter: &mut Rewriter, most: Value) {
+        // The last row stands in for those past the end, which must not feed anything twice.
+        let copies = if most == self.inner.extent && self.fed.is_empty() { ROWS } else { 1 };
+        let (rows, most, build) = (rewriter.get(self.rows.extent), rewriter.get(most), &mut rewriter.build);
+        let [height, trips] = [rows, most].map(|size| build.values.estimate(size).unwrap_or(1));
+        let length = (height * trips / THREADS / i128::from(copies)).min(trips).max(SHORTEST_PIECE);
+        let length = (length as u64).next_power_of_two() as i64;
+        let (groups, each) = (build.pieces(rows, copies), build.pieces(most, length));
+        let [one, less, all_copies] = [1, -1, copies].map(|constant| build.integer(constant));
         let all = build.binary(BinaryOp::Mul, groups, each);
         let (all, divisor, last) =
             (build.size(all), build.binary(BinaryOp::Max, groups, one), build.binary(BinaryOp::Add, rows, less));
@@ -66,9 +79,9 @@ impl Nest<'_> {
         let open = build.begin_loop(all);
         let (number, group) =
             (build.binary(BinaryOp::FloorDiv, open.index, divisor), build.binary(BinaryOp::Mod, open.index, divisor));
-        let (first, trips) = build.piece(number, count, length);
+        self.copy_sinks(rewriter, &open, true);
         let known = self.preamble.iter().flat_map(Node::outputs).chain([self.rows.index]).collect_vec();
-        let started = (0..ROWS).map(|copy| {
+        let started = (0..copies).map(|copy| {
             let build = &mut rewriter.build;
             let copy = build.integer(copy);
             let skipped = build.binary(BinaryOp::Mul, groups, copy);
@@ -78,7 +91,8 @@ impl Nest<'_> {
             (wanted, rewriter.get_all(&known))
         });
         let started = started.collect_vec();
-        let inner = rewriter.build.begin_loop(trips);
+        let (first, trips) = rewriter.build.piece(number, rewriter.get(self.inner.extent), length);
+        let inner = rewriter.build.begin_loop_as(trips, Role::Stepped);
         let index = rewriter.build.binary(BinaryOp::Add, first, inner.index);
         rewriter.bind(self.inner.index, index);
         let totals = started.iter().map(|(_, row)| {

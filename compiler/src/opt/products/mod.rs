@@ -5,6 +5,7 @@
 
 mod plan;
 mod rounds;
+mod running;
 mod stages;
 
 use self::plan::Plan;
@@ -15,6 +16,7 @@ use crate::ir::{Node, Op, Pass, Plain, Program, Rewriter};
 const KEPT_BYTES: i128 = 1 << 30;
 
 pub fn separate_products(program: &mut Program) {
+    running::find_running_sums(&mut program.body, &mut program.values);
     let mut has_product = false;
     program.body.walk(&mut |node| has_product = has_product || Plan::of(node, &program.values).is_some());
     if has_product {

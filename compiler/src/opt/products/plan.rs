@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{Loop, Node, Op, Role, Sink, SinkId, Value, Values};
 use crate::mapping::{COLUMN, DEPTH, Feeds, MOST_DEPTH, Product, ROW, Term, needed};
 
 /// A block that reduces its rows runs through all their columns, so it takes this many rows to fill a GPU.
@@ -15,6 +15,13 @@ const FEW_COLUMNS: i128 = 256;
 /// So few cells leave most of a GPU idle, unless the terms of each are shared out too.
 const FEW_CELLS: i128 = 512 << 10;
 const LEAST_SHARED_DEPTH: i128 = 2048;
+
+/// Up to these sizes, a thread for each row finds a product's matrix, or its totals, in shared memory.
+const CACHED_CELLS: i128 = 1536;
+const SHARED_TOTALS: i128 = 1024;
+
+/// Fewer rows than this are summed by a thread for each column, with no pieces.
+const LEAST_SUMMED_ROWS: i128 = 256;
 
 /// The most operations that are repeated to save keeping an element.
 const MOST_FORMULA_COST: usize = 16;
@@ -43,6 +50,8 @@ pub enum Form {
     Rows,
     /// `loop row { loop column { emit totals[row, column] } }`, with the loop around it all as the depth.
     Outer,
+    /// `loop column { emit totals[column] }`, likewise. It has one row, and its loop over columns stands for both.
+    Columns,
 }
 
 pub struct Found<'a> {
@@ -63,6 +72,27 @@ pub struct Formula<'a> {
     pub element: Value,
 }
 
+impl Found<'_> {
+    /// Whether it reduces over the rows of the loop that it is in.
+    pub fn sums_rows(&self) -> bool {
+        matches!(self.form, Form::Outer | Form::Columns)
+    }
+
+    /// The loops over the axes of its result.
+    pub fn axes(&self) -> &[&Loop] {
+        &self.loops[usize::from(self.form == Form::Columns)..2]
+    }
+
+    fn is_large(&self, values: &Values) -> bool {
+        let [height, width, depth] = self.loops.map(|parallel| values.estimate(parallel.extent).unwrap_or(0));
+        match self.form {
+            Form::Dots | Form::Rows => width * depth > CACHED_CELLS,
+            Form::Outer => height * width > SHARED_TOTALS,
+            Form::Columns => true,
+        }
+    }
+}
+
 impl<'a> Plan<'a> {
     pub fn of(node: &'a Node, values: &Values) -> Option<Self> {
         let outermost = node.as_loop()?;
@@ -76,7 +106,10 @@ impl<'a> Plan<'a> {
     fn within(node: &'a Node, batch: Option<(&'a Loop, &'a [Node])>, rows: &'a Loop, values: &Values) -> Option<Self> {
         let nodes = &rows.body.nodes;
         let products = (0..nodes.len()).map(|at| products_in(rows, at, batch.is_some(), values)).collect_vec();
-        let inside = products.iter().any(|found| !found.is_empty()).then(|| node.definitions())?;
+        // A loop that reduces reads its rows again in each stage, which a small product does not repay.
+        let only_writes = rows.sinks.iter().all(|sink| sink.operator().is_none());
+        let inside =
+            products.iter().flatten().any(|found| only_writes || found.is_large(values)).then(|| node.definitions())?;
         let is_outer = |size: &Value| !inside.contains(&values.owner(*size));
         let mut sizes = nodes.iter().flat_map(Node::outputs).flat_map(|output| &values[output].shape);
         let loops = products.iter().flatten().flat_map(|found| found.loops);
@@ -122,7 +155,7 @@ impl<'a> Plan<'a> {
         for stage in &self.stages {
             if let Stage::Product { found, is_fused, .. } = stage {
                 arrays.remove(&found.sink.results[0]);
-                if !is_fused && found.form != Form::Outer {
+                if !is_fused && !found.sums_rows() {
                     total += bytes(found.term, &[found.loops[1].extent]);
                 }
             }
@@ -145,7 +178,7 @@ impl<'a> Plan<'a> {
         for (at, in_node) in products.into_iter().enumerate() {
             let is_alone = in_node.len() == 1;
             placed.extend(in_node.into_iter().map(|found| match self.consumer(&found, at, values) {
-                _ if found.form == Form::Outer => (count, false, found),
+                _ if found.sums_rows() => (count, false, found),
                 Some(consumer) if is_alone => (consumer, true, found),
                 _ => (at, false, found),
             }));
@@ -204,6 +237,7 @@ impl<'a> Plan<'a> {
 fn products_in<'a>(rows: &'a Loop, at: usize, in_batch: bool, values: &Values) -> Vec<Found<'a>> {
     let (row, mut found) = (&rows.body.nodes, Vec::new());
     let Some(outer) = row[at].as_loop() else { return found };
+    found.extend((0..outer.body.nodes.len()).filter_map(|last| columns_at(rows, &row[..at], outer, last, values)));
     for (position, inner) in outer.body.nodes.iter().enumerate().filter_map(|(at, node)| Some((at, node.as_loop()?))) {
         for (last, emit) in inner.body.nodes.iter().enumerate() {
             let before = [&row[..at], &outer.body.nodes[..position], &inner.body.nodes[..last]];
@@ -212,6 +246,33 @@ fn products_in<'a>(rows: &'a Loop, at: usize, in_batch: bool, values: &Values) -
         }
     }
     found
+}
+
+/// The totals of columns that are too many for shared memory, if node `last` of their loop feeds them.
+fn columns_at<'a>(
+    rows: &'a Loop,
+    before: &'a [Node],
+    columns: &'a Loop,
+    last: usize,
+    values: &Values,
+) -> Option<Found<'a>> {
+    let Op::Emit { sink, indices, values: emitted } = &columns.body.nodes[last].op else { return None };
+    let sink = rows.sinks.iter().find(|own| own.id == *sink && own.shape == [columns.extent])?;
+    let [depth, width] = [rows, columns].map(|parallel| values.estimate(parallel.extent).unwrap_or(0));
+    let fits = indices[..] == [columns.index]
+        && width > SHARED_TOTALS
+        && depth >= LEAST_SUMMED_ROWS
+        && Product::can_reduce(sink, values)
+        && is_fed_once(rows, sink);
+    let is_given = |value: Value| before.iter().any(|node| node.outputs().contains(&value));
+    let nodes = needed(&fits.then(|| columns.body.nodes[..last].iter().collect_vec())?, emitted, is_given, |_| true)?;
+    Some(Found { form: Form::Columns, loops: [columns, columns, rows], sink, term: emitted[0], nodes, is_deep: true })
+}
+
+fn is_fed_once(owner: &Loop, sink: &Sink) -> bool {
+    let mut emits = 0;
+    owner.body.walk(&mut |node| emits += usize::from(node.emits_to(sink.id)));
+    emits == 1
 }
 
 /// `before` has the nodes that precede an emit in each loop of its nest.
@@ -227,9 +288,7 @@ fn product_at<'a>(emit: &Node, nest: [&'a Loop; 3], before: [&'a [Node]; 3], val
         _ if indices.first() == Some(&outer.index) => (Form::Outer, [outer, inner, rows], vec![outer, inner]),
         _ => (Form::Outer, [inner, outer, rows], vec![inner, outer]),
     };
-    let mut emits = 0;
-    nest[level].body.walk(&mut |node| emits += usize::from(node.emits_to(sink.id)));
-    let fits = emits == 1
+    let fits = is_fed_once(nest[level], sink)
         && !emit.is_running()
         && axes.iter().map(|axis| (&axis.index, &axis.extent)).eq(indices.iter().zip(&sink.shape))
         && Product::can_reduce(sink, values)
@@ -242,6 +301,7 @@ fn product_at<'a>(emit: &Node, nest: [&'a Loop; 3], before: [&'a [Node]; 3], val
     let nodes = term.nodes.into_iter().filter(|&node| !before[0].iter().any(|early| std::ptr::eq(early, node)));
     let [height, width, depth] = loops.map(|parallel| values.estimate(parallel.extent).unwrap_or(0));
     let is_deep = depth > MOST_DEPTH as i128 || (height * width < FEW_CELLS && depth >= LEAST_SHARED_DEPTH);
+    (!is_deep || values[loops[2].index].role != Role::InOrder).then_some(())?;
     Some(Found { form, loops, sink, term: emitted[0], nodes: nodes.collect(), is_deep })
 }
 

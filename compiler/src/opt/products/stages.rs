@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::plan::{Form, Found, Plan, Stage};
-use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Rewriter, Sink, SinkId, Value};
+use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Rewriter, Role, Sink, SinkId, Value};
 use crate::mapping::{MOST_DEPTH, STEP};
 
 /// A deep product is cut into enough pieces to have this many partial results, which fills a GPU.
@@ -143,16 +143,17 @@ impl Stager<'_> {
 
     /// A loop that stores a whole product.
     fn lone_product(&mut self, rewriter: &mut Rewriter, found: &Found) {
-        let [height, width, depth] = found.loops.map(|parallel| rewriter.get(parallel.extent));
-        let pieces = found.is_deep.then(|| cut_depth(&mut rewriter.build, [height, width], depth));
+        let shape = found.axes().iter().map(|parallel| rewriter.get(parallel.extent)).collect_vec();
+        let depth = rewriter.get(found.loops[2].extent);
+        let pieces = found.is_deep.then(|| cut_depth(&mut rewriter.build, &shape, depth));
         let outermost =
             pieces.map(|(count, _)| rewriter.build.begin_loop(count)).or_else(|| self.begin_batch(rewriter));
         let piece = pieces
             .zip(outermost.as_ref())
             .map(|((_, length), open)| rewriter.build.piece_of_length(open.index, depth, length));
         let mut loops = outermost.into_iter().collect_vec();
-        loops.push(rewriter.begin_bare_loop(found.loops[0]));
-        if found.form != Form::Outer {
+        loops.extend((found.form != Form::Columns).then(|| rewriter.begin_bare_loop(found.loops[0])));
+        if !found.sums_rows() {
             self.take_up_row(rewriter);
         }
         loops.push(rewriter.begin_bare_loop(found.loops[1]));
@@ -160,25 +161,26 @@ impl Stager<'_> {
         let cells = rewriter.build.end_table(loops, total);
         let product = match pieces {
             None => cells,
-            Some((count, _)) => rewriter.build.tabulate(&[height, width], |build, cell| {
+            Some((count, _)) => rewriter.build.tabulate(&shape, |build, cell| {
                 let open = build.begin_loop(count);
-                let part = build.read(cells, &[open.index, cell[0], cell[1]]);
+                let part = build.read(cells, &[&[open.index], cell].concat());
                 reduce(build, open, found.sink, part)
             }),
         };
-        match found.form {
-            Form::Outer => rewriter.bind(found.sink.results[0], product),
-            _ => self.kept.push((found.sink.results[0], product)),
+        match found.sums_rows() {
+            true => rewriter.bind(found.sink.results[0], product),
+            false => self.kept.push((found.sink.results[0], product)),
         }
     }
 
     /// One cell of a product, over all its terms or over the first and the count of `piece`.
     fn total(&mut self, rewriter: &mut Rewriter, found: &Found, piece: Option<(Value, Value)>) -> Value {
         let depth = found.loops[2];
-        let open = rewriter.build.begin_loop(piece.map_or(rewriter.get(depth.extent), |piece| piece.1));
+        let role = if piece.is_some() { Role::Stepped } else { rewriter.build.values[depth.index].role };
+        let open = rewriter.build.begin_loop_as(piece.map_or(rewriter.get(depth.extent), |piece| piece.1), role);
         let index = piece.map_or(open.index, |(first, _)| rewriter.build.binary(BinaryOp::Add, first, open.index));
         rewriter.bind(depth.index, index);
-        if found.form == Form::Outer {
+        if found.sums_rows() {
             self.take_up_row(rewriter);
         }
         rewriter.splice_nodes(self, found.nodes.iter().copied());
@@ -253,7 +255,7 @@ fn reduce(build: &mut Builder, open: OpenLoop, like: &Sink, term: Value) -> Valu
 }
 
 /// The number of pieces, and their length.
-fn cut_depth(build: &mut Builder, shape: [Value; 2], depth: Value) -> (Value, Value) {
+fn cut_depth(build: &mut Builder, shape: &[Value], depth: Value) -> (Value, Value) {
     let cells: i128 = shape.iter().map(|&size| build.values.estimate(size).unwrap_or(1)).product();
     let wanted = 1 << (PARTIAL_CELLS / cells.max(1)).clamp(1, MOST_PIECES).ilog2();
     let steps = build.pieces(depth, wanted * STEP as i64);
