@@ -181,7 +181,15 @@ impl Planner<'_> {
             _ if node.is_rare(self.values) => return 0.01,
             _ => return 1.0,
         };
-        let guess = if self.is_often_short(trips) { UNKNOWN_TRIPS } else { LONG_TRIPS };
+        let is_outermost = node.parameters().first() == Some(&self.outermost);
+        let guess = match self.values.estimate(trips) {
+            _ if self.is_often_short(trips) => UNKNOWN_TRIPS,
+            // Such as the border of a stencil.
+            Some(few) if !is_outermost && (few as f64) < UNKNOWN_TRIPS => {
+                few.max(1).cast_unsigned().next_power_of_two() as f64
+            }
+            _ => LONG_TRIPS,
+        };
         self.values.integer(trips).map_or(guess.min(self.values[trips].range.1 as f64), |constant| constant as f64)
     }
 
