@@ -112,6 +112,11 @@ def measure(name: str, workload, peers: dict, options) -> float | None:
     return ratio
 
 
+def refuse_slowed_peers(parser: argparse.ArgumentParser) -> None:
+    if "OPENBLAS_CORETYPE" in os.environ:
+        parser.error("OPENBLAS_CORETYPE slows the peers: start with env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE")
+
+
 def main(workloads: dict, modules: dict[str, list[str]]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"workloads (default: all of {', '.join(workloads)})")
@@ -127,8 +132,8 @@ def main(workloads: dict, modules: dict[str, list[str]]) -> int:
     if options.no_peers and options.size == "gpu":
         parser.error("--size gpu needs a peer to check the answers against")
     wanted = [] if options.no_peers else modules["gpu" if options.target == "cuda" else "cpu"]
-    if wanted and options.target != "cuda" and "OPENBLAS_CORETYPE" in os.environ:
-        parser.error("OPENBLAS_CORETYPE slows the peers: start with env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE")
+    if wanted and options.target != "cuda":
+        refuse_slowed_peers(parser)
     if options.target == "cuda":
         os.environ.setdefault("FUTHARK_BACKENDS", "cuda")
     tables = [importlib.import_module(module).PEERS for module in wanted]

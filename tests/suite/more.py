@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Ten more workloads for compare.py's command line: five to tune on, and five that show whether the gains carry over.
+"""More workloads for compare.py's command line: ten to tune on, and five that show whether the gains carry over.
 
-The first five run by default, and the others with --held-out.
+The first ten run by default, and the others with --held-out.
 """
 
 import sys
@@ -13,7 +13,7 @@ from philox import normal_draw
 from scipy import signal, sparse, spatial, special
 from workloads import Workload, normal
 
-PEER_MODULES = {"cpu": ["more_numba", "more_jax"], "gpu": ["more_jax"]}
+PEER_MODULES = {"cpu": ["more_numba", "held_out_numba", "more_jax"], "gpu": ["more_jax"]}
 
 
 def classified(rng, n, d, classes):
@@ -154,6 +154,90 @@ def density(samples, places):
     return dict(density=np.array(means) / (2 * np.pi * widths.prod()))
 
 
+def ratings(rng, n):
+    def uniform(*shape):
+        return rng.random(shape, dtype=np.float32)
+
+    x = uniform(n, 12) ** 3 @ uniform(12, 100) ** 3 + uniform(n, 100) / 10
+    return dict(x=x, w0=uniform(n, 12), h0=uniform(12, 100), steps=10)
+
+
+def factorisation(x, w0, h0, steps):
+    x, w, h = (a.astype(float) for a in (x, w0, h0))
+    for _ in range(steps):
+        h *= w.T @ x / (w.T @ w @ h + 1e-9)
+        w *= x @ h.T / (w @ (h @ h.T) + 1e-9)
+    return dict(w=w, h=h, loss=((x - w @ h) ** 2).mean())
+
+
+def shop(rng, n):
+    """Codes have thirteen digits, a few products sell most, and one in ten has left the catalogue."""
+    m = n // 100
+    codes = 10**12 + rng.choice(9 * 10**12, m, replace=False)
+    sales = dict(
+        product=codes[(m * rng.random(n) ** 2).astype(int)],
+        date=rng.integers(19_000, 20_000, n, dtype=np.int32),
+        region=rng.integers(0, 8, n, dtype=np.int32),
+        units=rng.integers(1, 10, n, dtype=np.int32),
+        price=rng.uniform(20, 100, n),
+    )
+    listed = rng.permutation(codes)[m // 10 :]
+    category, cost = rng.integers(0, 25, len(listed), dtype=np.int32), rng.uniform(5, 50, len(listed))
+    return dict(sales=sales, products=dict(code=listed, category=category, cost=cost), since=19_400)
+
+
+def margins(sales, products, since):
+    kept = (sales["date"] >= since) & np.isin(sales["product"], products["code"])
+    sold, order = {name: column[kept] for name, column in sales.items()}, np.argsort(products["code"])
+    rows = order[np.searchsorted(products["code"][order], sold["product"])]
+    keys, groups = np.unique(products["category"][rows] * 2**16 + sold["region"], return_inverse=True)
+    profit = np.bincount(groups, sold["units"] * (sold["price"] - products["cost"][rows]))
+    return dict(category=keys // 2**16, region=keys % 2**16, units=np.bincount(groups, sold["units"]), profit=profit)
+
+
+def timetable(rng, n):
+    """Ten routes leave each town, and the table is in order of origin."""
+    routes = dict(
+        origin=np.arange(n, dtype=np.int32).repeat(10),
+        destination=rng.integers(0, n, 10 * n, dtype=np.int32),
+        fare=rng.integers(20, 500, 10 * n, dtype=np.int32),
+    )
+    return dict(routes=routes, towns=n, legs=12)
+
+
+def fares(routes, towns, legs):
+    best = np.where(np.arange(towns) == 0, 0, np.inf)
+    for _ in range(legs):
+        np.minimum.at(best, routes["destination"], best[routes["origin"]] + routes["fare"])
+    return dict(cheapest=np.where(np.isfinite(best), best, -1))
+
+
+def asteroids(rng, n):
+    bodies = dict(axis=rng.uniform(1, 6, n), eccentricity=0.9 * rng.random(n) ** 2, phase=rng.uniform(0, 2 * np.pi, n))
+    return dict(bodies=bodies, years=25)
+
+
+def orbits(bodies, years):
+    a, e, phase = bodies.values()
+    mean_anomaly, angle = (phase + 2 * np.pi * years / a**1.5) % (2 * np.pi), np.full(len(a), np.pi)
+    for _ in range(10):
+        angle -= (angle - e * np.sin(angle) - mean_anomaly) / (1 - e * np.cos(angle))
+    return dict(x=a * (np.cos(angle) - e), y=a * np.sqrt(1 - e**2) * np.sin(angle))
+
+
+def histories(rng, n):
+    """Funds of 250 days on average. Prices are whole cents, so that no fall is as small as a rounding error."""
+    offsets = np.concatenate([[0], np.sort(rng.integers(0, n, n // 250)), [n]])
+    walk = np.cumsum(normal(rng, n) / 100, dtype=float)
+    walk -= walk[offsets[:-1]].repeat(np.diff(offsets))
+    return dict(prices=(100 * np.exp(walk)).round(2).astype(np.float32), offsets=offsets)
+
+
+def drawdown(prices, offsets):
+    falls = [1 - fund / np.maximum.accumulate(fund) for fund in np.split(prices.astype(float), offsets[1:-1])]
+    return dict(worst=np.array([f.max(initial=0) for f in falls]), records=np.array([(f == 0).sum() for f in falls]))
+
+
 def table(*rows):
     folder = Path(__file__).parent / "more"
     return {
@@ -170,13 +254,18 @@ TUNING = table(
     (blur, picture, 127, 8_009, 24_001, 0),
     (asian_option, simulation, 257, 100_003, 4_000_037, 1e-9),
     (latencies, server_log, 16_411, 16_000_057, 128_000_003, 0),
-)
-HELD_OUT = table(
     (perceptron, network, 1_031, 200_003, 4_000_037, 1e-4),
     (categorical_bayes, survey, 2_053, 2_000_003, 32_000_011, 1e-9),
     (gray_scott, chemicals, 67, 2_003, 8_009, 1e-10),
     (conjugate_gradient, mesh, 2_053, 500_009, 8_000_009, 1e-8),
     (density, scattered, 1_031, 48_017, 262_147, 1e-4),
+)
+HELD_OUT = table(
+    (factorisation, ratings, 1_031, 200_003, 4_000_037, 1e-4),
+    (margins, shop, 16_411, 8_000_009, 64_000_031, 1e-10),
+    (fares, timetable, 2_053, 500_009, 8_000_009, 0),
+    (orbits, asteroids, 2_053, 2_000_003, 64_000_031, 1e-9),
+    (drawdown, histories, 32_771, 32_000_011, 256_000_001, 1e-5),
 )
 
 if __name__ == "__main__":

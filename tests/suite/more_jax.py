@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from peers_jax import peer, repeat
 from philox import normal_draw
@@ -80,8 +81,12 @@ def gray_scott(u0, v0, steps):
     return dict(u=u, v=v)
 
 
+def segment_ids(offsets, n):
+    return jnp.cumsum(jnp.zeros(n, jnp.int32).at[offsets[1:-1]].add(1))
+
+
 def conjugate_gradient(starts, columns, values, b, steps):
-    rows = jnp.cumsum(jnp.zeros_like(columns).at[starts[1:-1]].add(1))
+    rows = segment_ids(starts, len(columns))
 
     def step(state):
         x, r, p, residual = state
@@ -99,6 +104,72 @@ def density(samples, places):
     return dict(density=jnp.exp(-0.5 * (dx * dx + dy * dy)).mean(1) / (2 * jnp.pi * hx * hy))
 
 
+def factorisation(x, w0, h0, steps):
+    def step(factors):
+        w, h = factors
+        h = h * (w.T @ x) / (w.T @ w @ h + 1e-9)
+        return w * (x @ h.T) / (w @ (h @ h.T) + 1e-9), h
+
+    w, h = repeat(steps, step, (w0, h0))
+    return dict(w=w, h=h, loss=((x - w @ h) ** 2).mean())
+
+
+def sales_grid(sales, products, since, categories, regions):
+    code, category, cost = lax.sort((products["code"], products["category"], products["cost"]))
+    rows = jnp.searchsorted(code, sales["product"], method="scan_unrolled")
+    kept = (sales["date"] >= since) & (code[rows] == sales["product"])
+    cell = jnp.where(kept, category[rows] * regions + sales["region"], categories * regions)
+    terms = sales["units"].astype(float), sales["units"] * (sales["price"] - cost[rows])
+    return [jax.ops.segment_sum(term, cell, categories * regions).reshape(-1, regions) for term in terms]
+
+
+def margins(sales, products, since):
+    """Shapes are fixed in JAX, so it totals every cell of a grid, and the host drops the empty ones."""
+    bounds = dict(categories=int(products["category"].max()) + 1, regions=int(sales["region"].max()) + 1)
+    grid = peer(sales_grid)(sales=sales, products=products, since=since, **bounds)
+
+    def run():
+        units, profit = map(np.asarray, grid())
+        groups = np.nonzero(units)
+        return dict(category=groups[0], region=groups[1], units=units[groups], profit=profit[groups])
+
+    return run
+
+
+def fares(routes, towns, legs):
+    def step(best):
+        return best.at[routes["destination"]].min(best[routes["origin"]] + routes["fare"], mode="promise_in_bounds")
+
+    best = repeat(legs, step, jnp.full(towns, 10**9, jnp.int32).at[0].set(0))
+    return dict(cheapest=jnp.where(best < 10**9, best, -1))
+
+
+def orbits(bodies, years):
+    a, e = bodies["axis"], bodies["eccentricity"]
+    mean_anomaly = (bodies["phase"] + 2 * jnp.pi * years / (a * jnp.sqrt(a))) % (2 * jnp.pi)
+
+    def improve(state):
+        angle, _ = state
+        step = (angle - e * jnp.sin(angle) - mean_anomaly) / (1 - e * jnp.cos(angle))
+        return angle - step, abs(step).max()
+
+    angle, _ = lax.while_loop(lambda state: state[1] >= 1e-10, improve, (mean_anomaly + e * jnp.sin(mean_anomaly), 1.0))
+    return dict(x=a * (jnp.cos(angle) - e), y=a * jnp.sqrt(1 - e * e) * jnp.sin(angle))
+
+
+def drawdown(prices, offsets):
+    """Positive floats order as their bits do, so with the fund above those bits one running maximum serves all."""
+    fund = segment_ids(offsets, len(prices))
+    tagged = fund.astype(jnp.int64) << 32 | prices.view(jnp.int32)
+    peaks = lax.cummax(tagged).astype(jnp.int32).view(jnp.float32)
+    segments = dict(segment_ids=fund, num_segments=len(offsets) - 1, indices_are_sorted=True)
+    return dict(
+        worst=jnp.maximum(jax.ops.segment_max(1 - prices / peaks, **segments), 0),
+        records=jax.ops.segment_sum((prices == peaks).astype(jnp.int32), **segments),
+    )
+
+
 FUNCTIONS = [knn, correlation, blur, asian_option, latencies]
 FUNCTIONS += [perceptron, categorical_bayes, gray_scott, conjugate_gradient, density]
-PEERS = {function.__name__: {"jax": peer(function)} for function in FUNCTIONS}
+FUNCTIONS += [factorisation, fares, orbits, drawdown]
+PEERS = {function.__name__: {"jax": peer(function)} for function in FUNCTIONS} | {"margins": {"jax": margins}}

@@ -1,4 +1,4 @@
-"""The workloads of more.py, tuned by hand in Numba, with BLAS for the products."""
+"""The tuning workloads of more.py, tuned by hand in Numba, with BLAS for the products."""
 
 import math
 
