@@ -67,7 +67,11 @@ impl Lowering<'_> {
             _ => None,
         };
         let Some((column, lanes)) = lanes.filter(|_| place.lanes.is_none()) else { return };
-        let later = (self.first_lane(position) + GATHER_DISTANCE).min(self.get(self.values[keys].shape[0]) - 1);
+        // An earlier stage may have read the key in lanes, and not handed its position over.
+        let Some(position) = self.scalars.get(&position).filter(|position| position.ty.lanes().is_none()) else {
+            return;
+        };
+        let later = (position.clone() + GATHER_DISTANCE).max(0.into()).min(self.get(self.values[keys].shape[0]) - 1);
         let later = self.atom("later", self.arrays[&keys].read(later).cast(ScalarType::I64));
         for line in (0..lanes).step_by(CACHE_LINE / place.element().bytes()) {
             let cell = place.position(later.clone() * self.cells(&shape[1..]) + column.clone() + line);
