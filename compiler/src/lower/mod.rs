@@ -15,6 +15,7 @@ mod place;
 mod prefetch;
 mod products;
 mod resident;
+mod rows;
 mod scans;
 mod sinks;
 mod sorts;

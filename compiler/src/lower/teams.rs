@@ -71,6 +71,7 @@ impl<'a> Lowering<'a> {
         self.each("tile", rows.by(THREADS), |this, tile| {
             let index = this.atom(&name, tile.clone() + thread.clone());
             this.prefetch_rows(plan, parallel, &index);
+            this.stage_rows(plan, parallel, &index, &end);
             this.when(index.clone().less(end.clone()), |this| {
                 this.early_stage(plan, parallel, index);
                 for (value, place, pitch) in &handed {
@@ -107,9 +108,10 @@ impl<'a> Lowering<'a> {
                 self.get(info.shape[1]),
             );
             let unroll = width.as_integer().map(|width| width.min(256) as usize);
-            let first = self.atom("first", index.clone() * width.clone());
+            let staged = self.kept_rows.get(&(array, parallel.index)).cloned();
+            let from = staged.unwrap_or_else(|| from.lane(self.atom("first", index.clone() * width.clone())));
             self.each("column", Range { unroll, ..Range::new(0, width) }, |this, column| {
-                this.write(&row, column.clone(), from.read(first + column))
+                this.write(&row, column.clone(), from.read(column))
             });
             self.kept_rows.insert((array, parallel.index), row);
         }

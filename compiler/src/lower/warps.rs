@@ -25,6 +25,7 @@ impl<'a> Lowering<'a> {
         let batch = self.batch(parallel).filter(|_| plan.is_batched);
         let last = rows.end.clone() - 1;
         self.in_batches(parallel, batch, rows.by(THREADS), thread, &|_, index| index, &mut |this, index, exists| {
+            this.stage_rows(plan, parallel, &index, &(last.clone() + 1));
             let body = this.nested(|this| match plan.helped.is_empty() {
                 true => this.when(exists, |this| this.early_stage(plan, parallel, index)),
                 // A thread past the end runs the last row in silence, so as to be there to help.

@@ -5,10 +5,12 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::rows::{StagedRows, staged_rows};
 use super::teams::{Dealer, Teamwork};
 use super::warps::{Batch, cache_slots, can_combine, helped_loops, helped_resident};
 use super::{BLOCK_ADDS, Feeds, Stages, Work, unrolled_size};
 use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
+use crate::target::Gpu;
 
 pub const THREADS: usize = 128;
 
@@ -17,6 +19,7 @@ pub const WARP: usize = 32;
 /// What every GPU gives a block, less room for alignment.
 pub(super) const SHARED_BYTES: usize = 63 << 10;
 const SINK_BYTES: usize = 32 << 10;
+const STAGED_BYTES: usize = 36 << 10;
 const CACHE_BYTES: usize = 6 << 10;
 
 /// A row with no more columns than this stays in registers unasked.
@@ -72,6 +75,7 @@ pub struct Blocks {
     pub cached: Vec<Value>,
     /// Matrices whose row each thread copies, since it reads that row again and again.
     pub kept_rows: Vec<Value>,
+    pub staged: Vec<StagedRows>,
     /// The inner loops, by their indices, that a row's whole warp runs where they are long.
     pub helped: Vec<Value>,
     /// Whether a thread reads for several rows at once.
@@ -93,7 +97,7 @@ impl Home {
 }
 
 impl Blocks {
-    pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values) -> Self {
+    pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, gpu: Gpu) -> Self {
         let (body, feeds) = (&parallel.body, Feeds::of(&parallel.body.nodes));
         let copy_bytes = |sink: &Sink| {
             let narrow = Self::block_type(sink, &feeds, values).map(|ty| ty.bytes());
@@ -202,7 +206,12 @@ impl Blocks {
             && unrolled_size(body, values).is_some_and(|size| size <= SHORT_ROW);
         let is_light = Work::of(&body.nodes, values, &|_| true).estimate(values) < LIGHT_WORK;
         let is_batched = is_in_step && helped.is_empty() && if reductions.is_empty() { is_short_map } else { is_light };
+        let taken = handed_bytes(&stages, parallel, values).unwrap_or(SHARED_BYTES) + used + CACHE_BYTES;
+        let can_stage = if stages.has_late() { !is_serial } else { is_in_step && helped.is_empty() }
+            && !homes.values().any(|home| matches!(home, Home::Warp | Home::GridAtomic));
+        let room = if can_stage { gpu.shared_bytes().saturating_sub(taken).min(STAGED_BYTES) } else { 0 };
         Self {
+            staged: staged_rows(stages.early(body), node, parallel, values, room),
             resident: helped_resident(parallel, &helped),
             helped,
             is_batched: is_batched && Batch::of(parallel, false, values, &|_| true).is_some(),
@@ -232,10 +241,12 @@ impl Blocks {
     /// The room that a value takes among those of a tile's rows. A row of an odd number of 16-byte pieces is stored and
     /// loaded in vectors, with no two threads meeting in a bank.
     pub fn pitch(value: Value, values: &Values) -> Option<usize> {
-        let piece = 16 / values[value].element.bytes();
-        values
-            .cells(&values[value].shape)
-            .map(|cells| if cells < piece { cells | 1 } else { (cells.div_ceil(piece) | 1) * piece })
+        values.cells(&values[value].shape).map(|cells| Self::padded(cells, values[value].element.bytes()))
+    }
+
+    pub(super) fn padded(cells: usize, bytes: usize) -> usize {
+        let piece = 16 / bytes;
+        if cells < piece { cells | 1 } else { (cells.div_ceil(piece) | 1) * piece }
     }
 
     /// The type of a sum's copies, where that is not the type of its total.
@@ -255,7 +266,8 @@ impl Blocks {
 
     /// Whether the threads of a warp start and end their rows together.
     pub fn is_in_step(&self) -> bool {
-        self.is_batched || !self.helped.is_empty() || self.homes.values().any(|&home| home == Home::Warp)
+        let stages_rows = !self.staged.is_empty() && !self.stages.has_late();
+        stages_rows || self.is_batched || !self.helped.is_empty() || self.homes.values().any(|&home| home == Home::Warp)
     }
 
     /// Whether a group is more than a warp, so that its threads meet only at a block's barrier.
@@ -270,6 +282,7 @@ impl Blocks {
         }];
         let name = |value: Value| values[value].name.as_deref().unwrap_or("an array").to_owned();
         phrases.extend(self.cached.iter().map(|&array| format!("{} cached in shared memory", name(array))));
+        phrases.extend(self.staged.iter().map(|rows| format!("rows of {} loaded by whole warps", name(rows.array))));
         phrases.extend((!self.helped.is_empty()).then(|| "long inner loops run by the row's warp".to_owned()));
         for sink in &parallel.sinks {
             let place = match self.homes.get(&sink.id) {
@@ -317,13 +330,16 @@ pub(super) fn is_atomic(sink: &Sink, values: &Values) -> bool {
         && element.bytes() >= 4
 }
 
+fn handed_bytes(stages: &Stages, parallel: &Loop, values: &Values) -> Option<usize> {
+    let handed = stages.handed_over(&parallel.body, values).into_iter();
+    handed.map(|value| Blocks::pitch(value, values)?.checked_mul(values[value].element.bytes() * THREADS)).sum()
+}
+
 /// The threads of a group read one copy of what a row hands over, so it must be small and never overwritten.
 fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values, room: usize) -> bool {
     let handed = stages.handed_over(&parallel.body, values);
-    let bytes =
-        handed.iter().map(|&value| Blocks::pitch(value, values)?.checked_mul(values[value].element.bytes() * THREADS));
     let fits = !parallel.body.nodes.iter().any(Node::prints)
-        && bytes.sum::<Option<usize>>().is_some_and(|bytes| bytes <= room);
+        && handed_bytes(stages, parallel, values).is_some_and(|bytes| bytes <= room);
     let takes_over = |node: &Node| {
         let results = node.blocks().into_iter().flat_map(|block| block.results.clone());
         node.overwrites().into_iter().chain(results).any(|array| values.is_array(array) && handed.contains(&array))

@@ -9,6 +9,7 @@ mod lookahead;
 mod patches;
 mod product_tile;
 mod products;
+mod rows;
 mod sorts;
 mod spread;
 mod stages;
@@ -27,6 +28,7 @@ pub use lookahead::Lookahead;
 pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS, map_steps};
 pub use product_tile::{ProductTile, product_batch};
 pub use products::{COLUMN, DEPTH, MOST_DEPTH, Product, ROW, STEP, Side, Stream, Term, Tiling, needed};
+pub use rows::StagedRows;
 use rustc_hash::FxHashMap;
 pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};
@@ -85,7 +87,7 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         _ if feeds.all.iter().any(|feed| feed.is_running) => Split::Whole,
         Processor::Gpu(gpu) => match Product::find(node, values).and_then(|found| Tiling::plan(&found, values, gpu)) {
             Some(tiling) => Split::Product(tiling),
-            None => Split::Blocks(Box::new(Blocks::plan(node, parallel, values))),
+            None => Split::Blocks(Box::new(Blocks::plan(node, parallel, values, gpu))),
         },
         _ if is_for_one_thread(node, values) => Split::Whole,
         _ => Split::Chunks,

@@ -1,4 +1,5 @@
-//! Makes a repeated stencil that leaves a border alone write every cell, so that a GPU can keep it in registers.
+//! Makes a repeated stencil write every cell of its state, so that a GPU can keep that in registers. It may have left
+//! a border alone, or passed an array on as the step before.
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -27,7 +28,9 @@ impl Pass for Widener {
         match &node.op {
             Op::Loop(_) => rewriter.copy(&mut Plain, node),
             Op::Repeat(repeat) => match Sweep::find(repeat, &rewriter.build.values) {
-                Some(sweep) if self.borders_agree(node, repeat, &sweep) => widen(rewriter, node, repeat, &sweep),
+                Some(sweep) if !sweep.is_whole() && self.borders_agree(node, repeat, &sweep) => {
+                    widen(rewriter, node, repeat, &sweep)
+                }
                 _ => rewriter.copy(self, node),
             },
             _ => rewriter.copy(self, node),
@@ -36,18 +39,20 @@ impl Pass for Widener {
 }
 
 impl Widener {
-    /// Whether each field is written over a spare that starts out the same, and that is of no use afterwards.
+    /// Whether each spare that is written over starts out like the rest of its field, and is of no use afterwards.
     fn borders_agree(&self, node: &Node, repeat: &Repeat, sweep: &Sweep) -> bool {
         sweep.stencil.fields.iter().all(|field| {
-            field.spare.is_some_and(|spare| {
-                repeat.initial[spare] == repeat.initial[field.current] && !self.used.contains(&node.results[spare])
+            field.spare.is_none_or(|spare| {
+                field.ring().map(|at| repeat.initial[at]).all_equal() && !self.used.contains(&node.results[spare])
             })
         })
     }
 }
 
 fn widen(rewriter: &mut Rewriter, node: &Node, old: &Repeat, sweep: &Sweep) {
-    let of_fields = |all: &[Value]| sweep.stencil.fields.iter().map(|field| all[field.current]).collect_vec();
+    let fields = &sweep.stencil.fields;
+    let kept = fields.iter().map(|field| field.current).chain(fields.iter().filter_map(|field| field.earlier));
+    let of_fields = |all: &[Value]| kept.clone().map(|at| all[at]).collect_vec();
     let (initial, shape) = (rewriter.get_all(&of_fields(&old.initial)), rewriter.get_all(sweep.shape()));
     let steps = rewriter.build.begin_repeat(rewriter.get(old.count), &initial, |_, _| true);
     rewriter.bind(old.index, steps.index);
@@ -67,7 +72,7 @@ fn widen(rewriter: &mut Rewriter, node: &Node, old: &Repeat, sweep: &Sweep) {
     let (cell, sinks) = (loops.iter().map(|open| open.index).collect_vec(), &sweep.stencil.parallel.sinks);
     let elements = rewriter.branch(is_written, |rewriter, is_written| {
         if !is_written {
-            return steps.state.iter().map(|&field| rewriter.build.read(field, &cell)).collect();
+            return steps.state[..fields.len()].iter().map(|&field| rewriter.build.read(field, &cell)).collect();
         }
         let (emits, others): (Vec<&Node>, Vec<_>) =
             sweep.nodes.iter().partition(|node| matches!(node.op, Op::Emit { .. }));
@@ -78,9 +83,10 @@ fn widen(rewriter: &mut Rewriter, node: &Node, old: &Repeat, sweep: &Sweep) {
         });
         emitted.collect()
     });
-    let next = sinks.iter().zip(elements).map(|(sink, element)| {
+    let passed_on = fields.iter().zip(&steps.state).filter(|(field, _)| field.earlier.is_some());
+    let passed_on = passed_on.map(|(_, &current)| rewriter.build.read(current, &cell)).collect_vec();
+    let next = elements.into_iter().chain(passed_on).map(|element| {
         let whole = rewriter.build.write_sink(&loops[0], rewriter.build.element(element), &shape);
-        rewriter.bind_sink(sink, &whole);
         rewriter.build.emit(whole.id, &cell, &[element]);
         whole.results[0]
     });

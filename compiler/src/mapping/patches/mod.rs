@@ -53,8 +53,9 @@ pub struct Patches {
 
 impl<'a> Sweep<'a> {
     pub fn find(repeat: &'a Repeat, values: &Values) -> Option<Self> {
-        let stencil = Stencil::outline(repeat, values)
-            .filter(|stencil| stencil.fields.iter().all(|field| field.earlier.is_none()))?;
+        let stencil = Stencil::outline(repeat, values)?;
+        let read = stencil.fields.iter().flat_map(|field| [field.current].into_iter().chain(field.earlier));
+        let read = read.map(|at| repeat.state[at]).collect_vec();
         let (rows, (last, before)) = (stencil.parallel, stencil.parallel.body.nodes.split_last()?);
         let columns = last.as_loop().filter(|inner| inner.sinks.is_empty() && before.iter().all(Node::is_straight))?;
         let shape =
@@ -76,7 +77,7 @@ impl<'a> Sweep<'a> {
         let (mut reads, mut uses) = (Vec::new(), 0);
         rows.body.uses(&mut |value| uses += usize::from(repeat.state.contains(&value)));
         rows.body.walk(&mut |node| match &node.op {
-            Op::Read { array, indices } if stencil.fields.iter().any(|field| repeat.state[field.current] == *array) => {
+            Op::Read { array, indices } if read.contains(array) => {
                 let reach = |axis: usize| {
                     near(indices, axis)
                         .map(|near| (shift[axis] - near.offsets.0).max(near.offsets.1 - shift[axis]) as usize)
@@ -87,7 +88,7 @@ impl<'a> Sweep<'a> {
         });
         let is_plain = uses == reads.len() && others.iter().all(|node| node.outer_sinks().is_empty());
         (is_plain && can_run_on_stale_cells(rows, repeat, values)).then_some(())?;
-        let bytes = rows.sinks.iter().map(|sink| values[sink.results[0]].element.bytes()).collect_vec();
+        let bytes = read.iter().map(|&array| values[array].element.bytes()).collect_vec();
         // Most of a loop over neighbours is index arithmetic, which is gone once it is written out.
         let has_loops = columns.body.any(&mut |node| node.as_loop().is_some());
         let patches = Patches::plan(
@@ -102,9 +103,9 @@ impl<'a> Sweep<'a> {
         &self.stencil.parallel.sinks[0].shape
     }
 
-    /// Whether each step writes every cell, as patches need.
+    /// Whether each step writes every cell of every array, as patches need.
     pub fn is_whole(&self) -> bool {
-        self.stencil.fields.iter().all(|field| field.spare.is_none())
+        self.stencil.fields.iter().all(|field| field.ring().count() == 1)
             && self.shift == [0, 0]
             && self.shape() == [self.stencil.parallel.extent, self.columns.extent]
     }

@@ -4,8 +4,8 @@ use super::Nest;
 use crate::ir::{BinaryOp, Op, Rewriter, Values};
 use crate::mapping::Spreads;
 
-/// The rows and columns of a patch. A GPU warp takes four rows of it, and so few lines of memory either way.
-const PATCH: [i64; 2] = [32, 8];
+/// The rows and columns of a patch. A GPU warp writes one row of it, and the others find what it read in cache.
+const PATCH: [i64; 2] = [32, 32];
 
 impl Nest<'_> {
     pub(super) fn reads_down_columns(&self, values: &Values) -> bool {
