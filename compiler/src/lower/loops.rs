@@ -155,7 +155,10 @@ impl<'a> Lowering<'a> {
     /// One iteration at a time.
     pub(super) fn rows(&mut self, parallel: &'a Loop, range: Range) {
         let is_flat = !parallel.body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
-        let is_uneven = range.trips().is_none() && !self.kernel().is_outer(parallel.extent, self.values);
+        // Few threads are at work where a warp has a row, and the CUDA compiler may not move their reads together.
+        let is_in_dealt_loop = self.dealing_width().is_some() && self.dealing_member(parallel).is_none();
+        let is_uneven = !self.kernel().is_outer(parallel.extent, self.values);
+        let reads_ahead = is_flat && range.trips().is_none() && (is_uneven || is_in_dealt_loop);
         let is_scan = parallel.sinks.iter().any(|sink| needs_order(parallel, sink));
         if let Some(member) = self.dealing_member(parallel).filter(|_| is_scan) {
             return self.rounds_of_scan(parallel, range, &member);
@@ -169,7 +172,7 @@ impl<'a> Lowering<'a> {
             return self
                 .when(exists, |this| this.at_index(parallel, range.start, |this| this.nodes(&parallel.body.nodes)));
         }
-        if let Some(batch) = self.batch(parallel).filter(|_| is_flat && is_uneven && self.order.is_some()) {
+        if let Some(batch) = self.batch(parallel).filter(|_| reads_ahead && self.order.is_some()) {
             let index_of = |this: &Self, round| this.dealt_index(parallel, round).0;
             return self.in_batches(parallel, Some(batch), range, &0.into(), &index_of, &mut |this, index, exists| {
                 this.when(exists, |this| this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes)));

@@ -126,9 +126,9 @@ impl<'a> Lowering<'a> {
     /// Each thread runs its own loop if that is short. Quarters of the warp, or all of it, then run each of the others.
     pub(super) fn helped_loop(&mut self, node: &'a Node, inner: &'a Loop) {
         let (exists, and) = (self.row_exists.take(), |a: Expr, b: Expr| a.binary(BinaryOp::And, b));
-        let (count, [least, most]) = (self.get(inner.extent), QUARTERED_TRIPS);
+        let (count, most) = (self.get(inner.extent), QUARTERED_TRIPS);
         let wanted = self.atom("count", exists.clone().unwrap_or(Expr::truth(true)).select(count.clone(), 0.into()));
-        let is_middling = and(Expr::from(least).less(wanted.clone()), wanted.clone().less((most + 1).into()));
+        let is_middling = and(Expr::from(OWN_TRIPS).less(wanted.clone()), wanted.clone().less((most + 1).into()));
         let is_middling = self.atom("is_middling", is_middling);
         self.perform(Intrinsic::SyncWarp, Vec::new());
         let is_scan = inner.sinks.iter().any(|sink| needs_order(inner, sink));

@@ -18,6 +18,7 @@ pub const WARP: usize = 32;
 
 /// What every GPU gives a block, less room for alignment.
 pub(super) const SHARED_BYTES: usize = 63 << 10;
+const ALIGNMENT_BYTES: usize = 1 << 10;
 const SINK_BYTES: usize = 32 << 10;
 const STAGED_BYTES: usize = 36 << 10;
 const CACHE_BYTES: usize = 6 << 10;
@@ -29,7 +30,7 @@ const KEPT_COLUMNS: i128 = 32;
 const PRIVATE_BYTES: usize = 40 << 10;
 
 /// All that the sinks may take where each warp has a copy of some.
-const WARP_COPIES_BYTES: usize = 56 << 10;
+const WARP_COPIES_BYTES: usize = 48 << 10;
 
 /// The operations below which a row mostly waits for its reads.
 const LIGHT_WORK: f64 = 256.0;
@@ -140,7 +141,9 @@ impl Blocks {
         let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
         let is_plain = !is_team && !node.prints() && reductions.iter().all(|sink| sink.is_commutative());
         let fits = bytes <= (WARP_COPIES_BYTES - (budget - room)) / (THREADS / WARP);
+        let mut warp_bytes = 0;
         if is_plain && fits && can_combine(&grouped, &feeds) {
+            warp_bytes = bytes * (THREADS / WARP);
             homes.extend(grouped.drain(..).map(|sink| (sink.id, Home::Warp)));
         }
 
@@ -215,7 +218,12 @@ impl Blocks {
             resident: helped_resident(parallel, &helped),
             helped,
             is_batched: is_batched && Batch::of(parallel, false, values, &|_| true).is_some(),
-            slots: cache_slots(parallel, &homes, values),
+            slots: cache_slots(
+                parallel,
+                &homes,
+                gpu.shared_bytes().saturating_sub(taken + warp_bytes + ALIGNMENT_BYTES),
+                values,
+            ),
             homes,
             stages,
             is_all_late,

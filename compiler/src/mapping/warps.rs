@@ -10,10 +10,9 @@ use crate::ir::{Lambda, Loop, Node, Op, Operator, Role, Sink, SinkId, Value, Val
 /// A longer inner loop is run by the whole warp of its row.
 pub const OWN_TRIPS: usize = 32;
 
-/// If so many of a warp's rows have middling lengths, a quarter of the warp runs each. On their own, its threads would
-/// read as many cache lines as there are rows.
+/// If so many of a warp's rows are longer than that but still short, a quarter of the warp runs each.
 pub const LEAST_QUARTERED: usize = 20;
-pub const QUARTERED_TRIPS: [usize; 2] = [12, 128];
+pub const QUARTERED_TRIPS: usize = 128;
 pub const QUARTER: usize = 8;
 
 /// The most that a warp keeps of buckets that get a scalar from each row.
@@ -184,13 +183,14 @@ impl<'a> Batch<'a> {
 pub(super) fn cache_slots(
     parallel: &Loop,
     homes: &FxHashMap<SinkId, Home>,
+    free_bytes: usize,
     values: &Values,
 ) -> FxHashMap<SinkId, usize> {
     let sinks = parallel.sinks.iter().filter(|sink| homes.get(&sink.id) == Some(&Home::GridAtomic)).collect_vec();
     let slots = |sink: &Sink| {
         let cells = sink.shape.iter().try_fold(1_i128, |cells, &size| cells.checked_mul(values.estimate(size)?));
         let room = CACHE_BYTES << usize::from(cells.is_none_or(|cells| cells <= MOSTLY_CACHED) || sinks.len() > 1);
-        1 << (room / sinks.len() / (4 + values[sink.results[0]].element.bytes())).max(1).ilog2()
+        1 << (room.min(free_bytes) / sinks.len() / (4 + values[sink.results[0]].element.bytes())).max(WARP).ilog2()
     };
     sinks.iter().map(|sink| (sink.id, slots(sink))).collect()
 }
