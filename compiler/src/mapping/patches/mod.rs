@@ -125,7 +125,8 @@ fn can_run_on_stale_cells(rows: &Loop, repeat: &Repeat, values: &Values) -> bool
             _ => false,
         };
         is_safe &= !node.outputs().any(|output| values.is_array(output));
-        if is_stale || !node.blocks().is_empty() {
+        node.uses(&mut |value| is_stale |= stale.contains(&value));
+        if is_stale {
             stale.extend(node.outputs().chain(node.parameters().into_iter().skip(1)));
         }
     });

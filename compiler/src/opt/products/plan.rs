@@ -120,7 +120,10 @@ impl<'a> Plan<'a> {
         let mut plan = is_regular.then(|| Self { batch, rows, stages: Vec::new(), formulas: FxHashMap::default() })?;
         plan.cut(products, values);
         plan.formulas = plan.rest().flat_map(formulas).collect();
-        plan.stages.iter().flat_map(|stage| plan.fed(stage)).all_unique().then_some(plan)
+        // Each sink must end up in exactly one of the new loops.
+        let fed = plan.stages.iter().flat_map(|stage| plan.fed(stage)).sorted();
+        let sinks = plan.outermost().sinks.iter().map(|sink| sink.id).filter(|&sink| plan.product(sink).is_none());
+        fed.eq(sinks.sorted()).then_some(plan)
     }
 
     pub fn outermost(&self) -> &'a Loop {
