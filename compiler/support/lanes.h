@@ -160,12 +160,23 @@ template <class V> RD_INLINE V rd_count_bits(V a) {
   return a & 127;
 }
 
-// With a constant divisor, these become products and shifts.
+RD_OPERATOR(/)
+
+// With a constant divisor, this becomes products and shifts. Otherwise an `f64` holds a 32-bit quotient's whole part.
+template <class T, class V> RD_INLINE V rd_divide(V a, V b) {
+  constexpr int N = sizeof(V) / sizeof(a[0]);
+  if constexpr (sizeof(a[0]) == 4 && rd_has_sign<rd_held<T>> && N > 1) {
+    typedef rd_lanes<i32, N> Narrow;
+    if (!__builtin_constant_p(b[0])) return rd_convert<i32>(rd_convert<f64>(Narrow{a}) / rd_convert<f64>(Narrow{b})).v;
+  }
+  return a / b;
+}
+
 template <class T, class V> RD_INLINE V rd_quotient(V a, V b) {
   const V zero = {}, safe = b == 0 ? zero + 1 : b;
-  if constexpr (!rd_has_sign<T>) return b == 0 ? zero : a / safe;
+  if constexpr (!rd_has_sign<T>) return b == 0 ? zero : rd_divide<T>(a, safe);
   else {
-    const V divisor = b == -1 ? zero + 1 : safe, whole = a / divisor;
+    const V divisor = b == -1 ? zero + 1 : safe, whole = rd_divide<T>(a, divisor);
     return b == 0 ? zero : b == -1 ? -a : whole + V((whole * divisor != a) & ((a ^ b) < 0));
   }
 }
@@ -205,7 +216,7 @@ template <bool greatest, class T, class V> RD_INLINE V rd_extreme(V a, V b) {
   return greatest ? rd_max(a, b) : rd_min(a, b);
 }
 
-RD_OPERATOR(+) RD_OPERATOR(-) RD_OPERATOR(*) RD_OPERATOR(/) RD_OPERATOR(&) RD_OPERATOR(|) RD_OPERATOR(^)
+RD_OPERATOR(+) RD_OPERATOR(-) RD_OPERATOR(*) RD_OPERATOR(&) RD_OPERATOR(|) RD_OPERATOR(^)
 RD_UNARY(operator-, -a)
 RD_UNARY(operator~, ~a)
 RD_BINARY(rd_narrow_mul, rd_product_of_halves(a, b))

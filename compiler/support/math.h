@@ -390,9 +390,17 @@ template <class V> RD_INLINE V pow(V x, V y) {
   return out;
 }
 
-template <class V> RD_INLINE V fmod(V x, V y) {
+template <class V> static __attribute__((noinline)) V fmod_in_general(V x, V y) {
   for (int lane = 0; lane < lanes<V>; lane++) x[lane] = RD_LIBRARY(fmod, x[lane], y[lane]);
   return x;
+}
+
+// While the quotient is a small integer, one `fma` gives the exact remainder, or that less one divisor.
+template <class V> RD_INLINE V fmod(V x, V y) {
+  V a = abs(x), b = abs(y), times = floor(a / b), left = fma(-times, b, a);
+  auto is_moderate = (b > all<V>(0x1p-100)) & (b < all<V>(infinity));
+  if (!has_fma || !all_below(is_moderate ? times : all<V>(infinity), whole<V> / 2)) return fmod_in_general(x, y);
+  return flip(abs(left < V{} ? left + b : left), x);
 }
 
 // ---- Trigonometry ----
@@ -537,14 +545,8 @@ template <auto function, class V, class... Rest> RD_INLINE V apply(V x, Rest... 
 
 RD_EXACT(sqrt, sqrt) RD_EXACT(floor, floor) RD_EXACT(ceil, ceil) RD_EXACT(round, rint)
 RD_UNARY(rsqrt) RD_UNARY(exp) RD_UNARY(expm1) RD_UNARY(tanh) RD_UNARY(erf)
-RD_UNARY(log) RD_UNARY(log1p) RD_UNARY(log2) RD_UNARY(log10) RD_BINARY(pow)
+RD_UNARY(log) RD_UNARY(log1p) RD_UNARY(log2) RD_UNARY(log10) RD_BINARY(pow) RD_BINARY(fmod)
 RD_UNARY(sin) RD_UNARY(cos) RD_UNARY(tan) RD_UNARY(asin) RD_UNARY(acos) RD_UNARY(atan) RD_BINARY(atan2)
-
-template <class V> RD_INLINE V rd_fmod(V x, V y) {
-  using rd_math::single;
-  if constexpr (rd_math::lanes<V> == 1) return RD_LIBRARY(fmod, x, y);
-  else return rd_math::fmod(x, y);
-}
 
 #undef RD_REGISTER_BYTES
 #undef RD_REGISTER

@@ -1,4 +1,4 @@
-//! Algebraic simplification, applied to each scalar expression as it is built. Every rule keeps IEEE results.
+//! Algebraic simplification, applied to each scalar expression as it is built. Every rule but those for powers keeps IEEE results.
 
 use raddle_value::{Scalar, ScalarType};
 
@@ -6,6 +6,9 @@ use super::{BinaryOp, Builder, Def, Expr, UnaryOp, Value};
 
 /// The largest constant power of a float that becomes products. Each factor can add half an ulp of error.
 const SMALL_POWER: f64 = 8.0;
+
+/// The largest constant power, negative or with a half, that becomes a root and products or quotients.
+const ROOTED_POWER: f64 = 3.0;
 
 impl Builder {
     /// A simpler value that equals `expr`.
@@ -138,6 +141,21 @@ impl Builder {
                 let half = self.constant(Scalar::from_float(self.element(a), (b / 2.0).floor()));
                 let even = self.binary(BinaryOp::Pow, square, half);
                 Some(if b % 2.0 == 0.0 { even } else { self.binary(BinaryOp::Mul, even, a) })
+            }
+            // Each step rounds once and moves towards the result, so this is as close as `pow`, and overflows with it.
+            BinaryOp::Pow if (2.0 * b).fract() == 0.0 && b.abs() <= ROOTED_POWER => {
+                let ty = self.element(a);
+                let [one, infinity, least] =
+                    [1.0, f64::INFINITY, f64::NEG_INFINITY].map(|x| self.constant(Scalar::from_float(ty, x)));
+                let (step, mut base, mut power) = (if b < 0.0 { BinaryOp::Div } else { BinaryOp::Mul }, a, one);
+                if b.fract() != 0.0 {
+                    let is_least = self.binary(BinaryOp::Eq, a, least);
+                    base = self.select(is_least, infinity, a);
+                    let root = self.unary(UnaryOp::Sqrt, base);
+                    power = self.binary(step, one, root);
+                }
+                let power = (0..b.abs() as usize).fold(power, |power, _| self.binary(step, power, base));
+                Some(if b.fract() == 0.0 { power } else { self.unary(UnaryOp::Abs, power) })
             }
             // The reciprocal of a power of two is exact.
             BinaryOp::Div if b.to_bits() << 12 == 0 && (1e-30..1e30).contains(&b.abs()) => {

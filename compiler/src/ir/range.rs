@@ -70,6 +70,11 @@ impl Values {
             && high <= i32::MAX.into()
     }
 
+    /// Whether dividing two `i64`s as `i32`s gives the same.
+    pub fn divides_narrowly(&self, a: Value, b: Value) -> bool {
+        self.fits_i32(a) && self.fits_i32(b) && self[b].range.0 >= 0
+    }
+
     /// Whether `a + gap <= b` always holds.
     pub fn proves_at_most(&self, a: Value, gap: i64, b: Value) -> bool {
         if self[a].element.is_float() {

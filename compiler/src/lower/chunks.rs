@@ -86,7 +86,7 @@ impl<'a> Lowering<'a> {
         buffers.iter().for_each(|buffer| self.release(buffer));
     }
 
-    /// Merges one merger's share of the cells. Lanes may run over into the padding.
+    /// Merges one merger's share of the cells.
     fn merge_chunks(
         &mut self,
         result: &Store<'a>,
@@ -94,14 +94,8 @@ impl<'a> Lowering<'a> {
         chunks: &Expr,
         (merger, mergers): (&Expr, &Expr),
     ) {
-        let (sink, cells) = (result.sink, self.cells(&result.sink.shape));
-        let is_plain = matches!(sink.operator(), Some(Operator::Binary(_))) && partial.elements()[0].bytes() >= 4;
-        let has_lanes = matches!(self.kernel().mapping.processor, Processor::Simd(_));
-        let is_long = self.values.cells(&sink.shape).is_none_or(|cells| cells >= PADDING);
-        let lanes = (is_plain && has_lanes && is_long).then_some(MERGED_LANES);
-        let scale = lanes.unwrap_or(1);
-        let places = partial.places.iter().map(|place| Place { lanes, scale, ..place.clone() });
-        let total = Store { places: places.collect(), ..partial.clone() };
+        let (total, scale) = self.several_at_once(partial);
+        let cells = self.cells(&result.sink.shape);
         let border = |merger: Expr| cells.clone().div_ceil(scale.into()) * merger / mergers.clone();
         let own = Range::new(self.atom("first", border(merger.clone())), self.atom("last", border(merger.clone() + 1)));
         self.each("part", Range::new(1, chunks.clone()), |this, part| {
@@ -110,6 +104,18 @@ impl<'a> Lowering<'a> {
         });
         let own = Range::new(own.start * scale, (own.end * scale).min(cells));
         self.each("cell", own, |this, cell| this.move_cell((&result.places, &cell), (partial, &cell)));
+    }
+
+    /// A partial result as vectors, where that suits, and the cells in each. The last may run over into the padding.
+    fn several_at_once(&self, partial: &Store<'a>) -> (Store<'a>, usize) {
+        let is_plain =
+            matches!(partial.sink.operator(), Some(Operator::Binary(_))) && partial.elements()[0].bytes() >= 4;
+        let has_lanes = matches!(self.kernel().mapping.processor, Processor::Simd(_));
+        let is_long = self.values.cells(&partial.sink.shape).is_none_or(|cells| cells >= PADDING);
+        let lanes = (is_plain && has_lanes && is_long).then_some(MERGED_LANES);
+        let scale = lanes.unwrap_or(1);
+        let places = partial.places.iter().map(|place| Place { lanes, scale, ..place.clone() });
+        (Store { places: places.collect(), ..partial.clone() }, scale)
     }
 
     fn chunk(&mut self, launch: Launch<'a>, chunk: &Expr, rows: Expr, partials: &[(Store<'a>, Expr)]) {
@@ -123,7 +129,8 @@ impl<'a> Lowering<'a> {
             let total = match store.sink.shape.is_empty() {
                 true => Store { is_long: store.is_long, ..self.start(store.sink, "", &store.elements(), None) },
                 false => {
-                    self.clear(store, Range::new(0, self.cells(&store.sink.shape)));
+                    let (vectors, scale) = self.several_at_once(store);
+                    self.clear(&vectors, Range::new(0, self.cells(&store.sink.shape).div_ceil(scale.into())));
                     store.clone()
                 }
             };

@@ -158,6 +158,12 @@ impl<'a> Lowering<'a> {
         let operands = match expr {
             _ if self.spread(result) == Spread::Ramp => expr.map(|operand| self.first_lane(operand)),
             Cast(ty, operand) => Cast(ty, self.narrowed(operand)),
+            Binary(BinaryOp::FloorDiv | BinaryOp::Mod, a, b)
+                if self.spread(result) == Spread::Varying && self.values.divides_narrowly(a, b) =>
+            {
+                return Expr::op(expr.map(|side| self.narrowed(side).cast(ScalarType::I32)), wraps)
+                    .cast(ScalarType::I64);
+            }
             Binary(op, a, b) if op.compares() && self.values.fits_i32(a) && self.values.fits_i32(b) => {
                 let is_narrow = [a, b].iter().any(|&side| self.narrowed(side).ty.element() == ScalarType::I32);
                 expr.map(|side| if is_narrow { self.narrowed(side).cast(ScalarType::I32) } else { self.get(side) })

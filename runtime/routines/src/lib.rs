@@ -3,9 +3,9 @@
 mod dense;
 mod digits;
 mod distribute;
+mod hashing;
 #[cfg(target_arch = "x86_64")]
 mod network;
-mod number;
 mod product;
 #[cfg(target_arch = "x86_64")]
 mod quick;
@@ -26,8 +26,9 @@ pub fn run(call: RoutineCall) -> Outcome {
         (Routine::Sort, [keys], [sorted, spare]) => sort::sort(keys, [sorted, spare], workers),
         (Routine::Order, [_, ..], [positions]) => sort::order(&arguments, positions, workers),
         (Routine::Number, [_, ..], [codes, firsts, count]) => {
-            number::number(&arguments, [codes, firsts, count], workers)
+            hashing::number(&arguments, [codes, firsts, count], workers)
         }
+        (Routine::Find, [keys, probes], [distinct, found]) => hashing::find([keys, probes], distinct, found, workers),
         (Routine::Scatter, [base, positions, values], [result]) => {
             scatter::scatter([base, positions, values], result, workers)
         }

@@ -15,6 +15,9 @@ pub enum Routine {
     /// of first occurrence; the `i64` first row of each code; and one `i64` count of codes. That is -1, and all else is
     /// 0, if the second result is too short for them.
     Number,
+    /// Takes two vectors, both of `u32` or both of `u64`. Gives one `bool`, whether the first's words are distinct, and
+    /// if they are, the `i32` position there of each of the second's, or -1. Otherwise those are all -1.
+    Find,
     /// Takes a vector, `i64` positions in it, and a value for each. Gives the vector after those writes, in order.
     Scatter,
     /// Takes a square matrix. Gives U with the multipliers below it, and the `i64` row that each step exchanged with its
@@ -34,10 +37,11 @@ pub enum Routine {
 }
 
 impl Routine {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Sort,
         Self::Order,
         Self::Number,
+        Self::Find,
         Self::Scatter,
         Self::Eliminate,
         Self::Substitute,

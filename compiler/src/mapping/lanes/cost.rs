@@ -99,8 +99,9 @@ impl Planner<'_> {
             };
         match (&node.op, &node.results[..]) {
             (Op::Scalar(_) | Op::Read { .. }, &[result]) if spreads.get(result) != Spread::Varying => own_cost(node),
-            (Op::Scalar(Expr::Binary(BinaryOp::FloorDiv | BinaryOp::Mod | BinaryOp::Fmod, ..)), _) => {
-                own_cost(node) * lanes.count as f64
+            (Op::Scalar(Expr::Binary(BinaryOp::FloorDiv | BinaryOp::Mod, a, b)), &[result]) => {
+                let is_narrow = self.values[result].element.bytes() <= 4 || self.values.divides_narrowly(*a, *b);
+                own_cost(node) * lanes.count as f64 / if is_narrow { lanes.native as f64 / 2.0 } else { 1.0 }
             }
             (Op::Scalar(_), &[result]) => own_cost(node) * self.registers(result, lanes),
             (Op::Read { array, indices }, &[result]) => match lanes.transposed.contains(&(*array, indices[0])) {
