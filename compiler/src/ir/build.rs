@@ -144,6 +144,18 @@ impl Builder {
         self.size(pieces)
     }
 
+    /// The product of two sizes. One that would wrap is instead too large for any memory or any loop's end.
+    pub fn cells_of(&mut self, rows: Value, mut columns: Value) -> Value {
+        if self.values.bounds(Expr::Binary(BinaryOp::Mul, rows, columns)).is_none() {
+            let (one, most) = (self.integer(1), self.integer(i64::MAX));
+            let some_rows = self.binary(BinaryOp::Max, rows, one);
+            let most = self.binary(BinaryOp::FloorDiv, most, some_rows);
+            columns = self.binary(BinaryOp::Min, columns, most);
+        }
+        let cells = self.binary(BinaryOp::Mul, rows, columns);
+        self.size(cells)
+    }
+
     /// Where one of those pieces starts, and how long it is.
     pub fn piece(&mut self, number: Value, size: Value, length: i64) -> (Value, Value) {
         let most = self.integer(length);

@@ -244,8 +244,7 @@ impl<'a> Nest<'a> {
     fn cut_evenly(&self, rewriter: &mut Rewriter, length: i64) {
         let (rows, count) = (rewriter.get(self.rows.extent), rewriter.get(self.inner.extent));
         let each = rewriter.build.pieces(count, length);
-        let all = rewriter.build.binary(BinaryOp::Mul, rows, each);
-        let all = rewriter.build.size(all);
+        let all = rewriter.build.cells_of(rows, each);
         let partials = self.run_pieces(rewriter, all, length, |build, piece| {
             // Where there is a piece, a row has at least one. Saying so makes the division a plain one.
             let one = build.integer(1);
