@@ -1,4 +1,4 @@
-//! Decides how each scheduled loop meets the hardware. All knowledge of what is fast lives here; lowering obeys.
+//! Decides how each scheduled loop meets the hardware. Lowering obeys, and works out only what depends on run-time sizes.
 
 mod blocks;
 mod exits;

@@ -8,8 +8,9 @@ use raddle_value::{Scalar, ScalarType};
 use super::element::Element;
 use super::value::{Id, Leaf, Value};
 use super::{Result, StageError, Stager};
+use crate::ir;
 use crate::signature::NamedType;
-use crate::syntax::ast::{Definition, Expr, ExprKind, Name, Type, TypeKind};
+use crate::syntax::ast::{BinaryOp, Definition, Expr, ExprKind, Name, Type, TypeKind};
 
 /// Sizes to check once all parameters are bound, since `f32[n + 1]` may come before whatever binds `n`.
 #[derive(Default)]
@@ -46,7 +47,8 @@ impl<'m> Stager<'m> {
     }
 
     pub fn check_sizes(&mut self, sizes: PendingSizes<'m>) -> Result<()> {
-        for (size, actual) in sizes.checks {
+        for &(size, actual) in &sizes.checks {
+            self.bind_shifted_size(size, actual, &sizes)?;
             let declared = self.integer(size)?;
             // An argument's fault is its caller's, if it has one.
             let span = if self.calls.is_empty() { size.span } else { self.span };
@@ -149,6 +151,18 @@ impl<'m> Stager<'m> {
         match self.free_name(size, sizes)? {
             Some(name) => self.bind(name, size.span, Leaf { origin: size.span, ..self.typed(actual) }.into()),
             None => sizes.checks.push((size, actual)),
+        }
+        Ok(())
+    }
+
+    /// `n + 1` binds `n`, if nothing else has. An axis that is too short then fails its check.
+    fn bind_shifted_size(&mut self, size: &'m Expr, actual: Id, sizes: &PendingSizes<'m>) -> Result<()> {
+        let ExprKind::Binary(BinaryOp::Add, base, shift) = &size.kind else { return Ok(()) };
+        if let (Some(name), ExprKind::Integer(_)) = (self.free_name(base, sizes)?, &shift.kind) {
+            let shift = self.integer(shift)?;
+            let rest = self.build.binary(ir::BinaryOp::Sub, actual, shift);
+            let rest = self.build.size(rest);
+            self.bind(name, base.span, Leaf { origin: base.span, ..self.typed(rest) }.into());
         }
         Ok(())
     }

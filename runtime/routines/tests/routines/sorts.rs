@@ -1,11 +1,11 @@
-//! `Sort` and `Order`, at each size where they change method, `Scatter` and `Number`.
+//! `Sort` and `Order`, at each size where they change method, `Scatter`, `Number` and `Find`.
 
 use std::collections::HashMap;
 
 use bytemuck::cast_slice;
 use fastrand::Rng;
 use raddle_value::Routine;
-use raddle_value::ScalarType::{F32, I64, U32, U64};
+use raddle_value::ScalarType::{Bool, F32, I32, I64, U32, U64};
 
 use crate::{call, given};
 
@@ -98,5 +98,17 @@ fn keys_are_numbered_in_order_of_first_occurrence_unless_they_are_too_many() {
         } else {
             assert_eq!((cast_slice(&found[0]), &found[1][..found[2][0] as usize]), (&codes[..], &firsts[..]));
         }
+    }
+}
+
+#[test]
+fn probes_are_found_among_keys_that_are_distinct() {
+    let probes: Vec<u64> = (0..40_000).map(|at| (at % 50) << 40).collect();
+    for (last, are_distinct) in [(1, true), (0, false)] {
+        let keys: Vec<u64> = (0..20).map(|at| at << 41).chain([last]).collect();
+        let arguments = [given(U64, &[keys.len()], &keys), given(U64, &[probes.len()], &probes)];
+        let found = call::<i32>(Routine::Find, &arguments, &[(Bool, &[1]), (I32, &[probes.len()])]);
+        let position = |probe| keys.iter().position(|key| are_distinct && key == probe).map_or(-1, |at| at as i32);
+        assert_eq!((found[0][0] != 0, &found[1]), (are_distinct, &probes.iter().map(position).collect()));
     }
 }
