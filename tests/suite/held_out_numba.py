@@ -1,191 +1,200 @@
 """The held-out workloads of more.py, tuned in Numba like those of more_numba.py."""
 
-import math
-
 import numpy as np
-from more_numba import BLOCK, chunk, helper
+from more_numba import BLOCK, chunk, exp32, helper
+from more_numba_extra import serial
 from numba import float32 as f32
 from numba import get_num_threads, njit, prange, uint32, uint64
-from numba import int32 as i32
 from peers_cpu import CHUNKS, kernel, peer
 
-serial = njit(fastmath=True, error_model="numpy")
-UNREACHED = 1_000_000_000
-SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(10)))
-COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(10)))
+CLASSES = 8
 
 
 @serial
-def rescale(w, above, below):
-    w, above, below = w.reshape(-1), above.reshape(-1), below.reshape(-1)
-    for i in range(len(w)):
-        w[i] *= above[i] / (below[i] + f32(1e-9))
-
-
-@serial
-def squared_gap(a, b):
-    a, b, total = a.reshape(-1), b.reshape(-1), f32(0)
-    for i in range(len(a)):
-        total += (a[i] - b[i]) * (a[i] - b[i])
-    return total
-
-
-@kernel
-def factorisation(x, w0, h0, steps):
-    """Reads x once a step: while a block is in cache, it updates w and adds to the sums for the next h."""
-    (n, k), w, h, losses = w0.shape, w0.copy(), h0.copy(), np.zeros(16)
-    for step in range(steps + 1):
-        wx, ww = np.zeros((16, k, x.shape[1]), f32), np.zeros((16, k, k), f32)
-        columns, hh = h.T.copy(), h @ h.T
-        for c in prange(16):
-            last = (c + 1) * n // 16
-            for start in range(c * n // 16, last, BLOCK):
-                rows, weights = x[start : min(start + BLOCK, last)], w[start : min(start + BLOCK, last)]
-                if step > 0:
-                    rescale(weights, rows @ columns, weights @ hh)
-                if step < steps:
-                    wx[c] += weights.T @ rows
-                    ww[c] += weights.T @ weights
-                else:
-                    losses[c] += squared_gap(rows, weights @ h)
-        if step < steps:
-            rescale(h, wx.sum(0), ww.sum(0) @ h)
-    return w, h, losses.sum() / x.size
-
-
-@helper
-def slot_of(code, codes, bits):
-    """Linear probing, in a table whose free slots hold -1."""
-    slot = (uint64(code) * uint64(0x9E3779B97F4A7C15)) >> uint64(64 - bits)
-    while codes[slot] != code and codes[slot] >= 0:
-        slot = (slot + uint64(1)) & uint64(len(codes) - 1)
-    return slot
+def squash(g, slopes):
+    """Takes tanh in place, and adds up its slope along each row."""
+    for j in range(len(g)):
+        row, total = g[j], f32(0)
+        for i in range(len(row)):
+            e = exp32(f32(-2) * abs(row[i]))
+            t = (f32(1) - e) / (f32(1) + e)
+            row[i] = np.copysign(t, row[i])
+            total += f32(1) - t * t
+        slopes[j] += total
 
 
 @kernel
-def tally_sales(product, date, region, units, price, code, category, cost, since):
-    """Relies on distinct codes and on small categories and regions. Filters a block without branching, then probes."""
-    bits = int(math.log2(len(code))) + 3
-    codes, rows = np.full(1 << bits, -1, np.int64), np.empty(1 << bits, np.uint32)
-    for row in range(len(code)):
-        slot = slot_of(code[row], codes, bits)
-        codes[slot], rows[slot] = code[row], row
-    parts = np.zeros((16, category.max() + 1, region.max() + 1, 2))
+def contrast(x, w):
+    """Reads x once, a block at a time."""
+    products, slopes = np.zeros((CHUNKS, len(w), len(w)), f32), np.zeros((CHUNKS, len(w)), f32)
+    for c in prange(CHUNKS):
+        first, last = chunk(c, len(x))
+        for start in range(first, last, BLOCK):
+            rows = x[start : min(start + BLOCK, last)]
+            g = w @ rows.T
+            squash(g, slopes[c])
+            products[c] += g @ rows
+    return products, slopes
+
+
+def unmixing(x, steps):
+    w = np.eye(x.shape[1], dtype=np.float32)
+    for _ in range(steps):
+        products, slopes = (part.sum(0, dtype=float) for part in contrast(x, w))
+        moved = (products - slopes[:, None] * w) / len(x)
+        values, vectors = np.linalg.eigh(moved @ moved.T)
+        w = (vectors / np.sqrt(values) @ vectors.T @ moved).astype(np.float32)
+    return w
+
+
+@kernel
+def count_bins(x, bins):
+    parts = np.zeros((16, x.shape[1], bins), np.int64)
     for c in prange(16):
-        part, kept, last = parts[c], np.empty(BLOCK, np.uint64), (c + 1) * len(date) // 16
-        for start in range(c * len(date) // 16, last, BLOCK):
-            count = 0
-            for i in range(start, min(start + BLOCK, last)):
-                kept[uint64(count)] = i
-                count += date[uint64(i)] >= since
-            for sale in kept[:count]:
-                at = slot_of(product[sale], codes, bits)
-                if codes[at] >= 0:
-                    group, place = uint32(category[rows[at]]), uint32(region[sale])
-                    part[group, place, 0] += units[sale]
-                    part[group, place, 1] += units[sale] * (price[sale] - cost[rows[at]])
+        part = parts[c]
+        for i in range(uint64(c * len(x) // 16), uint64((c + 1) * len(x) // 16)):
+            for j in range(uint64(x.shape[1])):
+                part[j, x[i, j]] += 1
     return parts
 
 
-def margins(sales, products, since):
-    totals = tally_sales(*sales.values(), *products.values(), since).sum(0)
-    groups = np.nonzero(totals[:, :, 0])
-    return *groups, *totals[groups].T
+@kernel
+def apply_and_tally(x, residual, bins, feature, threshold, low, high, tally):
+    """One pass applies the last tree and fills the histograms for the next, four features to a turn of the loop."""
+    parts, squares, d = np.zeros((16, x.shape[1], bins)), 0.0, x.shape[1] if tally else 0
+    for c in prange(16):
+        part = parts[c]
+        for i in range(uint64(c * len(x) // 16), uint64((c + 1) * len(x) // 16)):
+            r = residual[i] - (low if x[i, uint64(feature)] <= threshold else high)
+            residual[i] = r
+            squares += r * r
+            for four in range(d // 4):
+                for t in range(4):
+                    part[uint64(4 * four + t), x[i, uint64(4 * four + t)]] += r
+            for j in range(d // 4 * 4, d):
+                part[uint64(j), x[i, uint64(j)]] += r
+    return parts, squares
+
+
+def boosting(x, y, bins, rounds):
+    below, residual, splits = count_bins(x, bins).sum(0).cumsum(1), y.copy(), []
+    parts, squares = apply_and_tally(x, residual, bins, 0, 0, 0.0, 0.0, True)
+    for r in range(rounds):
+        left = parts.sum(0).cumsum(1)
+        right = left[0, -1] - left
+        low, high = left / (below + 1), right / (len(x) - below + 1)
+        j, t = divmod(int((left * low + right * high).argmax()), bins)
+        parts, squares = apply_and_tally(x, residual, bins, j, t, low[j, t] / 2, high[j, t] / 2, r + 1 < rounds)
+        splits.append((j, t))
+    return *np.array(splits).T, squares / len(x)
 
 
 @kernel
-def relax(origin, destination, fare, towns, legs, threads):
-    """Each thread lowers its own copy of the fares."""
-    best, copies = np.full(towns, UNREACHED, i32), np.empty((threads, towns), i32)
-    best[0] = 0
-    for _ in range(legs):
-        for c in prange(threads):
-            own = copies[c]
-            for town in range(towns):
-                own[town] = best[town]
-            for e in range(uint64(c * len(fare) // threads), uint64((c + 1) * len(fare) // threads)):
-                to = uint32(destination[e])
-                own[to] = min(own[to], i32(best[uint32(origin[e])] + fare[e]))
-        for town in prange(towns):
-            least = copies[0, town]
-            for other in range(1, threads):
-                least = min(least, copies[other, town])
-            best[town] = least
-    return np.where(best < UNREACHED, best, i32(-1))
+def tally_orders(customer, date, cents, percent_off, returned, customers, since, until, threads):
+    """Filters a block without branching, and adds what is left to the thread's own table."""
+    parts = np.empty((threads, customers, 2), np.int64)
+    for c in prange(threads):
+        part, kept, last = parts[c], np.empty(BLOCK, np.uint64), (c + 1) * len(date) // threads
+        part[:] = 0
+        for start in range(c * len(date) // threads, last, BLOCK):
+            count = 0
+            for i in range(uint64(start), uint64(min(start + BLOCK, last))):
+                kept[uint64(count)] = i
+                count += (date[i] >= since) & (date[i] < until) & (not returned[i])
+            for order in kept[:count]:
+                who = uint32(customer[order])
+                part[who, 0] += uint32(cents[order] * (100 - np.int64(percent_off[order]))) // uint32(100)
+                part[who, 1] += 1
+    spent = np.empty(customers, np.int64)
+    for buyer in prange(customers):
+        total = 0
+        for other in range(threads):
+            total += parts[other, buyer, 0]
+        spent[buyer] = total
+    return spent, parts
 
 
-def fares(routes, towns, legs):
-    return relax(*routes.values(), towns, legs, get_num_threads())
+def spenders(orders, customers, since, until, k):
+    spent, parts = tally_orders(*orders.values(), customers, since, until, get_num_threads())
+    leaders = np.flatnonzero(spent >= np.partition(spent, -k)[-k])
+    top = leaders[np.argsort(-spent[leaders], kind="stable")[:k]]
+    return top, spent[top], parts[:, top, 1].sum(0)
+
+
+# With all of fast-math, LLVM vectorises the loop over edges, and fetches each score by a gather.
+@njit(fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
+def spread_rows(offsets, neighbours, weights, labels, old, new, first, last):
+    """The eight sums stay in registers. The scores are flat, so that their stride is a constant."""
+    for v in range(first, last):
+        total = s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = f32(0)
+        for e in range(uint64(offsets[v]), uint64(offsets[v + 1])):
+            w, at = weights[e], np.int64(uint32(neighbours[e])) * CLASSES
+            total += w
+            s0, s1, s2, s3 = s0 + w * old[at], s1 + w * old[at + 1], s2 + w * old[at + 2], s3 + w * old[at + 3]
+            s4, s5, s6, s7 = s4 + w * old[at + 4], s5 + w * old[at + 5], s6 + w * old[at + 6], s7 + w * old[at + 7]
+        sums, scale, label = (s0, s1, s2, s3, s4, s5, s6, s7), f32(0.8) / total, labels[v]
+        for c in range(CLASSES):
+            new[uint64(v * CLASSES + c)] = scale * sums[c] + f32(0.2) * f32(label == c)
+
+
+@kernel
+def spreading(offsets, neighbours, weights, labels, classes, steps):
+    old, new = np.empty(len(labels) * CLASSES, f32), np.empty(len(labels) * CLASSES, f32)
+    for v in prange(len(labels)):
+        for j in range(CLASSES):
+            old[v * CLASSES + j] = labels[v] == j
+    for _ in range(steps):
+        for c in prange(CHUNKS):
+            first, last = chunk(c, len(labels))
+            spread_rows(offsets, neighbours, weights, labels, old, new, first, last)
+        old, new = new, old
+    return old.reshape(len(labels), classes)
 
 
 @helper
-def sin_cos(angle):
-    """For small angles. Unlike math.sin and math.cos, it is vectorised without SVML."""
-    turns = np.floor(angle * (1 / math.pi) + 0.5)
-    r, sign = angle - turns * math.pi, 1 - 2 * (turns - 2 * np.floor(turns * 0.5))
-    return sign * r * series(SINE, r * r), sign * series(COSINE, r * r)
-
-
-@helper
-def series(c, z):
-    high = (((c[0] * z + c[1]) * z + c[2]) * z + c[3]) * z + c[4]
-    return ((((high * z + c[5]) * z + c[6]) * z + c[7]) * z + c[8]) * z + c[9]
+def slope(contact, onset, recovery, s, e, i):
+    caught, sickened = contact * s * i, onset * e
+    return -caught, caught - sickened, sickened - recovery * i
 
 
 @serial
-def place_block(a, e, phase, years, x, y):
-    """Steps a block of bodies together until all have settled. Until then, x and y hold the two anomalies."""
-    for i in range(len(a)):
-        turns = phase[i] * (0.5 / math.pi) + years / (a[i] * math.sqrt(a[i]))
-        x[i] = 2 * math.pi * (turns - np.floor(turns))
-        y[i] = x[i] + e[i] * sin_cos(x[i])[0]
-    for _ in range(30):
-        moving = 0
-        for i in range(len(a)):
-            sine, cosine = sin_cos(y[i])
-            step = (y[i] - e[i] * sine - x[i]) / (1 - e[i] * cosine)
-            y[i] -= step
-            moving += abs(step) >= 1e-10
-        if moving == 0:
-            break
-    for i in range(len(a)):
-        sine, cosine = sin_cos(y[i])
-        x[i], y[i] = a[i] * (cosine - e[i]), a[i] * math.sqrt(1 - e[i] * e[i]) * sine
+def simulate_block(contact, onset, recovery, days, peak, peak_day, infected):
+    """Steps a block of scenarios together, so that the inner loop is vectorised."""
+    n = len(contact)
+    healthy, exposed, ill, top, when = np.full(n, 0.999), np.full(n, 0.001), np.zeros(n), np.zeros(n), np.zeros(n)
+    for today in range(days):
+        for j in range(n):
+            a, b, c, s, e, i = contact[j], onset[j], recovery[j], healthy[j], exposed[j], ill[j]
+            s1, e1, i1 = slope(a, b, c, s, e, i)
+            s2, e2, i2 = slope(a, b, c, s + 0.5 * s1, e + 0.5 * e1, i + 0.5 * i1)
+            s3, e3, i3 = slope(a, b, c, s + 0.5 * s2, e + 0.5 * e2, i + 0.5 * i2)
+            s4, e4, i4 = slope(a, b, c, s + s3, e + e3, i + i3)
+            i += (i1 + 2 * (i2 + i3) + i4) / 6
+            healthy[j], exposed[j], ill[j] = s + (s1 + 2 * (s2 + s3) + s4) / 6, e + (e1 + 2 * (e2 + e3) + e4) / 6, i
+            when[j], top[j] = max(when[j], float(today) * (i > top[j])), max(top[j], i)
+    for j in range(n):
+        peak[j], peak_day[j], infected[j] = top[j], when[j], 1 - healthy[j]
 
 
 @kernel
-def positions(a, e, phase, years):
-    x, y = np.empty(len(a)), np.empty(len(a))
-    for b in prange((len(a) + 63) // 64):
-        lo, hi = 64 * b, 64 * b + 64
-        place_block(a[lo:hi], e[lo:hi], phase[lo:hi], years, x[lo:hi], y[lo:hi])
-    return x, y
+def simulate(contact, onset, recovery, days):
+    peak, peak_day, infected = np.empty(len(contact)), np.empty(len(contact), np.int64), np.empty(len(contact))
+    for b in prange((len(contact) + BLOCK - 1) // BLOCK):
+        lo, hi = BLOCK * b, BLOCK * b + BLOCK
+        simulate_block(
+            contact[lo:hi], onset[lo:hi], recovery[lo:hi], days, peak[lo:hi], peak_day[lo:hi], infected[lo:hi]
+        )
+    return peak, peak_day, infected
 
 
-def orbits(bodies, years):
-    return positions(*bodies.values(), years)
-
-
-@kernel
-def drawdown(prices, offsets):
-    funds = len(offsets) - 1
-    worst, records = np.empty(funds, f32), np.empty(funds, np.int64)
-    for c in prange(CHUNKS):
-        first, last = chunk(c, funds)
-        for fund in range(first, last):
-            peak, lowest, count = f32(0), f32(1), 0
-            for i in range(uint64(offsets[fund]), uint64(offsets[fund + 1])):
-                count += prices[i] >= peak
-                peak = max(peak, prices[i])
-                lowest = min(lowest, prices[i] / peak)
-            worst[fund], records[fund] = f32(1) - lowest, count
-    return worst, records
+def epidemics(scenarios, days):
+    return simulate(*scenarios.values(), days)
 
 
 PEERS = {
-    "factorisation": {"numba": peer(factorisation, "w", "h", "loss")},
-    "margins": {"numba": peer(margins, "category", "region", "units", "profit")},
-    "fares": {"numba": peer(fares, "cheapest")},
-    "orbits": {"numba": peer(orbits, "x", "y")},
-    "drawdown": {"numba": peer(drawdown, "worst", "records")},
+    "unmixing": {"numba": peer(unmixing, "w")},
+    "boosting": {"numba": peer(boosting, "features", "thresholds", "loss")},
+    "spenders": {"numba": peer(spenders, "customer", "spent", "orders")},
+    "spreading": {"numba": peer(spreading, "scores")},
+    "epidemics": {"numba": peer(epidemics, "peak", "peak_day", "infected")},
 }

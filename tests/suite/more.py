@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""More workloads for compare.py's command line: ten to tune on, and five that show whether the gains carry over.
+"""More workloads for compare.py's command line: fifteen to tune on, and five to show whether gains carry over.
 
-The first ten run by default, and the others with --held-out.
+The first fifteen run by default, and the others with --held-out.
 """
 
 import sys
@@ -13,7 +13,7 @@ from philox import normal_draw
 from scipy import signal, sparse, spatial, special
 from workloads import Workload, normal
 
-PEER_MODULES = {"cpu": ["more_numba", "held_out_numba", "more_jax"], "gpu": ["more_jax"]}
+PEER_MODULES = {"cpu": ["more_numba", "more_numba_extra", "held_out_numba", "more_jax"], "gpu": ["more_jax"]}
 
 
 def classified(rng, n, d, classes):
@@ -238,6 +238,102 @@ def drawdown(prices, offsets):
     return dict(worst=np.array([f.max(initial=0) for f in falls]), records=np.array([(f == 0).sum() for f in falls]))
 
 
+def recordings(rng, n):
+    """Sixteen uniform sources of unit variance, mixed by a rotation."""
+    sources = (rng.random((n, 16), dtype=np.float32) - 0.5) * 12**0.5
+    rotation = np.linalg.qr(np.eye(16) + rng.standard_normal((16, 16)) / 4)[0]
+    return dict(x=sources @ rotation.astype(np.float32), steps=10)
+
+
+def unmixing(x, steps):
+    x, w = x.astype(float), np.eye(x.shape[1])
+    for _ in range(steps):
+        g = np.tanh(x @ w.T)
+        u, _, vt = np.linalg.svd(g.T @ x / len(x) - (1 - g**2).mean(0)[:, None] * w)
+        w = u @ vt
+    return dict(w=w)
+
+
+def binned(rng, n):
+    x = rng.integers(0, 64, (n, 16), dtype=np.uint8)
+    y = sum(rng.standard_normal(64).cumsum()[x[:, j]] for j in (1, 6, 7, 12))
+    return dict(x=x, y=y - y.mean() + normal(rng, n), bins=64, rounds=20)
+
+
+def boosting(x, y, bins, rounds):
+    def running(weights):
+        return np.array([np.bincount(column, weights, bins).cumsum() for column in x.T])
+
+    below, residual, splits = running(None), y, np.zeros((2, rounds), int)
+    for r in range(rounds):
+        left = running(residual)
+        sums, counts = np.array([left, residual.sum() - left]), np.array([below, len(x) - below]) + 1
+        j, t = splits[:, r] = np.unravel_index((sums**2 / counts).sum(0).argmax(), left.shape)
+        residual = residual - 0.5 * np.where(x[:, j] <= t, *(sums / counts)[:, j, t])
+    return dict(features=splits[0], thresholds=splits[1], loss=(residual**2).mean())
+
+
+def order_book(rng, n):
+    """A customer has forty orders on average, and some have far more."""
+    orders = dict(
+        customer=((n // 40 - 1) * rng.random(n, dtype=np.float32) ** 2).astype(np.int32),
+        date=rng.integers(19_000, 20_000, n, dtype=np.int32),
+        cents=rng.integers(100, 50_000, n, dtype=np.int32),
+        percent_off=rng.integers(0, 32, n, dtype=np.uint8),
+        returned=rng.integers(0, 16, n, dtype=np.uint8) == 0,
+    )
+    return dict(orders=orders, customers=n // 40, since=19_358, until=19_723, k=100)
+
+
+def spenders(orders, customers, since, until, k):
+    kept = (orders["date"] >= since) & (orders["date"] < until) & ~orders["returned"]
+    customer, paid = orders["customer"][kept], orders["cents"][kept] * (100 - orders["percent_off"][kept]) // 100
+    spent = np.bincount(customer, paid, customers)
+    top = np.argsort(-spent, kind="stable")[:k]
+    return dict(customer=top, spent=spent[top], orders=np.bincount(customer, minlength=customers)[top])
+
+
+def acquaintances(rng, n):
+    """Degrees are geometric, with a mean of twelve. Neighbours have nearby numbers. One label in twenty is known."""
+    degrees = rng.geometric(1 / 12, n)
+    own = np.arange(n, dtype=np.int32).repeat(degrees)
+    graph = dict(
+        offsets=np.concatenate([[0], degrees.cumsum()]),
+        neighbours=(own + rng.integers(-20_000, 20_000, len(own), dtype=np.int32)) % n,
+        weights=rng.random(len(own), dtype=np.float32) + 0.1,
+    )
+    labels = np.where(rng.random(n) < 0.05, rng.integers(0, 8, n, dtype=np.int32), -1)
+    return dict(**graph, labels=labels, classes=8, steps=10)
+
+
+def spreading(offsets, neighbours, weights, labels, classes, steps):
+    graph = sparse.csr_array((weights.astype(float), neighbours, offsets), (len(labels), len(labels)))
+    scores = seeds = (labels[:, None] == np.arange(classes)).astype(float)
+    for _ in range(steps):
+        scores = 0.2 * seeds + 0.8 * (graph @ scores) / graph.sum(1)[:, None]
+    return dict(scores=scores)
+
+
+def outbreaks(rng, n):
+    rates = dict(contact=rng.uniform(0.2, 0.8, n), onset=rng.uniform(0.15, 0.5, n), recovery=rng.uniform(0.08, 0.18, n))
+    return dict(scenarios=rates, days=200)
+
+
+def epidemics(scenarios, days):
+    def slope(y):
+        caught, sickened = scenarios["contact"] * y[0] * y[2], scenarios["onset"] * y[1]
+        return np.array([-caught, caught - sickened, sickened - scenarios["recovery"] * y[2]])
+
+    y, peak, peak_day = np.outer([0.999, 0.001, 0], np.ones_like(scenarios["onset"])), 0, 0
+    for today in range(days):
+        k1 = slope(y)
+        k2 = slope(y + k1 / 2)
+        k3 = slope(y + k2 / 2)
+        y += (k1 + 2 * k2 + 2 * k3 + slope(y + k3)) / 6
+        peak, peak_day = np.maximum(peak, y[2]), np.where(y[2] > peak, today, peak_day)
+    return dict(peak=peak, peak_day=peak_day, infected=1 - y[0])
+
+
 def table(*rows):
     folder = Path(__file__).parent / "more"
     return {
@@ -259,13 +355,18 @@ TUNING = table(
     (gray_scott, chemicals, 67, 2_003, 8_009, 1e-10),
     (conjugate_gradient, mesh, 2_053, 500_009, 8_000_009, 1e-8),
     (density, scattered, 1_031, 48_017, 262_147, 1e-4),
-)
-HELD_OUT = table(
     (factorisation, ratings, 1_031, 200_003, 4_000_037, 1e-4),
     (margins, shop, 16_411, 8_000_009, 64_000_031, 1e-10),
     (fares, timetable, 2_053, 500_009, 8_000_009, 0),
     (orbits, asteroids, 2_053, 2_000_003, 64_000_031, 1e-9),
     (drawdown, histories, 32_771, 32_000_011, 256_000_001, 1e-5),
+)
+HELD_OUT = table(
+    (unmixing, recordings, 8_209, 250_007, 4_000_037, 1e-3),
+    (boosting, binned, 2_053, 500_009, 12_000_017, 1e-9),
+    (spenders, order_book, 16_411, 16_000_057, 56_000_003, 0),
+    (spreading, acquaintances, 2_053, 100_003, 4_000_037, 1e-5),
+    (epidemics, outbreaks, 1_031, 200_003, 16_000_057, 1e-9),
 )
 
 if __name__ == "__main__":

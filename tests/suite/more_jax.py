@@ -169,7 +169,71 @@ def drawdown(prices, offsets):
     )
 
 
+def unmixing(x, steps):
+    def step(w):
+        g = jnp.tanh(x @ w.T)
+        w = g.T @ x / len(x) - (1 - g * g).mean(0)[:, None] * w
+        values, vectors = jnp.linalg.eigh(w @ w.T)
+        return vectors / jnp.sqrt(values) @ vectors.T @ w
+
+    return dict(w=repeat(steps, step, jnp.eye(x.shape[1], dtype=x.dtype)))
+
+
+def boosting(x, y, bins, rounds):
+    def running(weights):
+        return jax.vmap(lambda column: jax.ops.segment_sum(weights, column.astype(jnp.int32), bins), 1)(x).cumsum(1)
+
+    def step(residual, _):
+        left = running(residual)
+        right = left[0, -1] - left
+        low, high = left / (below + 1), right / (len(x) - below + 1)
+        j, t = jnp.divmod((left * low + right * high).argmax(), bins)
+        return residual - 0.5 * jnp.where(x[:, j] <= t, low[j, t], high[j, t]), (j, t)
+
+    below = running(jnp.ones(len(x), jnp.int32))
+    residual, (features, thresholds) = lax.scan(step, y, length=rounds)
+    return dict(features=features, thresholds=thresholds, loss=(residual**2).mean())
+
+
+def spenders(orders, customers, since, until, k):
+    kept = (orders["date"] >= since) & (orders["date"] < until) & ~orders["returned"]
+    customer = jnp.where(kept, orders["customer"], customers)
+    paid = orders["cents"] * (100 - orders["percent_off"]) // 100
+    spent, top = lax.top_k(jax.ops.segment_sum(paid.astype(jnp.int64), customer, customers), k)
+    return dict(customer=top, spent=spent, orders=jax.ops.segment_sum(jnp.ones_like(paid), customer, customers)[top])
+
+
+def spreading(offsets, neighbours, weights, labels, classes, steps):
+    rows = dict(segment_ids=segment_ids(offsets, len(weights)), num_segments=len(labels), indices_are_sorted=True)
+    seeds, scale = jax.nn.one_hot(labels, classes, dtype=jnp.float32), 0.8 / jax.ops.segment_sum(weights, **rows)
+
+    def step(scores):
+        return 0.2 * seeds + scale[:, None] * jax.ops.segment_sum(weights[:, None] * scores[neighbours], **rows)
+
+    return dict(scores=repeat(steps, step, seeds))
+
+
+def epidemics(scenarios, days):
+    def slope(y, k, h):
+        s, e, i = (part + h * change for part, change in zip(y, k, strict=True))
+        caught, sickened = scenarios["contact"] * s * i, scenarios["onset"] * e
+        return -caught, caught - sickened, sickened - scenarios["recovery"] * i
+
+    def step(today, state):
+        y, peak, peak_day = state
+        k1 = slope(y, (0, 0, 0), 0)
+        k2 = slope(y, k1, 0.5)
+        k3 = slope(y, k2, 0.5)
+        y = jax.tree.map(lambda v, a, b, c, d: v + (a + 2 * (b + c) + d) / 6, y, k1, k2, k3, slope(y, k3, 1))
+        return y, jnp.maximum(peak, y[2]), jnp.where(y[2] > peak, today, peak_day)
+
+    zero = jnp.zeros_like(scenarios["onset"])
+    y, peak, peak_day = lax.fori_loop(0, days, step, ((zero + 0.999, zero + 0.001, zero), zero, zero.astype(int)))
+    return dict(peak=peak, peak_day=peak_day, infected=1 - y[0])
+
+
 FUNCTIONS = [knn, correlation, blur, asian_option, latencies]
 FUNCTIONS += [perceptron, categorical_bayes, gray_scott, conjugate_gradient, density]
 FUNCTIONS += [factorisation, fares, orbits, drawdown]
+FUNCTIONS += [unmixing, boosting, spenders, spreading, epidemics]
 PEERS = {function.__name__: {"jax": peer(function)} for function in FUNCTIONS} | {"margins": {"jax": margins}}

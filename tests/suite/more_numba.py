@@ -1,4 +1,4 @@
-"""The tuning workloads of more.py, tuned by hand in Numba, with BLAS for the products."""
+"""The first ten tuning workloads of more.py, tuned by hand in Numba, with BLAS for the products."""
 
 import math
 
