@@ -92,17 +92,22 @@ RD_INLINE u32 rd_ballot(bool vote) { return __ballot_sync(~0u, vote); }
 RD_INLINE i64 rd_first_lane(u32 lanes) { return __popc(~lanes & lanes - 1); }
 
 // A vote for each bit takes less time than the instruction that matches.
-template <int Bits> RD_INLINE u32 rd_peers(u32 number) {
+// Testing the bits in place is a little quicker, but takes all seven predicates at once. Where others are in use, as in
+// generated code, the assembler then gives up.
+template <int Bits, bool in_place = false> RD_INLINE u32 rd_peers(u32 number) {
   u32 peers = ~0u;
   _Pragma("unroll") for (u32 bit = 1; bit < 1u << Bits; bit *= 2) {
+    const i32 on_top = i32(number * (0x80000000u / bit));
 #ifdef __CUDACC__
-    u32 alike;
-    asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
-                 : "=r"(alike) : "r"(number), "r"(bit));
-    peers &= alike;
-#else
-    peers &= rd_ballot(number & bit) ^ (number & bit ? 0 : ~0u);
+    if constexpr (in_place) {
+      u32 alike;
+      asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
+                   : "=r"(alike) : "r"(number), "r"(bit));
+      peers &= alike;
+      continue;
+    }
 #endif
+    peers &= rd_ballot(on_top < 0) ^ ~u32(on_top >> 31);
   }
   return peers;
 }

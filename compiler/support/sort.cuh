@@ -124,7 +124,7 @@ template <class Count> RD_INLINE Count rd_look_back(Count* state, u32 tiles) {
 
 // Takes the next of its byte's `places` for each lane of a warp, in the order of the lanes.
 RD_INLINE u32 rd_rank_by_votes(u32* places, u32 byte) {
-  const u32 lane = threadIdx.x % 32, peers = rd_peers<8>(byte), place = places[byte] + __popc(peers & (1u << lane) - 1);
+  const u32 lane = threadIdx.x % 32, peers = rd_peers<8, true>(byte), place = places[byte] + __popc(peers & (1u << lane) - 1);
   __syncwarp();
   if (peers >> lane == 1) places[byte] = place + 1;
   __syncwarp();

@@ -8,7 +8,12 @@ const DEPTH: usize = 8;
 impl Values {
     /// The value that a size will probably have, from the inputs that the program is compiled for.
     pub fn estimate(&self, value: Value) -> Option<i128> {
-        self.estimate_within(value, DEPTH)
+        self.estimate_within(value, DEPTH, true)
+    }
+
+    /// Like an estimate, but never a mere upper bound on something that depends on the data.
+    pub fn firm_estimate(&self, value: Value) -> Option<i128> {
+        self.estimate_within(value, DEPTH, false)
     }
 
     pub fn estimated_cells(&self, shape: &[Value]) -> Option<usize> {
@@ -35,12 +40,12 @@ impl Values {
             || value == index
     }
 
-    fn estimate_within(&self, value: Value, depth: usize) -> Option<i128> {
+    fn estimate_within(&self, value: Value, depth: usize, takes_bounds: bool) -> Option<i128> {
         let Def::Scalar(expr) = self[value].def else { return self.integer(value).or(self[value].expected) };
-        match expr.map(|operand| self.estimate_within(operand, depth.checked_sub(1)?)) {
+        match expr.map(|operand| self.estimate_within(operand, depth.checked_sub(1)?, takes_bounds)) {
             Expr::Cast(_, known) => known,
             Expr::Binary(BinaryOp::Min, Some(bound), None) | Expr::Binary(BinaryOp::Min, None, Some(bound)) => {
-                Some(bound)
+                takes_bounds.then_some(bound)
             }
             Expr::Binary(op, Some(a), Some(b))
                 if self[value].element == raddle_value::ScalarType::I64 && !op.compares() =>

@@ -24,6 +24,10 @@ pub fn cost(node: &Node, values: &Values) -> usize {
 
 /// Whether a sequential loop has enough rounds to hide one pass over an array.
 pub fn repays_a_pass(repeat: &Repeat, array: Value, values: &Values) -> bool {
+    if values.cells(&values[array].shape).is_some_and(|cells| cells <= REPEATABLE_COST) {
+        return true;
+    }
     let cells = values.estimated_cells(&values[array].shape);
-    cells.zip(values.estimate(repeat.count)).is_some_and(|(cells, rounds)| cells as i128 / CELLS_PER_ROUND <= rounds)
+    let rounds = values.firm_estimate(repeat.count).filter(|_| values.integer(repeat.body.results[0]) == Some(0));
+    cells.zip(rounds).is_some_and(|(cells, rounds)| cells as i128 / CELLS_PER_ROUND <= rounds)
 }

@@ -14,6 +14,9 @@ use crate::mapping::rows_suit_lanes;
 const LEAST_TERMS: i128 = 12;
 const LEAST_CELLS: i128 = 6;
 
+/// Each cell passes over all the terms again.
+const MOST_TERMS: i128 = 4096;
+
 pub fn sum_by_cell(program: &mut Program) {
     apply(program, &mut Turner::default());
 }
@@ -88,8 +91,15 @@ impl<'a> Sum<'a> {
             return None;
         };
         let is_large = values[terms.extent].range.1 >= LEAST_TERMS && values[cells.extent].range.1 >= LEAST_CELLS;
+        let fits_cache = values.estimate(terms.extent).is_some_and(|terms| terms <= MOST_TERMS);
         let is_checked = node.any(&mut |node| matches!(node.op, Op::Check { .. }));
-        if !(sink.is_sum() && sink.shape == [cells.extent] && indices[..] == [cells.index] && is_large && !is_checked) {
+        if !(sink.is_sum()
+            && sink.shape == [cells.extent]
+            && indices[..] == [cells.index]
+            && is_large
+            && fits_cache
+            && !is_checked)
+        {
             return None;
         }
         let reads = terms.body.nodes.iter().filter(|node| matches!(node.op, Op::Read { .. }));

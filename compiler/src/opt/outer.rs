@@ -122,8 +122,8 @@ impl Setter<'_> {
     fn set_aside(&mut self, rewriter: &mut Rewriter, product: &Product) {
         for (at, &(operand, axis)) in product.operands.iter().enumerate() {
             let cone = product.term.part(operand);
-            let is_own =
-                |rows: &Loop| rows.body.nodes.iter().flat_map(Node::outputs).any(|own| cone.leaves.contains(&own));
+            let owners = cone.leaves.iter().map(|&leaf| rewriter.build.values.owner(leaf)).collect_vec();
+            let is_own = |rows: &Loop| rows.body.nodes.iter().flat_map(Node::outputs).any(|own| owners.contains(&own));
             if self.array(product, at).is_some()
                 || self.own.is_some_and(|rows| product.stack.is_empty() && !is_own(rows))
             {

@@ -78,7 +78,7 @@ impl Pass for Parallelizer {
 
 impl Parallelizer {
     fn plan(&self, node: &Node, repeat: &Repeat, values: &Values) -> Option<Vec<Plan>> {
-        let rounds = values.estimate(repeat.count);
+        let rounds = values.firm_estimate(repeat.count);
         let has_bulk = repeat.body.any(&mut Node::is_bulk);
         let is_fit = repeat.state.iter().any(|&state| values.is_array(state))
             && (!has_bulk || rounds.is_some_and(|rounds| rounds >= LEAST_ROUNDS))

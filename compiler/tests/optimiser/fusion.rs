@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use raddle_compiler::Argument;
-use raddle_compiler::ir::{BinaryOp, Block, Expr, Node, Op, Program, UnaryOp};
+use raddle_compiler::ir::{BinaryOp, Block, Expr, Node, Op, Program, UnaryOp, Value};
 use raddle_compiler::pipeline::{self, Known, Options};
 use raddle_value::{Scalar, Size};
 
@@ -254,4 +254,25 @@ fn a_large_sum_of_outer_products_has_register_tiles() {
     let program = optimised(&open("tests/suite/programs/gda.rad"), "main", 64, 0);
     let is_tile = |node: &Node| node.as_loop().is_some_and(|rows| rows.sinks.len() >= 8);
     assert_eq!((count(&program, is_tile), passes(&program, &program.body)), (1, 2), "{program}");
+}
+
+#[test]
+fn a_short_inner_loop_makes_no_pass_over_a_long_array() {
+    let bodies = [
+        "var w = m; for i in 0..n { while sum(w[i]) > 1 { w[i] = w[i] / 2 }; print(i) }; w",
+        "var h = i64(x); for i in 0..n { for j in 0..minimum(i64(x[i]), n) { h[j] += 1 }; print(h[i]) }; h",
+    ];
+    for body in bodies {
+        let program = main_of("x: f32[n], m: f32[n, d]", body);
+        let is_long = |array: Value| program.values.cells(&program.values[array].shape).is_none();
+        let is_pass = |node: &Node| match &node.op {
+            Op::Loop(parallel) => parallel.sinks.iter().any(|sink| sink.base().is_none() && is_long(sink.results[0])),
+            op => matches!(op, Op::Copy(_)),
+        };
+        assert_eq!(
+            count(&program, |node| matches!(node.op, Op::Repeat(_)) && node.any(&mut { is_pass })),
+            0,
+            "{body}\n{program}"
+        );
+    }
 }

@@ -1,8 +1,8 @@
 //! Numbers keys, and finds them, by hashing.
 
 use bytemuck::cast_slice_mut;
+use foldhash::HashMap;
 use raddle_value::{Operand, RoutineError, Workers};
-use rustc_hash::FxHashMap;
 
 use crate::Outcome;
 use crate::dense::Output;
@@ -19,7 +19,7 @@ pub fn find(
     workers: Workers,
 ) -> Outcome {
     let (count, column, probes) = (keys.shape[0], Column::of(keys, 0), Column::of(probes, 0));
-    let mut positions = FxHashMap::default();
+    let mut positions = HashMap::default();
     positions.try_reserve(count).map_err(|_| RoutineError::OutOfMemory { bytes: count * size_of::<(u64, i32)>() })?;
     let are_distinct =
         (0..count).all(|at| i32::try_from(at).is_ok_and(|own| positions.insert(column.get(at), own).is_none()));
@@ -58,7 +58,7 @@ fn number_by<Key: Eq + std::hash::Hash + Send + Sync>(
 ) -> Outcome<Option<Vec<usize>>> {
     let length = codes.len().div_ceil(workers.threads.min(MOST_PARTS)).max(share(codes.len(), workers));
     let tables = tasks::map(workers, codes.chunks_mut(length).enumerate(), |(part, codes)| {
-        let mut table = Table { codes: FxHashMap::default(), firsts: Vec::new(), most };
+        let mut table = Table { codes: HashMap::default(), firsts: Vec::new(), most };
         let mut rows = codes.iter_mut().zip(part * length..);
         Ok(rows.try_for_each(|(code, row)| table.code(key(row), row).map(|found| *code = found)).map(|()| table))
     })?;
@@ -78,7 +78,7 @@ fn number_by<Key: Eq + std::hash::Hash + Send + Sync>(
 }
 
 struct Table<Key> {
-    codes: FxHashMap<Key, u32>,
+    codes: HashMap<Key, u32>,
     firsts: Vec<usize>,
     most: usize,
 }

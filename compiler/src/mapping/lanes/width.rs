@@ -10,6 +10,8 @@ use crate::mapping::{Spread, Spreads};
 /// The values that an expression holds while it is evaluated.
 const TEMPORARIES: usize = 3;
 
+const LONG_CHAIN: f64 = 16.0;
+
 /// An array of at most this many cells stays in registers.
 const SHORT_ROW: usize = 8;
 
@@ -57,8 +59,12 @@ impl Planner<'_> {
         }
         let live = nodes.iter().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0) + TEMPORARIES;
         let most = (1 << (self.cpu.vector_registers / live).max(2).ilog2()).min(self.cpu.vector_registers / 8);
+        // The rounds of a sequential loop cannot overlap, so only more lanes hide their latency. That is worth some spills.
+        let is_chain = |node: &Node| matches!(&node.op, Op::Repeat(repeat) if self.values.integer(repeat.body.results[0]) == Some(0));
+        let has_chain = nodes.iter().any(|node| is_chain(node) && self.trips(node) >= LONG_CHAIN);
         match (hottest.1, longest) {
             _ if !carries => 1,
+            (..96.0, _) if has_chain => self.cpu.vector_registers / 8,
             (..32.0, ..96.0) => most,
             (..96.0, _) => most / 2,
             _ => 1,
