@@ -32,6 +32,14 @@ impl<'a> Running<'a> {
         node.any(&mut |node| self.sinks.iter().any(|sink| node.emits_to(sink.id)))
     }
 
+    /// Whether `node` needs a running total for anything, even to choose the cell of an emit.
+    pub fn reaches(&self, node: &Node) -> bool {
+        let mut reached = false;
+        node.uses(&mut |value| reached |= self.dependent.contains(&value));
+        reached
+    }
+
+    /// Whether the results of `node` need a running total.
     pub fn affects(&self, node: &Node) -> bool {
         // Where a loop writes the rows of an outer array has no bearing on its own results.
         let passing = if node.as_loop().is_some() && !self.is_fed_by(node) { node.outer_sinks() } else { Vec::new() };

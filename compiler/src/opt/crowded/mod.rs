@@ -92,7 +92,7 @@ fn movable<'a>(node: &Node, rows: &'a Loop, values: &Values) -> Vec<&'a Sink> {
     }
     let running = Running::of(rows);
     sinks.retain(|sink| {
-        !rows.body.nodes.iter().any(|node| node.outer_sinks().contains(&sink.id) && running.affects(node))
+        !rows.body.nodes.iter().any(|node| node.outer_sinks().contains(&sink.id) && running.reaches(node))
     });
     sinks
 }
