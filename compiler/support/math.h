@@ -400,7 +400,7 @@ template <class V> RD_INLINE V fmod(V x, V y) {
   V a = abs(x), b = abs(y), times = floor(a / b), left = fma(-times, b, a);
   auto is_moderate = (b > all<V>(0x1p-100)) & (b < all<V>(infinity));
   if (!has_fma || !all_below(is_moderate ? times : all<V>(infinity), whole<V> / 2)) return fmod_in_general(x, y);
-  return flip(abs(left < V{} ? left + b : left), x);
+  return a < b ? x : flip(abs(left < V{} ? left + b : left), x);
 }
 
 // ---- Trigonometry ----

@@ -76,10 +76,10 @@ fn running_out_of_memory_is_a_clear_error() {
             command.fails(1, &[&format!("out of {place} memory")]);
         }
     }
-    let on_small_gpu =
-        |n| folder.on_shim(&format!("run big.rad n={n}")).env("SHIM_MEMORY", "1000000").output().unwrap();
-    assert!(on_small_gpu(200).status.success());
-    let refused = on_small_gpu(400);
-    assert_eq!(refused.status.code(), Some(1));
-    assert_contains(&String::from_utf8_lossy(&refused.stderr), &["out of GPU memory: the program needs 2.1 MB more"]);
+    let on_small_gpu = folder.on_shim("run big.rad n=400").env("SHIM_MEMORY", "1000000").output().unwrap();
+    assert!(on_small_gpu.status.success());
+    assert_contains(
+        &String::from_utf8_lossy(&on_small_gpu.stderr),
+        &["out of GPU memory: the program needs 2.1 MB more", "with the CPU"],
+    );
 }

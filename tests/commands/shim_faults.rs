@@ -31,7 +31,7 @@ fn a_missing_warp_barrier() {
 
 #[test]
 fn an_addition_that_is_not_atomic() {
-    assert_caught(COUNTS, "/void rd_atomic_add/s/{.*}/{ *cell += value; }/", &["race"]);
+    assert_caught(COUNTS, "/void rd_atomic_add/s/{$/{ *cell += value; return;/", &["race"]);
 }
 
 #[test]
