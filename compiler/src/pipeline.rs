@@ -89,7 +89,7 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
             Target::Cuda(cpu, _) => {
                 (c::cpp(&module, &interface, sources, cpu), Some(c::cuda(&module, &interface, sources)))
             }
-            Target::Scala => (scala::scala(&module, &interface, sources), None),
+            Target::Scala(_) => (scala::scala(&module, &interface, sources), None),
         };
         let effort = effort::estimate(&program, &options.known, &schedule.mappings, &schedule.sorts);
         Compiled { effort, interface, host, device, schedule: schedule.placements(), graph: schedule.dot() }
@@ -100,7 +100,7 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
     let needs_cpu = |node: &Node, values: &Values| on_gpu && obstacle(node, values).is_some();
-    let cpu = if let Target::Cpp(cpu) = options.target { Some(cpu) } else { None };
+    let cpu = if let Target::Cpp(cpu) | Target::Scala(Some(cpu)) = options.target { Some(cpu) } else { None };
     let (always, in_lanes) = (true, cpu.is_some());
     let has_fast_f64 = matches!(options.target, Target::Cuda(_, gpu) if gpu.has_fast_f64());
     let appetite = if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE };

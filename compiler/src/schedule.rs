@@ -95,8 +95,8 @@ impl<'a> Schedule<'a> {
             task.stream = stream;
             let processor = match target {
                 Target::Cuda(_, gpu) if task.verdict == Verdict::Gpu => Processor::Gpu(gpu),
-                Target::Cpp(cpu) | Target::Cuda(cpu, _) => Processor::Simd(cpu),
-                Target::Scala => Processor::Plain,
+                Target::Cpp(cpu) | Target::Cuda(cpu, _) | Target::Scala(Some(cpu)) => Processor::Simd(cpu),
+                Target::Scala(None) => Processor::Plain,
             };
             if let Some(parallel) = task.node.as_loop() {
                 let mapping = mapping::map(task.node, parallel, &program.values, processor);

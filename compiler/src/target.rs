@@ -9,7 +9,8 @@ pub enum Target {
     Cpp(Cpu),
     /// The CPU runs the control flow, and the nodes that the GPU declines.
     Cuda(Cpu, Gpu),
-    Scala,
+    /// With a CPU, it uses `jdk.incubator.vector`.
+    Scala(Option<Cpu>),
 }
 
 impl Target {
@@ -21,7 +22,7 @@ impl Target {
                 feature,
                 Feature::Gpu | Feature::Routine(Routine::Sort | Routine::Order | Routine::Eigh | Routine::Svd)
             ),
-            Self::Scala => false,
+            Self::Scala(_) => false,
         }
     }
 }
@@ -32,6 +33,15 @@ pub struct Cpu {
     pub vector_bytes: usize,
     /// 32 for AVX-512 and NEON, else 16.
     pub vector_registers: usize,
+    /// The JVM moves values between lanes only through memory, and does some operations a lane at a time.
+    pub on_jvm: bool,
+}
+
+impl Cpu {
+    /// Vectors of 128 bits are taken for NEON's.
+    pub fn jvm(bits: usize) -> Self {
+        Self { vector_bytes: bits / 8, vector_registers: if bits == 256 { 16 } else { 32 }, on_jvm: true }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -17,8 +17,8 @@ use raddle_compiler::ir::Program;
 use raddle_compiler::target::{Cpu, Gpu, Target};
 use raddle_compiler::{Argument, Module, Sources, load, stage};
 
-const CPU: Cpu = Cpu { vector_bytes: 64, vector_registers: 32 };
-const TARGETS: [Target; 3] = [Target::Cpp(CPU), Target::Cuda(CPU, Gpu { arch: 90 }), Target::Scala];
+const CPU: Cpu = Cpu { vector_bytes: 64, vector_registers: 32, on_jvm: false };
+const TARGETS: [Target; 3] = [Target::Cpp(CPU), Target::Cuda(CPU, Gpu { arch: 90 }), Target::Scala(None)];
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)

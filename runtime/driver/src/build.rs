@@ -41,8 +41,8 @@ impl Request<'_> {
     }
 
     fn build_scala(self, staged: &Staged) -> Result<Vec<File>, Error> {
-        let (compiled, stem) = (staged.compile(target::Target::Scala, &mut |_, _| {}), &self.source.stem);
-        let mut files = sources(stem, target::Target::Scala, &compiled);
+        let (compiled, stem) = (staged.compile(target::Target::Scala(None), &mut |_, _| {}), &self.source.stem);
+        let mut files = sources(stem, target::Target::Scala(None), &compiled);
         files.extend(scala::SUPPORT.iter().map(|&(name, text)| (format!("raddle-{name}"), text.into())));
         files.push((format!("{stem}.jar"), self.compile_scala(&compiled)?.1));
         Ok(files)
@@ -83,7 +83,7 @@ impl Request<'_> {
 }
 
 pub fn sources(stem: &str, target: target::Target, compiled: &Compiled) -> Vec<File> {
-    let host = (if target == target::Target::Scala { "scala" } else { "cpp" }, &compiled.host);
+    let host = (if matches!(target, target::Target::Scala(_)) { "scala" } else { "cpp" }, &compiled.host);
     let texts = [host].into_iter().chain(compiled.device.as_ref().map(|device| ("cu", &device.source)));
     texts.map(|(extension, text)| (format!("{stem}.{extension}"), text.clone().into())).collect()
 }

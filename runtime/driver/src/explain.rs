@@ -51,7 +51,7 @@ impl Request<'_> {
         let gpu = forecast.and_then(|forecast| targets::worthwhile_gpu(forecast, self.options.gpu.memory));
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain cpp, cuda or scala".into())),
-            Target::Scala => target::Target::Scala,
+            Target::Scala => target::Target::Scala(None),
             Target::Cuda => targets::cuda(cpu, None),
             Target::Auto if matches!(gpu, Some(Ok(_))) => targets::cuda(cpu, None),
             Target::Auto | Target::Cpp => target::Target::Cpp(cpu),
@@ -66,7 +66,7 @@ impl Explanation {
         let target = match target {
             target::Target::Cpp(_) => Target::Cpp,
             target::Target::Cuda(..) => Target::Cuda,
-            target::Target::Scala => Target::Scala,
+            target::Target::Scala(_) => Target::Scala,
         };
         Self {
             target,

@@ -237,7 +237,7 @@ impl Preparation<'_> {
     }
 
     fn on_jvm(&mut self) -> Result<Prepared, Error> {
-        let compiled = self.generate(target::Target::Scala);
+        let compiled = self.generate(target::Target::Scala(None));
         let ((scala, jar), started) = (self.request.compile_scala(&compiled)?, Instant::now());
         let mut runner = Jvm::start(scala.command(&jar)?, self.request.options.threads, self.staged.result_types())?;
         let (reporter, inputs) = self.bind(&compiled.interface);

@@ -57,7 +57,7 @@ pub fn worthwhile_gpu(forecast: Forecast, limit: Option<usize>) -> Option<Result
 pub fn cpu(cxx: Option<&Cxx>) -> Cpu {
     let vector_bytes = cxx.map_or(16, Cxx::vector_bytes);
     let has_32_registers = vector_bytes == 64 || cxx.is_some_and(|cxx| cxx.defines("__aarch64__"));
-    Cpu { vector_bytes, vector_registers: if has_32_registers { 32 } else { 16 } }
+    Cpu { vector_bytes, vector_registers: if has_32_registers { 32 } else { 16 }, on_jvm: false }
 }
 
 pub fn cuda(cpu: Cpu, arch: Option<Arch>) -> target::Target {
