@@ -96,6 +96,12 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
     })
 }
 
+/// Only what keeps slices from being copied, which would give the interpreter the wrong complexity.
+pub fn prepare_to_interpret(program: &mut Program, trace: Trace) {
+    let views = |program: &mut Program| _ = opt::inline_views(program);
+    run(&[("stage", true, &|_| {}), ("windows", true, &opt::carry_windows), ("views", true, &views)], program, trace);
+}
+
 /// The passes that rewrite the IR. The interpreter can run the program after any of them.
 pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let on_gpu = matches!(options.target, Target::Cuda(..));
@@ -129,6 +135,10 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("reciprocals", has_fast_f64, &opt::multiply_by_reciprocals),
         ("memory", always, &opt::plan_memory),
     ];
+    run(passes, program, trace);
+}
+
+fn run(passes: &[Pass], program: &mut Program, trace: Trace) {
     for (name, _, pass) in passes.iter().filter(|pass| pass.1) {
         stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
             pass(program);

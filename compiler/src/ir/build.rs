@@ -42,6 +42,17 @@ pub struct Scope {
     is_parallel: bool,
 }
 
+impl Scope {
+    /// For each outer array that this block overwrites, the last array of its shape that comes of it.
+    pub fn heirs(&self, values: &Values) -> FxHashMap<Value, Value> {
+        let mut origins = FxHashMap::default();
+        super::walk::trace_overwrites(&self.nodes, &mut origins);
+        let arrays = self.nodes.iter().flat_map(Node::outputs).filter(|&made| values.is_array(made));
+        let pairs = arrays.filter_map(|made| Some((*origins.get(&made)?, made)));
+        pairs.filter(|&(origin, made)| values[origin].shape == values[made].shape).collect()
+    }
+}
+
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Scalar(Expr),

@@ -1,6 +1,6 @@
 //! Traversals: what a node contains, uses and defines.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Block, Interface, Node, Op, Operator, SinkId, SinkKind, Value, Values};
 
@@ -181,6 +181,26 @@ impl Node {
             Op::Loop(parallel) => parallel.sinks.iter().filter_map(|sink| sink.base()).collect(),
             Op::Repeat(repeat) => repeat.initial.clone(),
             _ => Vec::new(),
+        }
+    }
+}
+
+/// For each array that `nodes` make by overwriting another, the array from before them that it goes back to.
+pub fn trace_overwrites(nodes: &[Node], origins: &mut FxHashMap<Value, Value>) {
+    for node in nodes {
+        let sources = match &node.op {
+            Op::If { then, otherwise, .. } => {
+                [then, otherwise].into_iter().for_each(|side| trace_overwrites(&side.nodes, origins));
+                let written = |(&a, &b)| if origins.contains_key(&a) { Some(a) } else { Some(b) };
+                then.results.iter().zip(&otherwise.results).map(written).collect()
+            }
+            Op::Loop(parallel) => {
+                parallel.sinks.iter().flat_map(|sink| sink.results.iter().map(|_| sink.base())).collect()
+            }
+            _ => node.overwrites().into_iter().map(Some).collect::<Vec<_>>(),
+        };
+        for (made, source) in node.outputs().zip(sources) {
+            origins.extend(source.map(|source| (made, *origins.get(&source).unwrap_or(&source))));
         }
     }
 }

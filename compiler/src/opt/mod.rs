@@ -46,6 +46,7 @@ pub use columns::store_by_column;
 pub use crowded::relieve_crowded_buckets;
 pub use dots::sum_by_cell;
 pub use enclose::enclose_small_steps;
+pub use inline::inline_views;
 pub use interior::split_interiors;
 pub use jam::jam;
 pub use linear::join_indices;

@@ -149,6 +149,7 @@ impl<'m> Stager<'m> {
     }
 
     fn merge(&mut self, condition: Id, then: Side<'m>, otherwise: Side<'m>) -> Result<Outcome<'m>> {
+        let (then, otherwise) = (self.give_up_variables(then), self.give_up_variables(otherwise));
         let (a, b) = (then.outcome, otherwise.outcome);
         let variables = a.variables.into_iter().zip(b.variables).map(|(a, b)| [Some(a), Some(b)]);
         let pairs = [[a.value, b.value], [a.exit.result, b.exit.result]].into_iter().chain(variables).collect_vec();
@@ -178,6 +179,19 @@ impl<'m> Stager<'m> {
         let (value, result) = (merged.next().flatten(), merged.next().flatten());
         let exit = Exit { left: results[0], stopped: results[1], returned: results[2], result };
         Ok(Outcome { value, variables: merged.flatten().collect(), exit })
+    }
+
+    /// Nothing reads a variable after `return`. So that `return f(a)` need not keep `a`, it becomes what `f` wrote over it.
+    fn give_up_variables(&self, mut side: Side<'m>) -> Side<'m> {
+        if self.build.values.integer(side.outcome.exit.returned) == Some(1) {
+            let heirs = side.scope.heirs(&self.build.values);
+            for variable in &mut side.outcome.variables {
+                let leaves = variable.leaves().into_iter();
+                let mut leaves = leaves.map(|leaf| Leaf { id: *heirs.get(&leaf.id).unwrap_or(&leaf.id), ..leaf });
+                *variable = variable.with_leaves(0, &mut leaves);
+            }
+        }
+        side
     }
 
     /// Where one side returns a variable's array and the other goes on, the two stay one value, and neither is a copy.

@@ -160,6 +160,10 @@ fn a_loop_copies_no_array_that_it_slices_or_returns() {
         "var y = x; y[0] = 1; max([{ let rest = x[i:]; var j = 0; while rest[j] < y[j] { j += 1 }; j } for i in 0..n])",
         "var y = x; for i in 0..n { let rest = y[i:]; if rest[0] > 0 { y[i] = 0 } else { y[0] = rest[1] } }; y",
         "var y = x; for i in 0..n { for j in 0..i { if y[j] == 0 { y[j] = 1; return y } }; y[i] = 2 }; y",
+        "let f = |a, i| { var b = a; b[i] = 1; b }; var y = x; for i in 0..n { if y[i] == 0 { return f(y, i) }; y[i] = 2 }; y",
+        "let f = |a, i| { var b = a; if b[0] > 0 { b[i] = 1 }; b }
+         let g = |a| { var y = a; var j = 0; while true { if y[j] == 0 { return f(y, j) }; y[j] = 0; j += 1 } }
+         var z = x; for _ in 0..n { z = g(z) }; z",
     ];
     for body in bodies {
         let program = main_of("x: f32[n], m: f32[n, d]", body);

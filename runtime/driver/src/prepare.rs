@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use raddle_compiler::ir::Interface;
-use raddle_compiler::pipeline::Compiled;
+use raddle_compiler::pipeline::{self, Compiled};
 use raddle_compiler::target;
 use raddle_host::{Cuda, Device, GpuInfo, GpuLimits, Machine};
 use raddle_value::{Array, Tree, Value};
@@ -229,8 +229,8 @@ impl Preparation<'_> {
     }
 
     fn interpreted(&mut self) -> Result<Prepared, Error> {
-        self.debug.write_pass("stage", &self.staged.program);
-        let program = self.staged.program.clone();
+        let mut program = self.staged.program.clone();
+        pipeline::prepare_to_interpret(&mut program, &mut |name, program| self.debug.write_pass(name, program));
         let externs = self.externs(&program.interface, &self.request.config(Language::Cpp)?)?;
         let (reporter, inputs) = self.bind(&program.interface);
         Ok(self.finish(Target::Interp, Interpreted { program, inputs, externs, results: None }, reporter))
