@@ -5,6 +5,7 @@
 
 mod pairs;
 mod turned;
+mod uneven;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -108,7 +109,7 @@ impl Pass for Cutter<'_> {
         match self.appetite.short_row {
             // Pieces keep the order of the iterations, and so the running totals.
             Some(_) if is_unbounded && nest.only_feeds() => {
-                nest.run_long_rows(rewriter, 0, FEEDING_PIECE);
+                nest.run_long_rows(rewriter, None, 0, FEEDING_PIECE);
                 nest.run_rows(rewriter, |_, _| Vec::new());
             }
             _ if node.any(&mut |node| node.is_running()) => return rewriter.copy(&mut Plain, node),
@@ -134,6 +135,9 @@ impl Pass for Cutter<'_> {
                 let has_many_warps = values.estimate(rows.extent).is_none_or(|rows| rows >= MANY_ROWS);
                 let short = if has_many_warps && can_help(nest.inner, values) { HELPED_ROW } else { short };
                 nest.cut_long_rows(rewriter, short.min(length), length);
+            }
+            None if is_unbounded && nest.fed.is_empty() && nest.may_have_giants(values) => {
+                nest.cut_giant_rows(rewriter, length)
             }
             _ => return rewriter.copy(&mut Plain, node),
         }
@@ -258,64 +262,6 @@ impl<'a> Nest<'a> {
         self.run_rows(rewriter, |rewriter, row| {
             let first = rewriter.build.binary(BinaryOp::Mul, row, each);
             self.merge(rewriter, partials, first, each)
-        });
-    }
-
-    /// Whether this row is longer than `short`, and then the number of its pieces.
-    fn pieces_of_row(&self, rewriter: &mut Rewriter, short: i64, length: i64) -> (Value, Value) {
-        let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
-        let (short, none, pieces) = (build.integer(short), build.integer(0), build.pieces(count, length));
-        let is_long = build.binary(BinaryOp::Lt, short, count);
-        let pieces = build.select(is_long, pieces, none);
-        (is_long, build.size(pieces))
-    }
-
-    /// Runs the pieces of the rows that are longer than `short`. Gives each row's first piece, and the partial results.
-    fn run_long_rows(&self, rewriter: &mut Rewriter, short: i64, length: i64) -> (Value, Vec<Value>) {
-        let rows = rewriter.get(self.rows.extent);
-        let open = rewriter.build.begin_loop(rows);
-        self.begin_row(rewriter, open.index);
-        let (pieces, build) = (self.pieces_of_row(rewriter, short, length).1, &mut rewriter.build);
-        let index = build.element(pieces);
-        let counter = build.reduce_sink(&open, BinaryOp::Add, index, &[]);
-        let firsts = build.write_sink(&open, index, &[rows]);
-        let first = build.emit_running(counter.id, &[pieces])[0];
-        build.emit(firsts.id, &[open.index], &[first]);
-        build.end_loop(open);
-
-        let (firsts, all) = (firsts.results[0], build.size(counter.results[0]));
-        let owners = build.tabulate(&[all], |build, piece| {
-            let next = build.first_where(rows, |build, row| {
-                let first = build.read(firsts, &[row]);
-                build.binary(BinaryOp::Lt, piece[0], first)
-            });
-            let one = build.integer(1);
-            let row = build.binary(BinaryOp::Sub, next, one);
-            build.size(row)
-        });
-        let partials = self.run_pieces(rewriter, all, length, |build, piece| {
-            let row = build.read(owners, &[piece]);
-            let first = build.read(firsts, &[row]);
-            (row, build.binary(BinaryOp::Sub, piece, first))
-        });
-        (firsts, partials)
-    }
-
-    fn cut_long_rows(&self, rewriter: &mut Rewriter, short: i64, length: i64) {
-        let (firsts, partials) = self.run_long_rows(rewriter, short, length);
-        self.run_rows(rewriter, |rewriter, row| {
-            let (is_long, pieces) = self.pieces_of_row(rewriter, short, length);
-            // Both loops stand outside the branch, where a whole warp reaches them. One of them is empty.
-            let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
-            let (short, zero) = (build.integer(short), build.integer(0));
-            let count = build.binary(BinaryOp::Min, count, short);
-            let count = build.select(is_long, zero, count);
-            let first = rewriter.branch(is_long, |rewriter, is_long| {
-                vec![if is_long { rewriter.build.read(firsts, &[row]) } else { zero }]
-            });
-            let (own, merged) =
-                (self.run_span(rewriter, None, count), self.merge(rewriter, &partials, first[0], pieces));
-            rewriter.branch(is_long, |_, is_long| if is_long { merged.clone() } else { own.clone() })
         });
     }
 

@@ -71,7 +71,12 @@ impl Pass for Flattener {
 
 impl<'a> Segment<'a> {
     fn of(rows: &Loop, inner: &'a Loop, inside: &FxHashSet<Value>, values: &Values) -> Option<Self> {
-        let Def::Scalar(Expr::Binary(BinaryOp::Sub, high, low)) = values[values.unclamped(inner.extent)].def else {
+        // A giant row is left to a loop of its own.
+        let length = match values[inner.extent].def {
+            Def::Scalar(Expr::Select(_, none, length)) if values.integer(none) == Some(0) => length,
+            _ => inner.extent,
+        };
+        let Def::Scalar(Expr::Binary(BinaryOp::Sub, high, low)) = values[values.unclamped(length)].def else {
             return None;
         };
         let high = match values[high].def {
