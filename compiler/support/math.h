@@ -248,6 +248,16 @@ template <class V> RD_INLINE V rsqrt(V x) {
   if constexpr (single<V>) return fma(halved(estimate), out, estimate);
   else return fma(estimate * out, polynomial(out, 0.5, 0.375, 0.3125, 0.2734375), estimate);
 #else
+#if defined(__AVX__) && defined(__FMA__)
+  if constexpr (single<V>) {
+    V estimate;
+    __asm__("vrsqrtps %1, %0" : "=x"(estimate) : "x"(x));
+    V error = fma(x * estimate, -estimate, 1), out = fma(estimate * error, fma(error, 0.375, 0.5), estimate);
+    // The error is not finite for 0, infinity, a negative, or a subnormal, which the instruction takes for 0.
+    if (__builtin_expect(all_below(abs(error), 1), 1)) return out;
+    return abs(error) < all<V>(1) ? out : all<V>(1) / sqrt(x);
+  }
+#endif
   return all<V>(1) / sqrt(x);
 #endif
 }
