@@ -18,6 +18,10 @@ template <class T> RD_INLINE T* rd_checked(void* memory) {
 template <class Body> RD_INLINE int rd_guarded(const Body& body) {
   try {
     body();
+#ifdef __AVX__
+    // Stores that went past the cache have no order until this.
+    __builtin_ia32_sfence();
+#endif
     return 0;
   } catch (rd_stop) {
     return 1;
@@ -47,11 +51,41 @@ template <class T> RD_INLINE rd_array<T> rd_duplicate(rd_context* run, rd_array<
 
 template <class T> RD_INLINE void rd_release(rd_context* run, rd_array<T> array) { run->calls->release(run, array.buffer); }
 
-template <class T, class... Sizes> RD_INLINE T* rd_allocate_local(rd_context* run, Sizes... sizes) {
-  return rd_checked<T>(run->calls->allocate_local(run, rd_bytes<T>(i64(1), sizes...)));
-}
+// A chunk's local arrays. It keeps a few small blocks, so that rows of many sizes need not each ask the runtime.
+struct rd_locals {
+  static constexpr rd_word header = 64, least = 4096, most_kept = 1 << 20;
+  rd_context* run;
+  char* spare[8] = {};
 
-template <class T> RD_INLINE void rd_release(rd_context* run, T* local) { run->calls->release_local(run, local); }
+  static rd_word& room(char* block) { return *reinterpret_cast<rd_word*>(block); }
+
+  template <class T, class... Sizes> T* allocate(Sizes... sizes) {
+    return reinterpret_cast<T*>(take(rd_bytes<T>(i64(1), sizes...)) + header);
+  }
+
+  __attribute__((noinline)) char* take(rd_word bytes) {
+    for (char*& slot : spare)
+      if (char* const block = slot; block && room(block) >= bytes) return slot = nullptr, block;
+    bytes = bytes < least ? least : bytes < most_kept / 2 ? 2 * bytes : bytes;
+    char* const block = rd_checked<char>(run->calls->allocate_local(run, bytes > ~header ? bytes : bytes + header));
+    return room(block) = bytes, block;
+  }
+
+  // What finds no place is the smallest.
+  __attribute__((noinline)) void release(void* local) {
+    char* block = static_cast<char*>(local) - header;
+    for (char*& slot : spare) {
+      if (!block || room(block) > most_kept) break;
+      if (char* const held = slot; !held || room(held) < room(block)) slot = block, block = held;
+    }
+    if (block) run->calls->release_local(run, block);
+  }
+
+  ~rd_locals() {
+    for (char* block : spare)
+      if (block) run->calls->release_local(run, block);
+  }
+};
 
 template <class T> RD_INLINE T* rd_on_host(rd_context* run, rd_array<T> array, rd_access access) {
   void* current = access == RD_READ ? array.buffer->readable : array.buffer->writable;
@@ -107,8 +141,9 @@ template <class... Values>
 
 template <class... Items> __attribute__((noinline)) static void rd_print(rd_context* run, i64 order, int site, Items... items) {
   const i64 count = (rd_word_count(items) + ... + 0);
-  rd_word few[64], *words = count <= 64 ? few : rd_allocate_local<rd_word>(run, count), *end = words;
+  rd_locals locals{run};
+  rd_word few[64], *words = count <= 64 ? few : locals.allocate<rd_word>(count), *end = words;
   (rd_put_words(end, items), ...);
   if (run->calls->print(run, order, site, words, end - words)) rd_fail();
-  if (words != few) rd_release(run, words);
+  if (words != few) locals.release(words);
 }

@@ -73,6 +73,19 @@ template <class T, class B, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N>
   }
 }
 
+template <class T, int N> RD_INLINE void rd_store_past_cache(T* to, rd_lanes<T, N> x) {
+  if constexpr (rd_is_split<T, N>) rd_store_past_cache(to, x.low), rd_store_past_cache(to + N / 2, x.high);
+#if defined(__AVX__)
+  else if constexpr (sizeof(T) >= 4 && sizeof(x) >= 32) __asm__("vmovntdq %1, %0" : "=m"(*(decltype(x.v)*)to) : "v"(x.v));
+#endif
+  else rd_store(to, x);
+}
+
+template <class T, int N, class... Mask> RD_INLINE void rd_store_streaming(T* to, rd_lanes<T, N> x, bool streams, Mask... mask) {
+  if (streams && u64(to) % (sizeof x < 64 ? sizeof x : 64) == 0 && (!rd_any(!mask) && ...)) rd_store_past_cache(to, x);
+  else rd_store(to, x, mask...);
+}
+
 #if defined(__AVX512VL__) && defined(__BMI2__)
 template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load_bits(const T* from, u64 active) {
   typedef rd_vector<T, N> V;

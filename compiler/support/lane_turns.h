@@ -25,21 +25,21 @@ template <int Count, class T, int N, int... I> RD_INLINE void rd_unzip(rd_vector
 }
 
 // Loads a register for each `I`, regroups them into columns, and stores the first `Kept`.
-template <int Kept, int N, class T, int... I> RD_INLINE void rd_transpose(T* to, i64 to_pitch, const T* from, i64 from_pitch, rd_numbers<I...> all) {
+template <int Kept, int N, class T, int... I> RD_INLINE void rd_transpose(T* to, i64 to_pitch, const T* from, i64 from_pitch, rd_numbers<I...> all, bool streams = false) {
   constexpr int count = sizeof...(I);
   rd_vector<rd_held<T>, N> rows[] = {rd_load<N>(from + I * from_pitch).v...};
   if constexpr (count & (count - 1)) {
     (rd_store(to + I * to_pitch, rd_lanes<T, N>{rd_pick<rd_column_of_rows<count, I>, count - 1, rd_held<T>, N>(rows)}), ...);
   } else {
     rd_unzip<count, rd_held<T>, N>(rows, all);
-    ((I < Kept ? rd_store(to + I * to_pitch, rd_lanes<T, N>{rows[I]}) : void()), ...);
+    ((I < Kept ? rd_store_streaming(to + I * to_pitch, rd_lanes<T, N>{rows[I]}, streams) : void()), ...);
   }
 }
 
-template <int N, class T, int... I> RD_INLINE void rd_interleave(T* to, const T* from, i64 pitch, rd_numbers<I...>) {
+template <int N, class T, int... I> RD_INLINE void rd_interleave(T* to, const T* from, i64 pitch, rd_numbers<I...>, bool streams) {
   constexpr int count = sizeof...(I);
   const rd_vector<rd_held<T>, N> columns[] = {rd_load<N>(from + I * pitch).v...};
-  (rd_store(to + I * N, rd_lanes<T, N>{rd_pick<rd_rows_of_columns<count, I, N>, count - 1, rd_held<T>, N>(columns)}), ...);
+  (rd_store_streaming(to + I * N, rd_lanes<T, N>{rd_pick<rd_rows_of_columns<count, I, N>, count - 1, rd_held<T>, N>(columns)}, streams), ...);
 }
 
 template <int Lanes, class T> constexpr int rd_turned = Lanes * sizeof(rd_held<T>) < RD_REGISTER_BYTES ? Lanes : RD_REGISTER_BYTES / sizeof(rd_held<T>);
@@ -78,16 +78,16 @@ template <class T> __attribute__((noinline)) static void rd_edge_rows(T* to, con
     for (i64 column = 0; column < width; column++) to[lane * width + column] = from[column * lanes + lane];
 }
 
-template <int Lanes, int Width, class T> RD_INLINE void rd_rows(T* matrix, const T* from, i64 first, i64 count, i64 width) {
+template <int Lanes, int Width, class T> RD_INLINE void rd_rows(T* matrix, const T* from, i64 first, i64 count, i64 width, bool streams) {
   constexpr int N = rd_turned<Lanes, T>;
   if (count < Lanes || (Width == 0 && width < N)) return rd_edge_rows(matrix + first * width, from, count, Lanes, width);
   for (int lane = 0; lane < Lanes; lane += N) {
     T* const to = matrix + (first + lane) * width;
-    if constexpr (Width > 0 && Width < N) rd_interleave<N>(to, from + lane, Lanes, rd_up_to<Width>{});
+    if constexpr (Width > 0 && Width < N) rd_interleave<N>(to, from + lane, Lanes, rd_up_to<Width>{}, streams);
     else {
       for (i64 column = 0; column < width; column += N) {
         const i64 start = column + N <= width ? column : width - N;
-        rd_transpose<N, N>(to + start, width, from + start * Lanes + lane, Lanes, rd_up_to<N>{});
+        rd_transpose<N, N>(to + start, width, from + start * Lanes + lane, Lanes, rd_up_to<N>{}, streams && sizeof(T) * N == 64 && Width > 0 && Width % N == 0);
       }
     }
   }

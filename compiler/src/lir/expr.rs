@@ -77,6 +77,8 @@ pub enum Intrinsic {
     LoadMasked,
     /// `(pointer, vector, mask)`
     StoreMasked,
+    /// `(pointer, vector, streams)`, and perhaps a mask: a store that goes past the cache if `streams` and it is aligned.
+    StoreStreaming,
     /// `(pointer, indices, stride, mask)`
     Gather,
     /// A gather with a stride of 1 from so few cells that they may fit in registers.
@@ -86,7 +88,7 @@ pub enum Intrinsic {
     /// `(to, matrix, first, rows, width)`: turns a row for each lane, from `first` on, into a vector for each column. A lane
     /// whose row is outside `0..rows` gets zeros.
     Columns(Turn),
-    /// `(matrix, from, first, count, width)`: the reverse, for the first `count` lanes.
+    /// `(matrix, from, first, count, width, streams)`: the reverse, for the first `count` lanes.
     Rows(Turn),
     /// `()`: this thread's number in its block.
     Thread,

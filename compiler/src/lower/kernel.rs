@@ -74,14 +74,17 @@ impl Written {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop) {
+    /// Gives those of the `dying` arrays whose memory has gone to its results.
+    pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop, dying: &[Value]) -> Vec<Value> {
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
+        self.recycled = self.recyclable(launch, dying);
         self.code.extend(launch.on_gpu().then_some(Stmt::Stream(launch.mapping.stream)));
         let buffers = self.open_operands(launch, |_| true);
         let mut results = Vec::new();
         for sink in &parallel.sinks {
+            let base = sink.base().or(self.recycled.iter().find(|pair| pair.0 == sink.id).map(|pair| pair.1));
             let places = sink.results.iter().map(|&result| {
-                if let Some((base, buffer)) = buffers.iter().find(|(array, _)| sink.base() == Some(*array)) {
+                if let Some((base, buffer)) = buffers.iter().find(|(array, _)| base == Some(*array)) {
                     results.push((result, buffer.clone()));
                     return self.arrays[base].clone();
                 }
@@ -114,11 +117,13 @@ impl<'a> Lowering<'a> {
                 self.release(&buffer);
             }
         }
+        self.recycled.drain(..).map(|pair| pair.1).collect()
     }
 
     /// Binds the arrays that a loop uses to pointers, and gives back their buffers.
     pub(super) fn open_operands(&mut self, launch: Launch, is_wanted: impl Fn(Value) -> bool) -> Vec<(Value, Place)> {
-        let (overwritten, used) = (launch.node.overwrites(), launch.node.free_values(self.values));
+        let (mut overwritten, used) = (launch.node.overwrites(), launch.node.free_values(self.values));
+        overwritten.extend(self.recycled.iter().map(|pair| pair.1));
         let arrays = used.into_iter().filter(|&value| self.values.is_array(value) && is_wanted(value));
         let buffers = arrays.map(|array| (array, self.arrays[&array].clone())).collect_vec();
         for (array, buffer) in &buffers {

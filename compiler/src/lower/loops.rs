@@ -76,7 +76,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn iterate(&mut self, parallel: &'a Loop, start: Expr, end: Expr, most_trips: usize) {
         let lanes = self.kernel().mapping.lanes.get(&parallel.index).filter(|_| self.tile.is_none());
         let tiled_end = match lanes {
-            Some(lanes) if lanes.may_overlap => self.atom(
+            Some(lanes) if self.may_overlap(parallel) => self.atom(
                 "tiled_end",
                 (end.clone() - start.clone()).less(lanes.count.into()).select(start.clone(), end.clone()),
             ),

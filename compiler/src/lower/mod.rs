@@ -10,6 +10,7 @@ mod exits;
 mod kernel;
 mod loops;
 mod nodes;
+mod outputs;
 mod patches;
 mod place;
 mod prefetch;
@@ -54,6 +55,7 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
         group: None,
         window: None,
         needless_copies: patches::needless_copies(program, mappings),
+        recycled: Vec::new(),
         order: None,
         loaded: FxHashMap::default(),
         row_exists: None,
@@ -92,6 +94,8 @@ struct Lowering<'a> {
     /// Present in the steps of a stencil on a GPU.
     window: Option<Window>,
     needless_copies: FxHashSet<Value>,
+    /// The sinks of the loop being launched that write over an operand, each with that array.
+    recycled: Vec<(SinkId, Value)>,
     /// The iteration of the kernel's outermost loop.
     order: Option<Expr>,
     /// The results of the reads that a GPU thread has made ahead.

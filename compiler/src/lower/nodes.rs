@@ -11,11 +11,19 @@ use crate::mapping::{Mapping, Spread};
 
 impl<'a> Lowering<'a> {
     pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
-        for node in nodes {
+        let (nodes, mut recycled) = (nodes.into_iter().collect_vec(), Vec::new());
+        let freed = |node: &&Node| if let Op::Free(array) = node.op { Some(array) } else { None };
+        for (at, node) in nodes.iter().enumerate() {
             if !matches!(node.op, Op::Free(_) | Op::Read { .. }) && !node.span.in_prelude() {
                 self.push(Stmt::Source(node.span));
             }
-            self.node(node);
+            match &node.op {
+                Op::Loop(parallel) if self.kernel.is_none() => {
+                    recycled = self.launch(node, parallel, &nodes[at + 1..].iter().map_while(freed).collect_vec())
+                }
+                Op::Free(array) if recycled.contains(array) => {}
+                _ => self.node(node),
+            }
         }
     }
 
@@ -73,7 +81,6 @@ impl<'a> Lowering<'a> {
                 self.copy(&to, &from, self.cells(&self.values[*array].shape));
             }
             Op::Free(array) => self.release(&self.arrays[array].clone()),
-            Op::Loop(parallel) if self.kernel.is_none() => self.launch(node, parallel),
             Op::Loop(inner) if self.blocks().is_some_and(|plan| plan.helped.contains(&inner.index)) => {
                 self.helped_loop(node, inner)
             }

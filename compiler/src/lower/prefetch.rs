@@ -44,6 +44,7 @@ impl Lowering<'_> {
         let (info, row) = (&self.values[array], (array, indices[..indices.len() - 1].to_vec()));
         let is_gathered = row.1.iter().any(|&index| self.values[self.values.unwidened(index)].def == Def::Other);
         if self.is_streamed(array)
+            && !self.kernel().mapping.lookahead.as_ref().is_some_and(|plan| plan.covers(array))
             && !is_gathered
             && !tile.prefetched.contains(&row)
             && let Cell::Adjacent(cell) = self.cell(&info.shape, indices)
@@ -85,7 +86,6 @@ impl Lowering<'_> {
         self.values.cells(&self.values[array].shape).is_none()
             && kernel.is_outer(array, self.values)
             && !kernel.is_cached
-            && !kernel.mapping.lookahead.as_ref().is_some_and(|plan| plan.covers(array))
     }
 
     fn prefetch(&mut self, array: Value, cell: Expr) {

@@ -108,6 +108,7 @@ impl<'a> Lowering<'a> {
         let mask = key.map(|key| key.mask).or_else(|| self.lanes_to_change(&store.places[0]));
         self.as_owner(&store, indices, |this| match (store.sink.operator(), store.home, cell) {
             (None, ..) if this.store_packed(&store.places[0], indices, &values[0]) => {}
+            (None, _, cell) if this.store_streaming(sink, &store.places[0], &cell, &values[0]) => {}
             (None, _, cell) => this.store(&store.places[0], cell, values[0].clone()),
             (_, Some(Home::BlockAtomic | Home::GridAtomic), Cell::Same(cell)) => {
                 this.change_atomically(&store, cell, values[0].clone());

@@ -38,10 +38,16 @@ pub struct Key {
 
 impl<'a> Lowering<'a> {
     pub(super) fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes, count: usize) {
-        let (body, end, range) = (&parallel.body, range.end.clone(), range.by(count).at_least_once(lanes.always_runs));
+        let (body, start, end) = (&parallel.body, range.start.clone(), range.end.clone());
+        let early = self.may_overlap(parallel).then(|| self.misalignment(parallel, &start, count)).flatten();
+        let early = early.map(|early| self.atom("early", start.clone().less(end.clone()).select(early, 0.into())));
+        let range = Range { start: start.clone() - early.clone().unwrap_or(0.into()), ..range };
+        let range = range.by(count).at_least_once(lanes.always_runs);
         let range = Range { unroll: self.unroll(range.trips(), body), ..range };
         self.each(&self.name_of(parallel.index, "i"), range, |this, first| {
-            let first = if lanes.may_overlap { this.atom("first", first.min(end.clone() - count)) } else { first };
+            let first = if early.is_some() { first.max(start) } else { first };
+            let first = if this.may_overlap(parallel) { first.min(end.clone() - count) } else { first };
+            let first = this.atom("first", first);
             let rows = if lanes.masked { (end - first.clone()).min(count.into()) } else { count.into() };
             let rows = this.atom("rows", rows);
             let active =
@@ -133,6 +139,7 @@ impl<'a> Lowering<'a> {
         let turn = Turn {
             lanes,
             width: self.values.cells(&info.shape[1..]).unwrap_or(0),
+            // Beside a lookahead too, or memory would lie idle while the tile is turned.
             prefetches: self.is_streamed(array),
         };
         (self.new_local(&name, info.element, &info.shape[1..], Some(lanes)), turn, self.cells(&info.shape[1..]))
@@ -148,7 +155,9 @@ impl<'a> Lowering<'a> {
         for (sink, (columns, turn, width)) in collected {
             let place = &self.stores[&sink].places[0];
             let matrix = Expr::offset(place.var, place.offset.clone());
-            self.perform(Intrinsic::Rows(turn), vec![matrix, columns.var.into(), first.clone(), rows.clone(), width]);
+            let streams = self.streams(sink).unwrap_or(Expr::truth(false));
+            let arguments = vec![matrix, columns.var.into(), first.clone(), rows.clone(), width, streams];
+            self.perform(Intrinsic::Rows(turn), arguments);
         }
     }
 

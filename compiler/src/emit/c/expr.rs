@@ -130,6 +130,7 @@ impl Printer<'_> {
             Intrinsic::BySize(op) => format!("rd_{}_by_size", op.name()),
             Intrinsic::FlushedRsqrt => "rd_flushed_rsqrt".to_owned(),
             Intrinsic::StoreMasked => "rd_store".to_owned(),
+            Intrinsic::StoreStreaming => "rd_store_streaming".to_owned(),
             Intrinsic::FirstLane => "rd_first_lane".to_owned(),
             _ => format!("rd_{intrinsic:?}").to_lowercase(),
         };

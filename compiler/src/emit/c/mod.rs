@@ -55,7 +55,7 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
     if [&module.main]
         .into_iter()
         .chain(module.kernels.iter().map(|kernel| &kernel.body))
-        .any(|body| statements(body) > LONG_FUNCTION)
+        .any(|body| count(body, |_| true) > LONG_FUNCTION)
     {
         support.insert(0, LONG_PROGRAM.to_owned());
     }
@@ -102,13 +102,13 @@ fn sort_step(kernel: &Kernel) -> Option<(SortStep, Vec<Type>)> {
     Some((*step, arguments.iter().map(|argument| argument.ty).collect()))
 }
 
-fn statements(block: &[Stmt]) -> usize {
+fn count(block: &[Stmt], test: fn(&Stmt) -> bool) -> usize {
     let inner = |statement: &Stmt| match statement {
-        Stmt::If { then, otherwise, .. } => statements(then) + statements(otherwise),
-        Stmt::For(range) => statements(&range.body),
+        Stmt::If { then, otherwise, .. } => count(then, test) + count(otherwise, test),
+        Stmt::For(range) => count(&range.body, test),
         _ => 0,
     };
-    block.len() + block.iter().map(inner).sum::<usize>()
+    block.iter().map(|statement| usize::from(test(statement)) + inner(statement)).sum()
 }
 
 fn shared_bytes(block: &[Stmt]) -> usize {
@@ -162,6 +162,9 @@ impl<'a> Printer<'a> {
         let parameters = self.parameters("rd_context* rd_run", [&kernel.chunk].into_iter().chain(&kernel.parameters));
         self.out
             .open(format_args!("__attribute__((noinline)) static void {}({parameters})", self.names.kernel(number)));
+        if count(&kernel.body, |statement| matches!(statement, Stmt::Allocate { .. })) > 0 {
+            self.out.line("rd_locals rd_own{rd_run};");
+        }
         self.block(&kernel.body);
         self.out.close();
         self.out.line("");

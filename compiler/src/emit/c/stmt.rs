@@ -94,10 +94,18 @@ impl Printer<'_> {
                 };
                 format!("{storage}{} {}[{cells}];", element(var), name(self, var))
             }
-            Stmt::Allocate { var, sizes } => {
-                let function = if matches!(var.ty, Type::Buffer(_)) { "rd_allocate" } else { "rd_allocate_local" };
+            Stmt::Allocate { var: var @ Var { ty: Type::Pointer(_), .. }, sizes } => {
                 format!(
-                    "const auto {} = {function}<{}>(rd_run{});",
+                    "const auto {} = rd_own.allocate<{}>({});",
+                    name(self, var),
+                    element(var),
+                    self.arguments(sizes)
+                )
+            }
+            Stmt::Release(var @ Var { ty: Type::Pointer(_), .. }) => format!("rd_own.release({});", name(self, var)),
+            Stmt::Allocate { var, sizes } => {
+                format!(
+                    "const auto {} = rd_allocate<{}>(rd_run{});",
                     name(self, var),
                     element(var),
                     self.more_arguments(sizes)
