@@ -56,6 +56,7 @@ struct rd_calls {
 struct rd_context {
   const rd_calls* calls;
   void* const* externs;  // the program's extern functions, in its order
+  const volatile bool* stop;  // once this is set, generated code may return 1 with no other cause
   // The runtime's own fields follow.
 };
 

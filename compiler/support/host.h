@@ -10,6 +10,10 @@ struct rd_stop {};
 
 [[noreturn]] __attribute__((cold, noinline, unused)) static void rd_fail() { throw rd_stop{}; }
 
+RD_INLINE void rd_poll(rd_context* run) {
+  if (__builtin_expect(*run->stop, 0)) rd_fail();
+}
+
 template <class T> RD_INLINE T* rd_checked(void* memory) {
   if (!memory) rd_fail();
   return static_cast<T*>(memory);

@@ -7,9 +7,10 @@
 
 namespace {
 
-enum { ARCH_MAJOR = 75, ARCH_MINOR = 76, MOST_SHARED_BYTES = 8 };
+enum { ARCH_MAJOR = 75, ARCH_MINOR = 76, MOST_SHARED_BYTES = 8, MEMORY_TYPE = 2, DEVICE_MEMORY = 2 };
 
 int token;
+thread_local void* current;
 std::map<const shim_kernel*, int> most_shared_bytes;
 unsigned launched_shared_bytes;
 
@@ -52,7 +53,8 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = memory_size(), 0; 
 int cuMemGetInfo_v2(size_t* left, size_t* total) { return *left = memory_left(), *total = memory_size(), 0; }
 int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &token, 0; }
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
-int cuCtxSetCurrent(void* context) { return has_context = context == &token, 0; }
+int cuCtxSetCurrent(void* context) { return current = context, has_context = context == &token, 0; }
+int cuCtxGetCurrent(void** context) { return *context = current, 0; }
 int cuMemHostAlloc(void** start, size_t bytes, unsigned) { return *start = malloc(bytes), 0; }
 int cuMemFreeHost(void* start) { return free(start), 0; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) { return copy("upload", to, from, bytes, stream, {to}); }
@@ -62,6 +64,11 @@ int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream)
 int cuDeviceGetAttribute(int* value, int which, int) {
   const int arch = setting("SHIM_ARCH", 90);
   return *value = which == ARCH_MAJOR ? arch / 10 : which == ARCH_MINOR ? arch % 10 : 40, 0;
+}
+
+int cuPointerGetAttributes(unsigned count, const int* which, int** answers, const void* address) {
+  for (unsigned at = 0; at < count; at++) *answers[at] = which[at] == MEMORY_TYPE && is_on_device(address) ? DEVICE_MEMORY : 0;
+  return 0;
 }
 
 int cuMemAlloc_v2(void** start, size_t bytes) {

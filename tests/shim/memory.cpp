@@ -76,6 +76,8 @@ void release(void* start) {
   used -= bytes, bytes = 0;
 }
 
+bool is_on_device(const void* address) { return slot_of(Word(address)) < SLOTS; }
+
 void require_on_device(const void* start, Word bytes) {
   const Word slot = slot_of(Word(start)), offset = (Word(start) - arena) % SLOT_BYTES - GUARD_BYTES;
   if (slot >= SLOTS) fail("out of bounds: %p is not device memory", start);

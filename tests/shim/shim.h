@@ -56,5 +56,6 @@ Word memory_size();
 Word memory_left();
 void* allocate(Word bytes);  // null when out of memory
 void release(void*);
+bool is_on_device(const void*);
 void require_on_device(const void*, Word bytes);
 #pragma GCC visibility pop

@@ -34,6 +34,7 @@ std::mutex mutex;
 Graph jobs;
 size_t undone;
 std::vector<Frontier*> capturing;
+Frontier default_stream;
 std::minstd_rand shuffler(seed + 1);
 
 // Gives the position of the new job.
@@ -68,6 +69,9 @@ Jobs ends_of(const Graph& graph) {
   return ends;
 }
 
+// Null and 1 both name the default stream.
+Frontier* stream_of(void* handle) { return Word(handle) > 1 ? (Frontier*)handle : &default_stream; }
+
 }  // namespace
 
 #define ENTER \
@@ -83,8 +87,8 @@ bool has_queued_work() { return undone; }
 
 int enqueue(void* handle, const char* what, Word amount, std::function<void()> work) {
   ENTER;
-  Frontier* stream = (Frontier*)handle;
-  if (!stream || !amount) return INVALID_VALUE;
+  Frontier* stream = stream_of(handle);
+  if (!amount) return INVALID_VALUE;
   if (!stream->capture) return stream->queued = {add({what, amount, work, stream->queued})}, 0;
   stream->capture->push_back({what, amount, work, stream->captured});
   return stream->captured = {stream->capture->size() - 1}, 0;
@@ -126,8 +130,17 @@ int cuStreamWaitEvent(Frontier* stream, Frontier* event, unsigned) {
   return 0;
 }
 
-int cuStreamSynchronize(Frontier* stream) {
+int cuCtxSynchronize() {
   ENTER;
+  Jobs all;
+  for (size_t at = 0; at < jobs.size(); at++)
+    if (jobs[at].work) all.push_back(at);
+  return finish(all), 0;
+}
+
+int cuStreamSynchronize(void* handle) {
+  ENTER;
+  Frontier* stream = stream_of(handle);
   if (stream->capture) return CAPTURE_UNSUPPORTED;
   const size_t before = undone;
   finish(std::move(stream->queued));

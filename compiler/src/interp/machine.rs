@@ -120,11 +120,15 @@ impl<'a> Machine<'a> {
         }
     }
 
+    fn start_round(&mut self, index: Value, round: i64) -> Result<(), Stop> {
+        if self.host.wants_to_stop() { Err(Stop::Interrupted) } else { self.bind_scalar(index, round.into()) }
+    }
+
     fn repeat(&mut self, repeat: &Repeat, step: &'a Step) -> Result<(), Stop> {
         self.pass(&repeat.initial)?;
         self.release(&step.taken);
         for round in 0..self.integer(repeat.count) {
-            self.bind_scalar(repeat.index, round.into())?;
+            self.start_round(repeat.index, round)?;
             self.receive(&repeat.state)?;
             let flag = self.passing.len();
             self.block(&step.blocks[0])?;
@@ -154,7 +158,7 @@ impl<'a> Machine<'a> {
             self.sinks[sink.id.index()] = Some(open);
         }
         for index in 0..self.size(parallel.extent)? {
-            self.bind_scalar(parallel.index, (index as i64).into())?;
+            self.start_round(parallel.index, index as i64)?;
             self.block(&step.blocks[0])?;
         }
         for sink in &parallel.sinks {

@@ -32,6 +32,11 @@ pub trait Host {
 
     /// The interpreter offers every native routine.
     fn call_native(&mut self, call: RoutineCall) -> Result<(), RoutineError>;
+
+    /// Asked before each round of a loop. Yes ends the run with [`Stop::Interrupted`].
+    fn wants_to_stop(&self) -> bool {
+        false
+    }
 }
 
 /// Why a run gave no result.
@@ -41,7 +46,7 @@ pub enum Stop {
     Fault { site: usize, values: Vec<u64> },
     /// `bytes` saturates.
     OutOfMemory { bytes: u64 },
-    /// The host would not take a line.
+    /// The host would not take a line, or wanted to stop.
     Interrupted,
     /// The IR, or an input, broke one of its promises: a bug in Raddle.
     Internal(String),

@@ -13,6 +13,7 @@
 //!
 //! So fusing loops is joining their bodies, and lowering needs to know only how each sink combines values.
 
+mod assumption;
 mod build;
 mod estimate;
 mod expr;
@@ -25,8 +26,10 @@ mod verify;
 mod verify_memory;
 mod walk;
 
+pub use assumption::Assumption;
 pub use build::{Builder, OpenLoop, OpenRepeat, Scope};
 pub use expr::{BinaryOp, Expr, UnaryOp};
+pub use raddle_value::InputSource;
 use raddle_value::{Routine, ScalarType, Tree};
 pub use rewrite::{Pass, Plain, Rewriter};
 pub use values::{Def, Role, SinkId, Value, ValueInfo, Values};
@@ -51,6 +54,10 @@ pub struct Interface {
     pub faults: Vec<FaultSite>,
     pub prints: Vec<PrintSite>,
     pub externs: Vec<Extern>,
+    /// What the optimised program takes to be true of its inputs, beyond their types.
+    pub assumptions: Vec<Assumption>,
+    /// Whether its long loops on the CPU watch the flag that stops a call.
+    pub is_stoppable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -59,18 +66,10 @@ pub struct Input {
     pub source: InputSource,
 }
 
-/// No operation makes a new string, so a run has one sorted dictionary of all its inputs' strings and its literals,
-/// and a `str` is a position in it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum InputSource {
-    /// The next leaf of the entry point's arguments.
-    Argument,
-    /// The code of a string literal.
-    Literal(String),
-    /// `u8[_]`: the dictionary's strings, end to end.
-    DictionaryBytes,
-    /// `i64[_]`: where each string starts in those bytes, and then their count.
-    DictionaryOffsets,
+impl Interface {
+    pub fn sources(&self) -> impl Iterator<Item = &InputSource> {
+        self.inputs.iter().map(|input| &input.source)
+    }
 }
 
 #[derive(Clone, Debug)]

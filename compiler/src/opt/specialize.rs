@@ -4,7 +4,7 @@ use raddle_value::{Scalar, ScalarType};
 use rustc_hash::FxHashSet;
 
 use super::dead::remove_dead;
-use crate::ir::{Def, Op, Plain, Program, Value};
+use crate::ir::{Assumption, Def, InputSource, Op, Plain, Program, Value};
 use crate::pipeline::Known;
 
 /// The largest size that becomes a constant unasked.
@@ -49,7 +49,14 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
             values[size].range = (0, values[size].range.1.min(i32::MAX.into()));
         }
     }
-    for &(input, _) in &inputs {
+    let arguments = program.interface.inputs.iter().filter(|input| input.source == InputSource::Argument);
+    for (position, input) in arguments.map(|input| input.value).enumerate() {
+        let axes = values[input].shape.iter().enumerate().map(|(axis, &size)| (Some(axis), size));
+        program.interface.assumptions.extend(axes.chain([(None, input)]).filter_map(|(axis, size)| {
+            let (known, multiple) = (values[size].expected?, if values[size].is_aligned { 4 } else { 1 });
+            let range = if fixed.iter().any(|pair| pair.0 == size) { known..=known } else { Assumption::near(known) };
+            Some(Assumption { input: position, axis, range, multiple })
+        }));
         for size in &mut values[input].shape {
             *size = fixed.iter().find(|pair| pair.0 == *size).map_or(*size, |pair| pair.1);
         }

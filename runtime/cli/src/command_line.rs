@@ -1,6 +1,6 @@
 //! The commands and their options.
 
-use std::env;
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -18,12 +18,12 @@ pub enum Invocation {
 }
 
 /// Exits by itself after a wrong command line, or after showing Raddle's own help.
-pub fn parse() -> Invocation {
-    let refusal = match Command::try_parse() {
+pub fn parse(words: &[OsString]) -> Invocation {
+    let refusal = match Command::try_parse_from(words) {
         Ok(command) => return Invocation::Execute(command),
         Err(refusal) => refusal,
     };
-    let without_help = env::args_os().filter(|word| word != "--help" && word != "-h");
+    let without_help = words.iter().filter(|word| *word != "--help" && *word != "-h");
     match (refusal.kind(), Command::try_parse_from(without_help)) {
         (ErrorKind::DisplayHelp, Ok(Command::Run(run) | Command::Bench { run, .. })) => Invocation::Describe(run.call),
         _ => refusal.exit(),

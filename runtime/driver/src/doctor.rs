@@ -110,7 +110,7 @@ fn examine_cuda(options: &Options, notes: Notes) -> Result<(), Ailment> {
     let gpu = gpu.ok_or("`build` works, and `run` uses the CPU").map_err(mended_by(DRIVER))?;
     // SAFETY: NVRTC made the image.
     Cuda::open(gpu)
-        .and_then(|cuda| unsafe { cuda.load(&image, &[("probe".into(), 0)]) })
+        .and_then(|cuda| unsafe { cuda.load(image.as_ptr(), &[("probe".into(), 0)]) })
         .map(drop)
         .map_err(mended_by(DRIVER))
 }

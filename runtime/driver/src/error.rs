@@ -19,6 +19,9 @@ pub enum Error {
     /// Printed lines could not be written.
     #[error("cannot write the program's output: {0}")]
     Output(io::Error),
+    /// The caller set the flag that stops a call.
+    #[error("the call was stopped")]
+    Stopped,
     /// A wrong option or argument.
     #[error("{0}")]
     Usage(String),
@@ -30,7 +33,7 @@ pub enum Error {
 impl Error {
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Program { .. } | Self::Data(_) | Self::GpuFull(_) | Self::Output(_) => 1,
+            Self::Program { .. } | Self::Data(_) | Self::GpuFull(_) | Self::Output(_) | Self::Stopped => 1,
             Self::Usage(_) => 2,
             Self::Toolchain(_) => 3,
         }

@@ -10,6 +10,7 @@ mod doctor;
 mod error;
 mod explain;
 pub mod externs;
+mod fit;
 mod folders;
 mod forecast;
 mod interpreted;
@@ -21,7 +22,6 @@ mod report;
 mod retreat;
 mod source;
 mod staging;
-mod strings;
 mod targets;
 pub mod toolchain;
 

@@ -1,6 +1,7 @@
 //! Compiles and calls generated C++ and CUDA.
 
 use std::io::Write;
+use std::sync::atomic::AtomicBool;
 use std::{panic, thread};
 
 use libloading::Library;
@@ -78,6 +79,20 @@ impl Runner for Native {
         self.machine.take_results().map_err(|error| explain(error, reporter))
     }
 
+    fn bind(&mut self, inputs: Vec<Array>, stop: Option<&'static AtomicBool>) -> bool {
+        self.machine.bind(&inputs);
+        self.machine.stop_on(stop);
+        true
+    }
+
+    fn rest(&mut self) {
+        self.machine.rest();
+    }
+
+    fn can_leave_gpu(&self) -> bool {
+        !self.machine.has_gpu_inputs()
+    }
+
     fn leave_gpu(&mut self) -> Result<Option<Interface>, Error> {
         let Some(Retreat { generate, cxx }) = self.retreat.take() else { return Ok(None) };
         let compiled = generate();
@@ -93,8 +108,9 @@ fn explain(error: raddle_host::Error, reporter: &Reporter) -> Error {
     match error {
         _ if error.is_lack_of_gpu_memory() => Error::GpuFull(error.to_string()),
         Host::Fault { site, values } => reporter.fault(site, &values),
+        Host::Stopped => Error::Stopped,
         Host::Output(error) => Error::Output(error),
-        Host::OutOfMemory { .. } | Host::DeviceFull(_) => Error::Data(error.to_string()),
-        Host::Threads(_) | Host::Device(_) | Host::Contract(_) => Error::Toolchain(error.to_string()),
+        _ if error.is_environmental() => Error::Toolchain(error.to_string()),
+        _ => Error::Data(error.to_string()),
     }
 }

@@ -19,6 +19,8 @@ pub struct Options {
     /// Makes a missing GPU an error for [`Target::Cuda`].
     pub no_fallback: bool,
     pub gpu: GpuLimits,
+    /// Makes long loops watch the flag that [`Prepared::bind`](crate::Prepared::bind) is given.
+    pub is_stoppable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

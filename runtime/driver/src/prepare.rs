@@ -2,25 +2,26 @@
 
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use raddle_compiler::ir::Interface;
+use raddle_compiler::ir::{Assumption, Interface};
 use raddle_compiler::pipeline::{self, Compiled};
 use raddle_compiler::target;
-use raddle_host::{Cuda, Device, GpuInfo, GpuLimits, Machine};
-use raddle_value::{Array, Tree, Value};
+use raddle_host::{Cuda, Device, FreshLines, GpuInfo, GpuLimits, Machine};
+use raddle_value::{Array, Dictionary, Tree, Value};
 
 use crate::cache::{self, Cache};
 use crate::config::{Config, Language};
 use crate::debug::DebugFolder;
 use crate::externs::Externs;
+use crate::fit::Fit;
 use crate::interpreted::Interpreted;
 use crate::jvm::Jvm;
 use crate::native::{Native, compile_both};
 use crate::report::Reporter;
-use crate::retreat::{self, FreshLines, Retreat};
+use crate::retreat::{self, Retreat};
 use crate::staging::{Missing, Staged};
-use crate::strings::Dictionary;
 use crate::targets::{self, Accelerator};
 use crate::toolchain::Cxx;
 use crate::{Error, Forecast, Notes, Request, Target};
@@ -38,6 +39,8 @@ pub struct Prepared {
     runner: Box<dyn Runner>,
     reporter: Reporter,
     result: Tree<()>,
+    fit: Fit,
+    is_resting: bool,
 }
 
 /// What each target implements. It holds the program's inputs.
@@ -46,6 +49,18 @@ pub(crate) trait Runner: Send {
 
     /// The leaves of the last call's result, if it succeeded and they have not been taken.
     fn take_results(&mut self, reporter: &Reporter) -> Result<Option<Vec<Array>>, Error>;
+
+    /// Replaces the inputs, if it can.
+    fn bind(&mut self, _inputs: Vec<Array>, _stop: Option<&'static AtomicBool>) -> bool {
+        false
+    }
+
+    /// Lets go of the inputs, and of whatever other programs could use meanwhile.
+    fn rest(&mut self) {}
+
+    fn can_leave_gpu(&self) -> bool {
+        true
+    }
 
     /// Makes later calls run on the CPU alone, and gives their interface, unless they already do.
     fn leave_gpu(&mut self) -> Result<Option<Interface>, Error> {
@@ -58,9 +73,12 @@ impl Prepared {
     ///
     /// If the GPU's memory runs out, this call and all later ones run on the CPU, and `notes` hears of it.
     pub fn call(&mut self, output: &mut dyn Write, notes: Notes) -> Result<(), Error> {
+        if self.is_resting {
+            return Err(Error::Usage("a resting program must be given arguments".into()));
+        }
         let mut lines = FreshLines::new(output);
         let why = match self.runner.call(&self.reporter, &mut lines) {
-            Err(Error::GpuFull(why)) => why,
+            Err(Error::GpuFull(why)) if self.runner.can_leave_gpu() => why,
             outcome => return outcome,
         };
         notes(&retreat::notice(&why));
@@ -68,6 +86,32 @@ impl Prepared {
         self.target = Target::Cpp;
         lines.rewind();
         self.runner.call(&self.reporter, &mut lines)
+    }
+
+    /// Whether the code is right and fast for other arguments, given the leaves of those that are inputs.
+    pub fn serves(&self, leaves: &[&Array]) -> bool {
+        let holds = |assumption: &Assumption| assumption.holds(leaves[assumption.input]);
+        self.fit.admits(leaves) && self.reporter.interface.assumptions.iter().all(holds)
+    }
+
+    /// Replaces the arguments, and says whether it could. Setting `stop` then ends a call with [`Error::Stopped`].
+    pub fn bind(&mut self, leaves: &[&Array], stop: Option<&'static AtomicBool>) -> bool {
+        if !self.serves(leaves) {
+            return false;
+        }
+        let Reporter { interface, dictionary, .. } = &mut self.reporter;
+        let merged = Dictionary::new(interface.sources(), leaves);
+        let is_bound = self.runner.bind(merged.inputs(interface.sources(), leaves), stop);
+        if is_bound {
+            (*dictionary, self.is_resting) = (merged, false);
+        }
+        is_bound
+    }
+
+    /// Lets go of the arguments, and leaves its threads and host memory to other programs until it is bound again.
+    pub fn rest(&mut self) {
+        self.is_resting = true;
+        self.runner.rest();
     }
 
     /// Takes the warnings given since this was last called: the first from each place in the program.
@@ -163,7 +207,7 @@ impl Preparation<'_> {
         };
         let kernels = compiled.device.as_ref().map_or(&[][..], |device| &device.kernels);
         // SAFETY: NVRTC made the image, and the cache has checked it.
-        let cuda = match self.loading(|| unsafe { cuda.load(&images[0], kernels) }) {
+        let cuda = match self.loading(|| unsafe { cuda.load(images[0].as_ptr(), kernels) }) {
             Ok(cuda) => cuda,
             Err(error) if error.is_lack_of_gpu_memory() => {
                 (request.notes)(&retreat::notice(&error.to_string()));
@@ -233,7 +277,7 @@ impl Preparation<'_> {
         pipeline::prepare_to_interpret(&mut program, &mut |name, program| self.debug.write_pass(name, program));
         let externs = self.externs(&program.interface, &self.request.config(Language::Cpp)?)?;
         let (reporter, inputs) = self.bind(&program.interface);
-        Ok(self.finish(Target::Interp, Interpreted { program, inputs, externs, results: None }, reporter))
+        Ok(self.finish(Target::Interp, Interpreted { program, inputs, externs, results: None, stop: None }, reporter))
     }
 
     fn on_jvm(&mut self) -> Result<Prepared, Error> {
@@ -259,8 +303,8 @@ impl Preparation<'_> {
 
     /// The means to report what the program does, and a value for each of its inputs.
     fn bind(&self, interface: &Interface) -> (Reporter, Vec<Array>) {
-        let dictionary = Dictionary::new(interface, &self.staged.leaves);
-        let inputs = dictionary.inputs(interface, &self.staged.leaves);
+        let dictionary = Dictionary::new(interface.sources(), &self.staged.leaves);
+        let inputs = dictionary.inputs(interface.sources(), &self.staged.leaves);
         (Reporter::new(self.request.source.sources.clone(), interface.clone(), dictionary), inputs)
     }
 
@@ -275,6 +319,8 @@ impl Preparation<'_> {
             runner,
             reporter,
             result,
+            fit: Fit::new(&self.staged.program),
+            is_resting: false,
         }
     }
 }

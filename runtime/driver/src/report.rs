@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use raddle_compiler::ir::Interface;
 use raddle_compiler::{Diagnostic, Location, Sources};
-use raddle_value::{Array, Scalar, ScalarType, Tree, print_form};
+use raddle_value::Dictionary;
 
-use crate::strings::Dictionary;
 use crate::{Error, source};
 
 pub struct Reporter {
@@ -26,21 +25,15 @@ impl Reporter {
     }
 
     /// Writes the line whole, in one call, or keeps it if it is a warning.
-    pub fn print(&self, site: usize, mut words: &[u64], output: &mut dyn Write) -> io::Result<()> {
-        let line = self.interface.prints.get(site).and_then(|site| {
-            let arguments = site.arguments.iter().map(|argument| {
-                let value = argument.try_map(&mut |&(element, rank)| self.take(&mut words, element, rank).ok_or(()));
-                Some(print_form(&value.ok()?))
-            });
-            arguments.collect::<Option<Vec<_>>>()
-        });
+    pub fn print(&self, site: usize, words: &[u64], output: &mut dyn Write) -> io::Result<()> {
+        let line = self.interface.prints.get(site).and_then(|site| self.dictionary.line(&site.arguments, words));
         let line = line.ok_or_else(|| io::Error::other("internal error: a printed line does not match its site"))?;
         let Some(span) = self.interface.prints[site].warns_at else {
-            return output.write_all((line.join(" ") + "\n").as_bytes());
+            return output.write_all((line + "\n").as_bytes());
         };
         self.warnings().entry(site).or_insert_with(|| {
             let Location { file, line: number, .. } = self.sources.location(span);
-            format!("{file}:{number}: {}", line.join(" "))
+            format!("{file}:{number}: {line}")
         });
         Ok(())
     }
@@ -49,44 +42,23 @@ impl Reporter {
         mem::take(&mut *self.warnings()).into_values().collect()
     }
 
-    pub fn fault(&self, site: usize, mut words: &[u64]) -> Error {
+    pub fn fault(&self, site: usize, words: &[u64]) -> Error {
         let Some(site) = self.interface.faults.get(site) else {
             return Error::Toolchain(format!("internal error: the generated code reported an unknown check, {site}"));
         };
-        let values = site.types.iter().map_while(|&element| self.take(&mut words, element, 0));
-        let message = fill(&site.message, values.map(|value| print_form(&Tree::Leaf(value))));
+        let message = self.dictionary.fault_message(&site.message, &site.types, words);
         source::fault(&self.sources, Diagnostic::new(message, site.chain.iter().copied()))
     }
 
     fn warnings(&self) -> MutexGuard<'_, BTreeMap<usize, String>> {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    /// Reads one leaf: its sizes, then a word for each element.
-    fn take(&self, words: &mut &[u64], element: ScalarType, rank: usize) -> Option<Array> {
-        let shape: Vec<_> = words.split_off(..rank)?.iter().map(|&size| size as usize).collect();
-        let scalars = words.split_off(..shape.iter().product())?.iter().map(|&word| Scalar::from_word(element, word));
-        Some(self.dictionary.attach(Array::from_scalars(element, shape, scalars)))
-    }
-}
-
-/// Puts the next value in place of each `{}`; `{{` and `}}` are braces.
-fn fill(template: &str, mut values: impl Iterator<Item = String>) -> String {
-    let (mut message, mut characters) = (String::new(), template.chars().peekable());
-    while let Some(character) = characters.next() {
-        if character == '{' && characters.next_if_eq(&'}').is_some() {
-            message.extend(values.next());
-            continue;
-        }
-        characters.next_if(|&next| next == character && matches!(next, '{' | '}'));
-        message.push(character);
-    }
-    message
 }
 
 #[cfg(test)]
 mod tests {
     use raddle_compiler::ir::{FaultSite, Input, InputSource, PrintSite, Values};
+    use raddle_value::{ScalarType, Tree};
 
     use super::*;
 
@@ -94,7 +66,7 @@ mod tests {
         let value = Values::default().add(ScalarType::Str, Vec::new());
         interface.inputs =
             ["pear", "fig"].map(|text| Input { value, source: InputSource::Literal(text.into()) }).into();
-        Reporter::new(Arc::default(), interface.clone(), Dictionary::new(&interface, &[]))
+        Reporter::new(Arc::default(), interface.clone(), Dictionary::new(interface.sources(), &[]))
     }
 
     #[test]

@@ -1,14 +1,13 @@
 //! From a request's arguments to a staged program, and to all that the compiler may know about its inputs.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use raddle_compiler::ir::{Input, InputSource, Program};
 use raddle_compiler::pipeline::{self, Compiled, Known};
 use raddle_compiler::{Argument, Sources, target};
 use raddle_value::{Array, ArrayType, ScalarType, Size};
 
+use crate::fit::Fit;
 use crate::{Error, Request};
 
 pub struct Staged<'a> {
@@ -78,8 +77,11 @@ impl<'a> Request<'a> {
             arguments.push(argument);
         }
         let program = raddle_compiler::stage(&self.source.module, &self.entry.name, &arguments);
-        let program = program.map_err(|diagnostic| self.source.fault(diagnostic))?;
-        check_fit(&program, &leaves)?;
+        let mut program = program.map_err(|diagnostic| self.source.fault(diagnostic))?;
+        program.interface.is_stoppable = self.options.is_stoppable;
+        if let Some(at) = Fit::new(&program).first_misfit(leaves.iter().map(|leaf| leaf.given)) {
+            return Err(misfit(leaves[at].parameter));
+        }
 
         let mut remaining = leaves.iter();
         let known = program.interface.inputs.iter().map(|input| {
@@ -121,7 +123,7 @@ impl Staged<'_> {
     }
 
     pub fn input_bytes(&self) -> usize {
-        self.leaves.iter().map(|leaf| leaf.bytes().len()).sum()
+        self.leaves.iter().map(|leaf| leaf.byte_count()).sum()
     }
 
     /// The element type and rank of each leaf of the result.
@@ -129,23 +131,6 @@ impl Staged<'_> {
         let leaves = self.program.body.results.iter().map(|&result| &self.program.values[result]);
         leaves.map(|leaf| (leaf.element, leaf.shape.len())).collect()
     }
-}
-
-/// Generated code trusts the types and sizes that staging assumed, and would read out of bounds if they were false.
-fn check_fit(program: &Program, leaves: &[Leaf]) -> Result<(), Error> {
-    let mut sizes = HashMap::new();
-    for (input, leaf) in program.interface.inputs.iter().filter(is_argument).zip_eq(leaves) {
-        let (Some(array), staged) = (leaf.given, &program.values[input.value]) else { continue };
-        let mut agrees = |(&size, &actual): (_, &usize)| match program.values.integer(size) {
-            Some(constant) => constant == actual as i128,
-            None => *sizes.entry(size).or_insert(actual) == actual,
-        };
-        let has_type = array.element() == staged.element && array.shape().len() == staged.shape.len();
-        if !has_type || !staged.shape.iter().zip(array.shape()).all(&mut agrees) {
-            return Err(misfit(leaf.parameter));
-        }
-    }
-    Ok(())
 }
 
 fn is_argument(input: &&Input) -> bool {

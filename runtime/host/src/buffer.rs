@@ -1,7 +1,7 @@
 //! Arrays' memory, and which of the host and the GPU holds the current copy of each.
 
 use std::ptr::{self, NonNull};
-use std::slice;
+use std::{mem, slice};
 
 use raddle_value::{Array, Storage};
 use slab::Slab;
@@ -9,13 +9,24 @@ use slab::Slab;
 use crate::Error;
 use crate::gpu::{self, Gpu};
 use crate::heap::{Block, Heap};
+use crate::loan::Loan;
 use crate::pool::Lease;
 use crate::threads::Threads;
 
 /// Moving one element takes as long as moving this many bytes in bulk.
 const BYTES_PER_ROUND_TRIP: usize = 64 << 10;
 
-const BYTES_PER_COPY_CHUNK: usize = 2 << 20;
+/// As `abi.h` promises.
+const GPU_ALIGNMENT: u64 = 256;
+
+const RETURNED: Error = Error::Contract("returned an input");
+
+/// The start of some memory of the caller's.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Host(*mut u8),
+    Gpu(u64),
+}
 
 /// `rd_access`.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,8 +42,10 @@ pub struct Buffer {
     readable: *mut u8,
     writable: *mut u8,
     bytes: usize,
+    /// Present if it is one, on either side.
+    input: Option<Array>,
     host: HostSide,
-    device: Option<Lease<gpu::Block>>,
+    device: Option<DeviceSide>,
     device_is_current: bool,
     /// Elements moved one at a time since the GPU last used the array.
     round_trips: usize,
@@ -41,8 +54,28 @@ pub struct Buffer {
 
 enum HostSide {
     Absent,
-    Input(Array),
+    Input(*const u8),
     Pooled(Lease<Block>),
+}
+
+enum DeviceSide {
+    Input(gpu::Block),
+    Pooled(Lease<gpu::Block>),
+}
+
+impl DeviceSide {
+    fn block(&self) -> gpu::Block {
+        match self {
+            Self::Input(block) | Self::Pooled(Lease { block, .. }) => *block,
+        }
+    }
+
+    fn release(self, gpu: &mut Gpu) {
+        match self {
+            Self::Input(block) => gpu.forget(block),
+            Self::Pooled(lease) => gpu.release(lease),
+        }
+    }
 }
 
 /// Owns every buffer. They are boxed and known by address, because generated code reads their first fields.
@@ -54,7 +87,7 @@ pub struct Buffers {
 impl Buffer {
     fn set_current(&mut self, on_host: bool, on_device: bool) {
         let (start, is_owned) = match &self.host {
-            HostSide::Input(array) if on_host => (array.bytes().as_ptr().cast_mut(), false),
+            HostSide::Input(start) if on_host => (start.cast_mut(), false),
             HostSide::Pooled(lease) if on_host => (lease.block.start.as_ptr(), true),
             _ => (ptr::null_mut(), false),
         };
@@ -68,12 +101,12 @@ impl Buffer {
     }
 
     fn current_on_device(&self) -> Option<gpu::Block> {
-        self.device.as_ref().filter(|_| self.device_is_current).map(|lease| lease.block)
+        self.device.as_ref().filter(|_| self.device_is_current).map(DeviceSide::block)
     }
 
     fn allow(&self, access: Access) -> Result<(), Error> {
-        match self.host {
-            HostSide::Input(_) if access != Access::Read => Err(Error::Contract("wrote to an input")),
+        match self.input {
+            Some(_) if access != Access::Read => Err(Error::Contract("wrote to an input")),
             _ => Ok(()),
         }
     }
@@ -82,6 +115,10 @@ impl Buffer {
     fn affords_round_trip(&mut self, allowance: usize) -> bool {
         self.round_trips += 1;
         self.round_trips <= allowance + self.bytes / BYTES_PER_ROUND_TRIP
+    }
+
+    fn shorten(&mut self, bytes: usize) -> Result<(), Error> {
+        self.check_range(0, bytes).map(|()| self.bytes = bytes)
     }
 
     fn check_range(&self, offset: usize, bytes: usize) -> Result<(), Error> {
@@ -109,7 +146,7 @@ impl Buffers {
         for (_, buffer) in &mut self.live {
             // SAFETY: it is live, and no generated code is running.
             let buffer = unsafe { buffer.as_mut() };
-            buffer.device.take().into_iter().for_each(|lease| gpu.release(lease));
+            buffer.device.take().into_iter().for_each(|side| side.release(&mut gpu));
             buffer.set_current(buffer.host_is_current(), false);
         }
     }
@@ -120,18 +157,30 @@ impl Buffers {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> NonNull<Buffer> {
-        self.insert(bytes, HostSide::Absent)
+        self.insert(bytes, None, HostSide::Absent, None)
     }
 
     pub fn borrow(&mut self, input: &Array) -> NonNull<Buffer> {
-        self.insert(input.bytes().len(), HostSide::Input(input.clone()))
+        let (host, block) = match (input.gpu_address(), &mut self.gpu) {
+            (None, _) => (HostSide::Input(input.bytes().as_ptr()), None),
+            (Some(address), Some(gpu)) => (HostSide::Absent, Some(gpu.track(address))),
+            // Any use of it fails, for want of a GPU.
+            (Some(address), None) => (HostSide::Absent, Some(gpu::Block { address, key: 0 })),
+        };
+        self.insert(input.byte_count(), Some(input.clone()), host, block.map(DeviceSide::Input))
     }
 
-    fn insert(&mut self, bytes: usize, host: HostSide) -> NonNull<Buffer> {
+    fn insert(
+        &mut self,
+        bytes: usize,
+        input: Option<Array>,
+        host: HostSide,
+        device: Option<DeviceSide>,
+    ) -> NonNull<Buffer> {
         let (readable, writable, key) = (ptr::null_mut(), ptr::null_mut(), self.live.vacant_key());
         let mut buffer =
-            Buffer { readable, writable, bytes, host, device: None, device_is_current: false, round_trips: 0, key };
-        buffer.set_current(true, false);
+            Buffer { readable, writable, bytes, input, host, device, device_is_current: false, round_trips: 0, key };
+        buffer.set_current(true, buffer.device.is_some());
         let address = NonNull::from(Box::leak(Box::new(buffer)));
         self.live.insert(address);
         address
@@ -139,21 +188,21 @@ impl Buffers {
 
     /// # Safety
     /// `buffer` is live, and is not used again.
-    pub unsafe fn release(&mut self, buffer: NonNull<Buffer>, heap: &Heap) {
+    pub unsafe fn release(&mut self, buffer: NonNull<Buffer>, heap: Option<&Heap>) {
         // SAFETY: `insert` boxed it.
         let buffer = unsafe { Box::from_raw(buffer.as_ptr()) };
         self.live.remove(buffer.key);
-        if let HostSide::Pooled(lease) = buffer.host {
+        if let (HostSide::Pooled(lease), Some(heap)) = (buffer.host, heap) {
             heap.release(lease);
         }
-        if let (Some(lease), Some(gpu)) = (buffer.device, &mut self.gpu) {
-            gpu.release(lease);
+        if let (Some(side), Some(gpu)) = (buffer.device, &mut self.gpu) {
+            side.release(gpu);
         }
     }
 
     /// # Safety
     /// No buffer is used again, but those whose addresses are in `kept`.
-    pub unsafe fn release_all_but(&mut self, kept: &[NonNull<Buffer>], heap: &Heap) {
+    pub unsafe fn release_all_but(&mut self, kept: &[NonNull<Buffer>], heap: Option<&Heap>) {
         let unwanted: Vec<_> = self.live.iter().map(|entry| *entry.1).filter(|buffer| !kept.contains(buffer)).collect();
         for buffer in unwanted {
             // SAFETY: it is live, and the caller has done with it.
@@ -180,9 +229,20 @@ impl Buffers {
 
     pub fn on_device(&mut self, buffer: &mut Buffer, access: Access) -> Result<gpu::Block, Error> {
         buffer.allow(access)?;
-        let block = match &mut buffer.device {
-            Some(lease) => lease.block,
-            empty => empty.insert(self.gpu()?.lease(buffer.bytes)?).block,
+        let is_aligned = |block: gpu::Block| block.address > 0 && block.address.is_multiple_of(GPU_ALIGNMENT);
+        let block = match buffer.device.as_ref().map(DeviceSide::block) {
+            Some(block) if is_aligned(block) => block,
+            _ => {
+                let gpu = self.gpu()?;
+                let lease = gpu.lease(buffer.bytes)?;
+                let block = lease.block;
+                if let Some(DeviceSide::Input(from)) = buffer.device.replace(DeviceSide::Pooled(lease)) {
+                    let copied = gpu.copy(block, from, buffer.bytes);
+                    gpu.forget(from);
+                    copied?;
+                }
+                block
+            }
         };
         if buffer.host_is_current() && !buffer.device_is_current && access != Access::Overwrite {
             // SAFETY: the host's copy holds `bytes` bytes.
@@ -201,16 +261,9 @@ impl Buffers {
         let copy = unsafe { address.as_mut() };
         let on_host = from.host_is_current() && (!from.device_is_current || from.bytes <= BYTES_PER_ROUND_TRIP);
         if on_host {
-            let to = self.on_host(copy, Access::Overwrite, heap)?.expose_provenance();
-            // SAFETY: the host's copy holds `bytes` bytes.
-            let from = unsafe { slice::from_raw_parts(from.readable, from.bytes) };
-            threads.run(from.len().div_ceil(BYTES_PER_COPY_CHUNK), &|chunk| {
-                let start = chunk * BYTES_PER_COPY_CHUNK;
-                let piece = &from[start..from.len().min(start + BYTES_PER_COPY_CHUNK)];
-                // SAFETY: the new block is as long as the old, and each chunk writes its own part.
-                unsafe { piece.as_ptr().copy_to(ptr::with_exposed_provenance_mut(to + start), piece.len()) };
-                true
-            })?;
+            let to = self.on_host(copy, Access::Overwrite, heap)?;
+            // SAFETY: the host's copy holds `bytes` bytes, and the new block is as long.
+            unsafe { threads.copy(to, slice::from_raw_parts(from.readable, from.bytes)) }?;
         }
         if let Some(source) = from.current_on_device() {
             self.gpu()?.start_node(None);
@@ -251,25 +304,70 @@ impl Buffers {
 
     /// Takes away the host memory of a result, which uses the first `bytes` of its buffer.
     pub fn take(&mut self, buffer: &mut Buffer, bytes: usize, heap: &Heap) -> Result<impl Storage + use<>, Error> {
-        buffer.check_range(0, bytes)?;
-        buffer.bytes = bytes;
+        buffer.shorten(bytes)?;
         self.on_host(buffer, Access::Update, heap)?;
-        let HostSide::Pooled(lease) = std::mem::replace(&mut buffer.host, HostSide::Absent) else {
-            return Err(Error::Contract("returned an input"));
-        };
+        let HostSide::Pooled(lease) = mem::replace(&mut buffer.host, HostSide::Absent) else { return Err(RETURNED) };
         buffer.set_current(false, false);
-        Ok(Taken { block: heap.detach(lease), bytes })
+        Ok(Taken { start: lease.block.start.as_ptr().expose_provenance(), bytes, _loan: heap.lend(lease) })
+    }
+
+    /// The same for its memory on the GPU.
+    pub fn take_on_gpu(&mut self, buffer: &mut Buffer, bytes: usize) -> Result<impl Storage + use<>, Error> {
+        buffer.shorten(bytes)?;
+        self.gpu()?.start_node(None);
+        self.on_device(buffer, Access::Update)?;
+        let Some(DeviceSide::Pooled(lease)) = buffer.device.take() else { return Err(RETURNED) };
+        buffer.set_current(false, false);
+        self.gpu()?.lend(lease, bytes)
+    }
+
+    /// Copies a result from wherever it is, and waits.
+    ///
+    /// # Safety
+    /// `to` has room for `bytes` bytes, and nothing else uses them meanwhile.
+    pub unsafe fn copy_out(
+        &mut self,
+        buffer: &mut Buffer,
+        bytes: usize,
+        to: Place,
+        threads: &mut Threads,
+    ) -> Result<(), Error> {
+        buffer.shorten(bytes)?;
+        // SAFETY: a current copy on the host holds `bytes` bytes.
+        let on_host = buffer.host_is_current().then(|| unsafe { slice::from_raw_parts(buffer.readable, bytes) });
+        match (to, on_host, buffer.current_on_device()) {
+            _ if bytes == 0 => Ok(()),
+            // SAFETY: the caller's promise.
+            (Place::Host(to), Some(from), _) => unsafe { threads.copy(to, from) },
+            (Place::Host(to), None, Some(from)) => {
+                // SAFETY: the caller's promise.
+                self.gpu()?.read(from.address, unsafe { slice::from_raw_parts_mut(to, bytes) })
+            }
+            (Place::Gpu(to), on_host, on_device) => {
+                let gpu = self.gpu()?;
+                gpu.start_node(None);
+                let to = gpu.track(to);
+                let queued = match on_device {
+                    Some(from) => gpu.copy(to, from, bytes),
+                    None => gpu.write(to, 0, on_host.unwrap_or_default()),
+                };
+                gpu.forget(to);
+                queued.and(gpu.finish())
+            }
+            (_, None, None) => Err(Error::Contract("left a result undefined")),
+        }
     }
 }
 
 struct Taken {
-    block: Block,
+    start: usize,
     bytes: usize,
+    _loan: Loan<Block>,
 }
 
 impl Storage for Taken {
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the block is at least this long, and nothing writes to it any more.
-        unsafe { slice::from_raw_parts(self.block.start.as_ptr(), self.bytes) }
+        // SAFETY: the block is at least this long, and the runtime writes to it no more.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.start), self.bytes) }
     }
 }

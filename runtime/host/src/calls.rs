@@ -23,6 +23,7 @@ use crate::{Error, Sink, lock};
 pub struct Context<'a> {
     calls: &'static Calls,
     externs: *const *const c_void,
+    stop: &'a AtomicBool,
     heap: &'a Heap,
     caller: RefCell<Caller<'a>>,
     is_parallel: AtomicBool,
@@ -79,10 +80,11 @@ static CALLS: Calls = Calls {
 };
 
 impl<'a> Context<'a> {
-    pub fn new(externs: &'a [*const c_void], heap: &'a Heap, caller: Caller<'a>) -> Self {
+    pub fn new(externs: &'a [*const c_void], stop: &'a AtomicBool, heap: &'a Heap, caller: Caller<'a>) -> Self {
         Self {
             calls: &CALLS,
             externs: externs.as_ptr(),
+            stop,
             heap,
             caller: RefCell::new(caller),
             is_parallel: AtomicBool::new(false),
@@ -123,7 +125,7 @@ extern "C" fn duplicate(context: &Context, buffer: &Buffer) -> Option<NonNull<Bu
 unsafe extern "C" fn release(context: &Context, buffer: Option<NonNull<Buffer>>) {
     if let Some(buffer) = buffer {
         // SAFETY: generated code releases a buffer once.
-        unsafe { context.caller.borrow_mut().buffers.release(buffer, context.heap) };
+        unsafe { context.caller.borrow_mut().buffers.release(buffer, Some(context.heap)) };
     }
 }
 
@@ -158,7 +160,7 @@ unsafe extern "C" fn parallel(context: &Context, chunk: Chunk, arguments: *const
     let shared = &Shared(context, arguments);
     let run = move |index: usize| {
         // SAFETY: the function and its arguments belong together.
-        let succeeded = unsafe { chunk(shared.0, shared.1, index as i64) } == 0;
+        let succeeded = !shared.0.stop.load(Relaxed) && unsafe { chunk(shared.0, shared.1, index as i64) } == 0;
         if !succeeded {
             shared.0.fail(i64::MAX, Error::Contract("failed without a cause"));
         }
@@ -170,6 +172,10 @@ unsafe extern "C" fn parallel(context: &Context, chunk: Chunk, arguments: *const
         let ran = caller.threads.run(count.max(0) as usize, &run);
         context.is_parallel.store(false, Relaxed);
         ran?;
+        // The chunks that were cut short have left gaps among the lines.
+        if context.stop.load(Relaxed) {
+            return Err(Error::Stopped);
+        }
         let mut lines = lock(&context.lines);
         if !lines.words.is_empty() {
             caller.buffers.finish()?;

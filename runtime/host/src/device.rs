@@ -1,5 +1,7 @@
 //! The little that the runtime asks of a GPU.
 
+use std::sync::Arc;
+
 use crate::Error;
 
 /// As many as `abi.h` promises.
@@ -20,6 +22,20 @@ pub trait Device: Send {
 
     /// Fills each slice from its address, after waiting once for all queued work.
     fn read(&mut self, pieces: &mut [(u64, &mut [u8])]) -> Result<(), Error>;
+
+    /// Present if results can stay on it, for other code in the process to use.
+    fn shared_context(&self) -> Option<Arc<dyn SharedContext>> {
+        None
+    }
+}
+
+/// What keeps a device's memory alive, after the device has been dropped too.
+pub trait SharedContext: Send + Sync {
+    /// Waits for the work that any code in the process has queued.
+    fn wait_for_all(&self) -> Result<(), Error>;
+
+    /// Waits for all such work first.
+    fn free(&self, address: u64);
 }
 
 /// Work that is queued all at once.

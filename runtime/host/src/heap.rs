@@ -8,6 +8,7 @@ use memmap2::MmapMut;
 use slab::Slab;
 use sysinfo::System;
 
+use crate::loan::{Lender, Loan};
 use crate::pool::{LARGE, Lease, Pool, Supplier};
 use crate::{Error, lock};
 
@@ -20,6 +21,7 @@ pub struct Heap {
     shared: Mutex<Pool<HostMemory>>,
     /// One for each thread, so that their locks are never contended.
     scratch: Box<[Scratch]>,
+    lender: Lender<Block>,
 }
 
 #[repr(align(128))]
@@ -42,7 +44,7 @@ impl Heap {
     pub fn new(threads: usize) -> Self {
         let pool = |slack| Pool::new(HostMemory { budget: None }, slack);
         let scratch = |_| Scratch(Mutex::new(ScratchBlocks { small: pool(2 * LARGE), live: Slab::new() }));
-        Self { shared: Mutex::new(pool(TRIFLE)), scratch: (0..threads).map(scratch).collect() }
+        Self { shared: Mutex::new(pool(TRIFLE)), scratch: (0..threads).map(scratch).collect(), lender: Lender::new() }
     }
 
     pub fn lease(&self, bytes: usize) -> Result<Lease<Block>, Error> {
@@ -53,8 +55,13 @@ impl Heap {
         lock(&self.shared).release(lease);
     }
 
-    pub fn detach(&self, lease: Lease<Block>) -> Block {
-        lock(&self.shared).detach(lease)
+    pub fn lend(&self, lease: Lease<Block>) -> Loan<Block> {
+        lock(&self.shared).detach(&lease);
+        self.lender.lend(lease)
+    }
+
+    pub fn collect_loans(&self) {
+        self.lender.collect().into_iter().for_each(|lease| lock(&self.shared).adopt(lease));
     }
 
     pub fn allocate_scratch(&self, bytes: usize) -> Result<*mut u8, Error> {

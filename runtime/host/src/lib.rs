@@ -3,26 +3,38 @@
 //! A [`Machine`] holds a program's inputs, calls its entry point and hands out its results.
 
 mod buffer;
+mod caller_state;
 mod calls;
 mod cuda;
 mod device;
 mod float_mode;
+mod fresh_lines;
 mod gpu;
 mod heap;
+mod loan;
 mod log;
 mod machine;
 mod native;
 mod pool;
+mod processor;
+mod shelf;
 mod threads;
+mod workplace;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use cuda::{Cuda, GpuInfo, HeadStart};
-pub use device::{Action, Batch, Device, DeviceState, Step};
+pub use buffer::Place;
+pub use caller_state::CallerState;
+pub use cuda::{CallerGpu, Cuda, GpuInfo, HeadStart};
+pub use device::{Action, Batch, Device, DeviceState, SharedContext, Step};
+pub use fresh_lines::FreshLines;
 pub use gpu::GpuLimits;
 pub use machine::{Entry, Machine};
 pub use native::Routines;
+pub use processor::processor_features;
+pub use shelf::Shelf;
+pub use workplace::release_idle_memory;
 
 /// Takes each printed line as its site and its words.
 pub type Sink<'a> = dyn FnMut(usize, &[u64]) -> io::Result<()> + 'a;
@@ -43,12 +55,19 @@ pub enum Error {
     Device(String),
     #[error(transparent)]
     Output(io::Error),
+    #[error("the call was stopped")]
+    Stopped,
     /// Generated code broke the contract in `abi.h`.
     #[error("internal error: the generated code {0}")]
     Contract(&'static str),
 }
 
 impl Error {
+    /// Whether the cause lies with the system or with Raddle, and not with the program or its data.
+    pub fn is_environmental(&self) -> bool {
+        matches!(self, Self::Threads(_) | Self::Device(_) | Self::Contract(_))
+    }
+
     pub fn is_lack_of_gpu_memory(&self) -> bool {
         matches!(self, Self::OutOfMemory { place: "GPU", .. } | Self::DeviceFull(_))
     }

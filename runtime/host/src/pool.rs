@@ -29,6 +29,16 @@ pub struct Lease<B> {
     capacity: usize,
 }
 
+impl<B> Lease<B> {
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn map<C>(self, change: impl FnOnce(B) -> C) -> Lease<C> {
+        Lease { block: change(self.block), capacity: self.capacity }
+    }
+}
+
 pub struct Pool<S: Supplier> {
     pub supplier: S,
     /// By capacity, each with the time of its release.
@@ -70,16 +80,28 @@ impl<S: Supplier> Pool<S> {
         self.idle.entry(lease.capacity).or_default().push((self.clock, lease.block));
     }
 
-    /// Lets a block leave the pool for good.
-    pub fn detach(&mut self, lease: Lease<S::Block>) -> S::Block {
+    /// Lets a block leave the pool.
+    pub fn detach(&mut self, lease: &Lease<S::Block>) {
         self.leased -= lease.capacity;
         self.held -= lease.capacity;
-        lease.block
+    }
+
+    /// Takes back a block that left, as an idle one.
+    pub fn adopt(&mut self, lease: Lease<S::Block>) {
+        self.leased += lease.capacity;
+        self.held += lease.capacity;
+        self.release(lease);
+        self.shrink_to(self.allowance(self.most_leased));
+    }
+
+    /// The most to hold, given the most that is in use at once.
+    fn allowance(&self, peak: usize) -> usize {
+        peak.saturating_add(peak / 32 + self.slack)
     }
 
     fn obtain(&mut self, capacity: usize) -> Result<S::Block, Error> {
         let peak = self.most_leased.max(self.leased.saturating_add(capacity));
-        self.shrink_to(peak.saturating_add(peak / 32 + self.slack) - capacity);
+        self.shrink_to(self.allowance(peak) - capacity);
         let block = self.supplier.obtain(capacity, self.held).or_else(|_| {
             self.shrink_to(0);
             self.supplier.obtain(capacity, self.held)

@@ -22,6 +22,8 @@ pub const STACK_BYTES: usize = 64 << 20;
 
 const LINGER: Duration = Duration::from_millis(2);
 
+const BYTES_PER_COPY_CHUNK: usize = 2 << 20;
+
 /// How often a waiting thread looks before it starts to offer its processor to others.
 const SPINS: u32 = 200;
 
@@ -82,6 +84,19 @@ impl Threads {
             empty => empty.insert(Team::start(self.helpers)?).share(chunk, count, wanted),
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// `to` has room for the bytes, and does not overlap them.
+    pub unsafe fn copy(&mut self, to: *mut u8, from: &[u8]) -> Result<(), Error> {
+        let to = to.expose_provenance();
+        self.run(from.len().div_ceil(BYTES_PER_COPY_CHUNK), &|chunk| {
+            let start = chunk * BYTES_PER_COPY_CHUNK;
+            let piece = &from[start..from.len().min(start + BYTES_PER_COPY_CHUNK)];
+            // SAFETY: the caller's promise, and each chunk writes its own part.
+            unsafe { piece.as_ptr().copy_to(ptr::with_exposed_provenance_mut(to + start), piece.len()) };
+            true
+        })
     }
 
     /// A forked process has none of its parent's threads, and must not touch the locks that they may have held.

@@ -11,7 +11,7 @@ fn transfers_and_kernels_keep_their_order() {
     let gpu = GpuInfo::find().unwrap();
     assert_eq!((gpu.name.as_str(), gpu.arch, gpu.driver), ("Shim", 90, (13, 2)));
     // SAFETY: the stand-in does not read the image.
-    let load = |kernel: &str| unsafe { Cuda::open(&gpu).unwrap().load(&[0], &[(kernel.into(), 0)]) };
+    let load = |kernel: &str| unsafe { Cuda::open(&gpu).unwrap().load(&0, &[(kernel.into(), 0)]) };
     let message = load("absent").err().unwrap().to_string();
     assert_eq!(message, "the GPU failed to load the kernels: refused (CUDA error 500)");
 

@@ -1,5 +1,6 @@
 //! Dense arrays in row-major order.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +8,13 @@ use crate::{Scalar, ScalarType};
 
 /// Memory that holds an array's elements, little-endian and aligned for their type.
 pub trait Storage: Send + Sync {
+    /// None of them, if they are on a GPU.
     fn bytes(&self) -> &[u8];
+
+    /// Where the elements start, if they are on a GPU. Only CUDA code for that GPU may be given such an array.
+    fn gpu_address(&self) -> Option<u64> {
+        None
+    }
 }
 
 impl<T: bytemuck::Pod + Send + Sync> Storage for Vec<T> {
@@ -28,7 +35,9 @@ pub struct Array {
 impl Array {
     /// `storage` must hold exactly the elements that `shape` counts.
     pub fn new(element: ScalarType, shape: Vec<usize>, storage: impl Storage + 'static) -> Self {
-        assert_eq!(storage.bytes().len(), shape.iter().product::<usize>() * element.bytes());
+        if storage.gpu_address().is_none() {
+            assert_eq!(storage.bytes().len(), shape.iter().product::<usize>() * element.bytes());
+        }
         Self { element, shape, storage: Arc::new(storage), dictionary: None }
     }
 
@@ -39,6 +48,22 @@ impl Array {
             4 => Self::new(element, shape, words.map(|word| word as u32).collect::<Vec<_>>()),
             _ => Self::new(element, shape, words.collect::<Vec<_>>()),
         }
+    }
+
+    /// An array of `str`, with a dictionary of its own.
+    pub fn from_strings<'a>(shape: Vec<usize>, strings: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut numbers = HashMap::new();
+        let number = |text| {
+            let next = numbers.len() as u32;
+            *numbers.entry(text).or_insert(next)
+        };
+        let mut codes: Vec<_> = strings.into_iter().map(number).collect();
+        let mut distinct: Vec<_> = numbers.into_iter().collect();
+        distinct.sort_unstable();
+        let mut ranks = vec![0; distinct.len()];
+        distinct.iter().zip(0..).for_each(|(&(_, number), rank)| ranks[number as usize] = rank);
+        codes.iter_mut().for_each(|code| *code = ranks[*code as usize]);
+        Self::new(ScalarType::Str, shape, codes).with_dictionary(distinct.iter().map(|entry| entry.0.into()).collect())
     }
 
     /// Gives an array of `str` the strings that its codes stand for.
@@ -64,6 +89,20 @@ impl Array {
 
     pub fn bytes(&self) -> &[u8] {
         self.storage.bytes()
+    }
+
+    /// How many bytes the elements take, on the host or a GPU.
+    pub fn byte_count(&self) -> usize {
+        self.len() * self.element.bytes()
+    }
+
+    pub fn gpu_address(&self) -> Option<u64> {
+        self.storage.gpu_address()
+    }
+
+    /// Whether another array has the same memory.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.storage) > 1
     }
 
     pub fn dictionary(&self) -> Option<&Arc<[String]>> {

@@ -1,6 +1,7 @@
 //! The values that Raddle programs take and give, and their types.
 
 mod array;
+mod dictionary;
 mod json;
 mod print;
 mod routine;
@@ -8,8 +9,10 @@ mod scalar;
 mod summary;
 mod tree;
 mod view;
+mod words;
 
 pub use array::{Array, Storage};
+pub use dictionary::{Dictionary, InputSource};
 pub use json::json_form;
 pub use print::print_form;
 pub use routine::{Operand, Routine, RoutineCall, RoutineError, Task, Workers};

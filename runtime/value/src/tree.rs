@@ -1,7 +1,9 @@
 //! Tuples, records and tables over any kind of leaf.
 
+use serde::{Deserialize, Serialize};
+
 /// The structure of a value or a type. Generated code sees only the leaves, in the order of [`Tree::leaves`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Tree<L> {
     Leaf(L),
     Tuple(Vec<Tree<L>>),

@@ -1,6 +1,7 @@
 //! Prints C++ for the CPU and CUDA for the GPU, as two dialects of one printer.
 
 mod expr;
+mod polls;
 mod stmt;
 
 use std::collections::BTreeSet;

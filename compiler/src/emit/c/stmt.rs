@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use raddle_value::ScalarType;
 
-use super::Printer;
 use super::expr::element_name;
+use super::{Printer, polls};
 use crate::lir::{Access, Expr, For, Intrinsic, Printed, Stmt, Type, Var};
 
 impl Printer<'_> {
@@ -33,7 +33,8 @@ impl Printer<'_> {
         self.out.close();
     }
 
-    fn range(&mut self, For { index, start, end, step, until, unroll, body }: &For) {
+    fn range(&mut self, range: &For) {
+        let For { index, start, end, step, until, unroll, body } = range;
         let is_endless = end.as_integer() == Some(i64::MAX.into());
         let [start, end, step] = [start, end, step].map(|part| self.number(part));
         let index = self.names.get(*index);
@@ -44,6 +45,9 @@ impl Printer<'_> {
             self.out.line(format_args!("#pragma {}unroll {rounds}", if self.is_cuda { "" } else { "GCC " }));
         }
         self.out.open(format_args!("for (i64 {index} = {start}; {}; {advance})", tests.join(" && ")));
+        if self.interface.is_stoppable && !self.is_cuda && polls::is_long(range) {
+            self.out.line("rd_poll(rd_run);");
+        }
         self.block(body);
         self.out.close();
     }

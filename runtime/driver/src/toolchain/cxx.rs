@@ -8,6 +8,7 @@ use std::{env, iter};
 
 use itertools::Itertools;
 use libloading::Library;
+use raddle_host::processor_features;
 
 use super::{flags, output_of, scratch_failure, stamp};
 use raddle_compiler::emit::c::LONG_PROGRAM;
@@ -183,14 +184,4 @@ fn processor() -> String {
     let lines =
         File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
     lines.take_while(|line| !line.is_empty()).filter(|line| keys.iter().any(|key| line.starts_with(key))).join("\n")
-}
-
-#[cfg(target_arch = "x86_64")]
-fn processor_features() -> [(&'static str, bool); 2] {
-    [("__AVX512F__", is_x86_feature_detected!("avx512f")), ("__AVX2__", is_x86_feature_detected!("avx2"))]
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn processor_features() -> [(&'static str, bool); 0] {
-    []
 }

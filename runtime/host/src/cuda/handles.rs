@@ -1,5 +1,6 @@
 //! The driver's handles, each released when it is dropped. Nobody is left then to tell of a failure.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
@@ -74,6 +75,16 @@ released_by!(
     Recording: result::graph::destroy
 );
 
+thread_local! {
+    /// The context, of another GPU perhaps, that was current on this thread before Raddle's.
+    static DISPLACED: Cell<Option<sys::CUcontext>> = const { Cell::new(None) };
+}
+
+pub fn restore_context() {
+    // SAFETY: it came from the driver, and its owner is waiting for this call to return.
+    let _ = DISPLACED.take().map(|former| unsafe { result::ctx::set_current(former) });
+}
+
 impl Context {
     /// Taking what [`GpuInfo::find`] gave proves that the driver is there and started.
     pub fn retain(_: &GpuInfo) -> Outcome<Self> {
@@ -83,6 +94,10 @@ impl Context {
     }
 
     pub fn enter(&self) -> Outcome {
+        match result::ctx::get_current()? {
+            Some(current) if current == self.1 => return Ok(()),
+            former => DISPLACED.set(former),
+        }
         // SAFETY: the context is retained.
         unsafe { result::ctx::set_current(self.1) }
     }

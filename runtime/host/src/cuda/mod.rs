@@ -1,5 +1,6 @@
 //! An NVIDIA GPU, through the driver's library, which is loaded only when one is asked for.
 
+mod caller;
 mod graphs;
 mod handles;
 mod info;
@@ -7,16 +8,19 @@ mod streams;
 mod transfers;
 
 use std::ffi::CString;
+use std::sync::Arc;
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUresult};
 
+pub use self::caller::CallerGpu;
 use self::graphs::Graphs;
+pub use self::handles::restore_context;
 use self::handles::{Context, Module};
 pub use self::info::{GpuInfo, HeadStart};
 use self::streams::Streams;
 use self::transfers::Transfers;
-use crate::{Action, Batch, Device, Error};
+use crate::{Action, Batch, Device, Error, SharedContext};
 
 /// Its fields are dropped in this order, the context last.
 pub struct Cuda {
@@ -24,13 +28,13 @@ pub struct Cuda {
     streams: Streams,
     transfers: Transfers,
     module: Option<Module>,
-    context: Context,
+    context: Arc<Context>,
 }
 
 impl Cuda {
     pub fn open(gpu: &GpuInfo) -> Result<Self, Error> {
         let open = || {
-            let context = Context::retain(gpu)?;
+            let context = Arc::new(Context::retain(gpu)?);
             context.enter()?;
             let (streams, transfers) = (Streams::new()?, Transfers::new()?);
             Ok(Self { graphs: Graphs::default(), streams, transfers, module: None, context })
@@ -41,12 +45,12 @@ impl Cuda {
     /// Loads a compiled module, given the name of each kernel and the bytes of shared memory that it needs from a launch.
     ///
     /// # Safety
-    /// `image` is a whole cubin.
-    pub unsafe fn load(mut self, image: &[u8], kernels: &[(String, usize)]) -> Result<Self, Error> {
+    /// `image` is the start of a whole cubin.
+    pub unsafe fn load(mut self, image: *const u8, kernels: &[(String, usize)]) -> Result<Self, Error> {
         let failure = failure("load the kernels");
         self.context.enter().map_err(failure)?;
         // SAFETY: the caller vouches for the image.
-        let module = unsafe { result::module::load_data(image.as_ptr().cast()) }.map_err(failure)?;
+        let module = unsafe { result::module::load_data(image.cast()) }.map_err(failure)?;
         self.module = Some(Module(module));
         for &(ref name, shared_bytes) in kernels {
             let name = CString::new(name.as_str()).map_err(|_| Error::Contract("gave a kernel an impossible name"))?;
@@ -100,6 +104,10 @@ impl Device for Cuda {
         self.context.enter().and_then(|()| self.streams.read(&mut small)).map_err(failure("finish its work"))?;
         let fetched = large.into_iter().try_for_each(|(from, to)| self.transfers.download(&self.context, to, *from));
         fetched.map_err(failure("give data back"))
+    }
+
+    fn shared_context(&self) -> Option<Arc<dyn SharedContext>> {
+        Some(self.context.clone())
     }
 }
 

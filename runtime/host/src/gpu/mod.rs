@@ -1,14 +1,17 @@
 //! A [`Device`] with pooled memory, and the state through which its kernels report faults and print.
 
+mod loans;
 mod memory;
 mod queue;
 
 use std::num::NonZeroUsize;
 
+use self::loans::Detached;
 use self::memory::Memory;
 pub use self::queue::Block;
 use self::queue::{Queue, Use};
 use crate::device::{Action, STREAMS};
+use crate::loan::Lender;
 use crate::log::Lines;
 use crate::pool::{Lease, Pool};
 use crate::{Device, DeviceState, Error, Sink};
@@ -36,6 +39,7 @@ pub struct Gpu {
     mirror: Vec<u8>,
     log: Option<Lease<Block>>,
     log_capacity: u64,
+    lender: Lender<Detached>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +53,7 @@ pub struct Launch<'a> {
 impl Gpu {
     pub fn new(device: Box<dyn Device>) -> Self {
         let (pool, opened, mirror) = (Pool::new(Memory::new(Queue::new(device)), SLACK), Vec::new(), Vec::new());
-        Self { pool, opened, state: None, mirror, log: None, log_capacity: 0 }
+        Self { pool, opened, state: None, mirror, log: None, log_capacity: 0, lender: Lender::new() }
     }
 
     pub fn limit(&mut self, limits: GpuLimits) {
@@ -78,6 +82,17 @@ impl Gpu {
     pub fn release(&mut self, lease: Lease<Block>) {
         self.opened.retain(|opened| opened.block.key != lease.block.key);
         self.pool.release(lease);
+    }
+
+    /// Lets queued work use memory that is not the pool's.
+    pub fn track(&mut self, address: u64) -> Block {
+        self.queue().track(address)
+    }
+
+    /// Ends the tracking of a block, which no later work may use.
+    pub fn forget(&mut self, block: Block) {
+        self.opened.retain(|opened| opened.block.key != block.key);
+        self.queue().forget(block);
     }
 
     pub fn write(&mut self, block: Block, offset: usize, bytes: &[u8]) -> Result<(), Error> {

@@ -2,10 +2,12 @@
 //!
 //! The order comes from blocks and not from arrays, so it holds across branches and rounds, and when a block is reused.
 
+use std::sync::Arc;
+
 use slab::Slab;
 
 use crate::device::{Action, Batch, STREAMS, Step};
-use crate::{Device, Error};
+use crate::{Device, Error, SharedContext};
 
 /// A batch of this many steps ends where its first kernel meets the same memory again. Batches then hold whole rounds
 /// of a loop, and so repeat, which makes them cheaper to submit.
@@ -76,6 +78,10 @@ impl Queue {
 
     pub fn is_busy(&self) -> bool {
         self.ended < self.submitted + self.batch.steps.len()
+    }
+
+    pub fn shared_context(&self) -> Option<Arc<dyn SharedContext>> {
+        self.device.shared_context()
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<u64, Error> {

@@ -2,28 +2,45 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
-use raddle_compiler::ir::{InputSource, Interface};
-use raddle_value::{Array, Scalar, ScalarType};
+use serde::{Deserialize, Serialize};
+
+use crate::{Array, Scalar, ScalarType};
+
+/// No operation makes a new string, so a run has one sorted dictionary of all its inputs' strings and its literals,
+/// and a `str` is a position in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum InputSource {
+    /// The next leaf of the entry point's arguments.
+    Argument,
+    /// The code of a string literal.
+    Literal(String),
+    /// `u8[_]`: the dictionary's strings, end to end.
+    DictionaryBytes,
+    /// `i64[_]`: where each string starts in those bytes, and then their count.
+    DictionaryOffsets,
+}
 
 #[derive(Clone)]
 pub struct Dictionary(Arc<[String]>);
 
 impl Dictionary {
     /// Merges the strings of the arguments' leaves with the program's literals.
-    pub fn new(interface: &Interface, leaves: &[&Array]) -> Self {
-        let literals = interface.inputs.iter().filter_map(|input| match &input.source {
+    pub fn new<'a>(sources: impl IntoIterator<Item = &'a InputSource>, leaves: &[&Array]) -> Self {
+        let literals = sources.into_iter().filter_map(|source| match source {
             InputSource::Literal(text) => Some(text),
             _ => None,
         });
-        let given = leaves.iter().filter_map(|leaf| leaf.dictionary()).flat_map(|strings| strings.iter());
-        Self(given.chain(literals).sorted().dedup().cloned().collect())
+        let mut strings: Vec<_> = literals.collect();
+        strings.extend(leaves.iter().filter_map(|leaf| leaf.dictionary()).flat_map(|strings| strings.iter()));
+        strings.sort();
+        strings.dedup();
+        Self(strings.into_iter().cloned().collect())
     }
 
     /// A value for each of the program's inputs.
-    pub fn inputs(&self, interface: &Interface, leaves: &[&Array]) -> Vec<Array> {
+    pub fn inputs<'a>(&self, sources: impl IntoIterator<Item = &'a InputSource>, leaves: &[&Array]) -> Vec<Array> {
         let mut leaves = leaves.iter();
-        let inputs = interface.inputs.iter().filter_map(|input| match &input.source {
+        let inputs = sources.into_iter().filter_map(|source| match source {
             InputSource::Argument => leaves.next().map(|leaf| self.recode(leaf)),
             InputSource::Literal(text) => {
                 Some(self.attach(Scalar::from_word(ScalarType::Str, self.code(text).into()).into()))
@@ -52,18 +69,16 @@ impl Dictionary {
 
     fn recode(&self, leaf: &Array) -> Array {
         let Some(own) = leaf.dictionary().filter(|own| **own != self.0) else { return leaf.clone() };
-        let codes = own.iter().map(|text| self.code(text)).collect_vec();
-        let recoded = leaf.scalars().map(|old| codes[old.word() as usize]).collect_vec();
+        let codes: Vec<_> = own.iter().map(|text| self.code(text)).collect();
+        let recoded: Vec<_> = leaf.scalars().map(|old| codes[old.word() as usize]).collect();
         self.attach(Array::new(ScalarType::Str, leaf.shape().into(), recoded))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use raddle_compiler::ir::{Input, Values};
-    use raddle_value::{Tree, print_form};
-
     use super::*;
+    use crate::{Tree, print_form};
 
     #[test]
     fn columns_and_literals_share_one_order() {
@@ -73,13 +88,10 @@ mod tests {
         };
         let (left, right) = (column(vec![1, 0, 1], &["b", "é"]), column(vec![0, 1], &["", "b"]));
         use InputSource::{Argument, DictionaryBytes, DictionaryOffsets, Literal};
-        let value = Values::default().add(ScalarType::Str, Vec::new());
         let sources = [Argument, Literal("ab".into()), Argument, DictionaryBytes, DictionaryOffsets];
-        let interface =
-            Interface { inputs: sources.map(|source| Input { value, source }).into(), ..Interface::default() };
 
-        let inputs = Dictionary::new(&interface, &[&left, &right]).inputs(&interface, &[&left, &right]);
-        let words = inputs.iter().map(|input| input.scalars().map(Scalar::word).collect_vec()).collect_vec();
+        let inputs = Dictionary::new(&sources, &[&left, &right]).inputs(&sources, &[&left, &right]);
+        let words: Vec<Vec<_>> = inputs.iter().map(|input| input.scalars().map(Scalar::word).collect()).collect();
         assert_eq!(words, [&[3, 2, 3][..], &[1], &[0, 2], &[97, 98, 98, 195, 169], &[0, 0, 2, 3, 5]]);
         assert_eq!(print_form(&Tree::Leaf(inputs[0].clone())), print_form(&Tree::Leaf(left)));
     }

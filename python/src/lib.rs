@@ -1,0 +1,1 @@
+//! The native part of Raddle's Python package.
