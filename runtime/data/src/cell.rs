@@ -27,6 +27,14 @@ pub fn parse(text: &[u8], ty: ScalarType) -> Option<Scalar> {
     }
 }
 
+/// NaN, if the text marks a missing value and `ty` can say so. It is then added to `count`.
+pub fn missing(text: &[u8], ty: ScalarType, count: &mut usize) -> Option<Scalar> {
+    (ty.is_float() && is_missing(text)).then(|| {
+        *count += 1;
+        Scalar::from_float(ty, f64::NAN)
+    })
+}
+
 /// The same number as `ty`, if that type can hold it. Floats round, but do not overflow.
 #[inline]
 pub fn hold(number: Scalar, ty: ScalarType) -> Option<Scalar> {
@@ -109,12 +117,16 @@ fn whole_number(text: &str) -> Option<i128> {
 fn date(text: &str) -> Option<i128> {
     const FORMATS: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y"];
     let text = [" 00:00:00", "T00:00:00", "T00:00:00Z"].iter().find_map(|time| text.strip_suffix(time)).unwrap_or(text);
-    let iso = || match text.as_bytes() {
-        [_, _, _, _, b'-', _, _, b'-', _, _] => {
-            NaiveDate::from_ymd_opt(text[..4].parse().ok()?, text[5..7].parse().ok()?, text[8..].parse().ok()?)
-        }
-        _ => None,
-    };
     let spelled = |format| NaiveDate::parse_from_str(text, format).ok().filter(|date| date.year() >= 1000);
-    Some(iso().or_else(|| FORMATS.into_iter().find_map(spelled))?.to_epoch_days().into())
+    iso_date(text.as_bytes()).or_else(|| Some(FORMATS.into_iter().find_map(spelled)?.to_epoch_days())).map(i128::from)
+}
+
+/// Days since 1970, from exactly `1998-09-02`.
+#[inline]
+pub fn iso_date(text: &[u8]) -> Option<i32> {
+    let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
+    let digits = [a, b, c, d, e, f, g, h].map(|byte| u32::from(byte.wrapping_sub(b'0')));
+    let pair = |at: usize| 10 * digits[at] + digits[at + 1];
+    let date = NaiveDate::from_ymd_opt((100 * pair(0) + pair(2)) as i32, pair(4), pair(6))?;
+    digits.iter().all(|digit| *digit < 10).then(|| date.to_epoch_days())
 }

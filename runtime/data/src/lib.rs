@@ -1,33 +1,95 @@
-//! Literals and files to values of a declared type, and values to files.
+//! Literals, files and Arrow data to values of a declared type, and values to files.
 
+mod arff;
+mod arrow;
 mod cell;
 mod column;
+mod file;
+mod format;
+mod guard;
 mod literal;
+mod matrix_market;
+mod memory;
 mod npy;
 mod npz;
+mod number;
 mod output;
+mod parallel;
+mod picture;
 mod sizes;
+mod sparse;
+mod strings;
 mod text;
 
-use std::fs::File;
-use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use raddle_value::{ScalarType, Tree, Type, Value};
+pub use {arrow_array, arrow_schema};
 
-pub use output::Output;
+pub use arrow::{from_arrays, from_batches, to_batch};
+use format::Format;
+use guard::guarded;
+pub use output::{Output, abandon_drafts, replace_file};
 pub use sizes::Sizes;
 
 /// Gives the value that `NAME=VALUE` stands for. Its ranks are those of `ty`; [`Sizes`] checks its sizes.
 pub fn read_value(name: &str, text: &str, ty: &Type, threads: usize) -> Result<Input, Error> {
-    if is_literal(text, ty) {
-        let value = literal::read(text, ty).map_err(|why| Error::Literal { name: name.into(), why })?;
-        return Ok(Input { value, notes: Vec::new() });
+    Binding::new(name, ty, threads).read(text)
+}
+
+/// A parameter to read a value for.
+#[derive(Clone, Copy)]
+pub struct Binding<'a> {
+    pub name: &'a str,
+    pub ty: &'a Type,
+    pub threads: usize,
+    pub progress: Option<&'a Progress>,
+    /// Says whether the program never looks at a leaf. A reader may leave such a leaf as zeros, if it holds no fault.
+    pub is_unused: &'a (dyn Fn(usize) -> bool + Sync),
+}
+
+impl<'a> Binding<'a> {
+    pub fn new(name: &'a str, ty: &'a Type, threads: usize) -> Self {
+        Self { name, ty, threads, progress: None, is_unused: &|_| false }
     }
-    let file = if text == "-" { "standard input" } else { text };
-    let mut input = read_file(Path::new(text), name, ty, threads).map_err(|fault| fault.in_file(file))?;
-    input.notes.iter_mut().for_each(|note| *note = format!("{file}: {note}"));
-    Ok(input)
+
+    /// As [`read_value`].
+    pub fn read(self, text: &str) -> Result<Input, Error> {
+        if is_literal(text, self.ty) {
+            let value = literal::read(text, self.ty).map_err(|why| Error::Literal { name: self.name.into(), why })?;
+            return Ok(value.into());
+        }
+        named(if text == "-" { "standard input" } else { text }, file::read(Path::new(text), self))
+    }
+
+    fn expect_work(&self, total: u64) {
+        if let Some(progress) = self.progress {
+            progress.done.store(0, Relaxed);
+            progress.total.store(total, Relaxed);
+        }
+    }
+
+    fn advance(&self, amount: usize) {
+        if let Some(progress) = self.progress {
+            progress.done.fetch_add(amount as u64, Relaxed);
+        }
+    }
+}
+
+/// How far the reading of one file has come, for another thread to watch.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Progress {
+    /// From 0 to 1, if the end is known.
+    pub fn share(&self) -> Option<f64> {
+        let (done, total) = (self.done.load(Relaxed), self.total.load(Relaxed));
+        (total > 0).then(|| (done as f64 / total as f64).min(1.0))
+    }
 }
 
 /// A value, with what its user should be told about how it was read.
@@ -35,6 +97,21 @@ pub fn read_value(name: &str, text: &str, ty: &Type, threads: usize) -> Result<I
 pub struct Input {
     pub value: Value,
     pub notes: Vec<String>,
+    /// The height and width of the image that the value has a row for each pixel of.
+    pub picture: Option<(usize, usize)>,
+}
+
+impl Input {
+    fn with_notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(notes);
+        self
+    }
+}
+
+impl From<Value> for Input {
+    fn from(value: Value) -> Self {
+        Self { value, notes: Vec::new(), picture: None }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,38 +124,23 @@ pub enum Error {
     Size(String),
 }
 
-const TEXT_EXTENSIONS: [&str; 5] = ["csv", "tsv", "txt", "dat", "tbl"];
+/// Puts the name of its source before each note or fault.
+fn named(source: &str, outcome: Result<Input, Fault>) -> Result<Input, Error> {
+    let mut input = outcome.map_err(|fault| fault.in_file(source))?;
+    input.notes.iter_mut().for_each(|note| *note = format!("{source}: {note}"));
+    Ok(input)
+}
 
 fn is_literal(text: &str, ty: &Type) -> bool {
     match ty {
         Tree::Leaf(leaf) if leaf.sizes.is_empty() => {
-            let extension = extension(Path::new(text));
-            let is_file = text == "-" || ["npy", "npz"].iter().chain(&TEXT_EXTENSIONS).any(|known| *known == extension);
-            leaf.element == ScalarType::Str || !is_file
+            leaf.element == ScalarType::Str || (text != "-" && Format::of_name(Path::new(text)).0.is_none())
         }
         _ => {
             let is_numbers = || text.split(',').all(|item| item.trim().parse::<f64>().is_ok());
             (text.is_empty() || text.trim_start().starts_with(['[', '(']) || is_numbers()) && !Path::new(text).exists()
         }
     }
-}
-
-fn read_file(path: &Path, name: &str, ty: &Type, threads: usize) -> Result<Input, Fault> {
-    if path == Path::new("-") {
-        return text::read(io::stdin().lock(), name, ty, threads);
-    }
-    let file = File::open(path)?;
-    let value = match &*extension(path) {
-        "npy" => npy::read_file(&file, ty)?,
-        "npz" => npz::read(&file, name, ty)?,
-        // Pipes have no extension.
-        other if other.is_empty() || TEXT_EXTENSIONS.contains(&other) => return text::read(file, name, ty, threads),
-        other => {
-            let text = TEXT_EXTENSIONS.join(", .");
-            return Err(format!("reading .{other} files is not supported; Raddle reads .npy, .npz, .{text}").into());
-        }
-    };
-    Ok(Input { value, notes: Vec::new() })
 }
 
 fn extension(path: &Path) -> String {
@@ -98,6 +160,11 @@ impl Fault {
         Self { place: Some((line, column)), why }
     }
 
+    /// The same fault, in text that follows so many lines.
+    fn after(self, lines: usize) -> Self {
+        Self { place: self.place.map(|(line, column)| (lines + line, column)), ..self }
+    }
+
     fn in_file(self, file: impl ToString) -> Error {
         Error::File { file: file.to_string(), place: self.place, why: self.why }
     }
@@ -112,6 +179,24 @@ impl<T: std::fmt::Display> From<T> for Fault {
 /// `count` and `noun`, in the plural where it needs one.
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn missing_note(count: usize) -> Option<String> {
+    (count > 0).then(|| format!("{} read as NaN", counted(count, "missing value")))
+}
+
+/// Tuples have positions, not names.
+fn has_names(ty: &Type) -> bool {
+    match ty {
+        Tree::Table { row, .. } => has_names(row),
+        _ => matches!(ty, Tree::Record(_)),
+    }
+}
+
+/// The structure of `ty` over `arrays`, one for each leaf.
+fn assemble(ty: &Type, arrays: impl IntoIterator<Item = raddle_value::Array>) -> Result<Value, Fault> {
+    let mut arrays = arrays.into_iter();
+    Ok(ty.try_map(&mut |_| arrays.next().ok_or("internal error: a column is lost"))?)
 }
 
 /// The same structure as `ty`, with what `read` gives for each leaf and its dotted name.
@@ -138,4 +223,38 @@ fn find_name(names: &[String], wanted: &str) -> Result<usize, String> {
         }
         _ => Err(format!("the name `{wanted}` occurs more than once")),
     }
+}
+
+/// For each leaf of the type, the named columns that it takes. A matrix takes all, unless one is a column of lists.
+fn choose_columns(
+    names: &[String],
+    binding: Binding,
+    has_lists: impl Fn(usize) -> bool,
+) -> Result<Vec<Vec<usize>>, String> {
+    let is_index = |name: &str| name.starts_with("__index_level_") || matches!(name, "" | "Unnamed: 0");
+    let data: Vec<_> = (0..names.len()).filter(|&at| names.len() == 1 || !is_index(&names[at])).collect();
+    let Tree::Leaf(leaf) = binding.ty else {
+        let mut columns = Vec::new();
+        for (position, (name, _)) in binding.ty.named_leaves().into_iter().enumerate() {
+            let none_left =
+                || format!("no column is left for `{name}`: there are only {}", counted(data.len(), "column"));
+            let column = if has_names(binding.ty) {
+                find_name(names, &name)?
+            } else {
+                *data.get(position).ok_or_else(none_left)?
+            };
+            if columns.contains(&vec![column]) {
+                return Err(format!("the column `{}` would bind to two fields", names[column]));
+            }
+            columns.push(vec![column]);
+        }
+        return Ok(columns);
+    };
+    if data.len() == 1 || (leaf.sizes.len() == 2 && !data.iter().any(|&at| has_lists(at))) {
+        return Ok(vec![data]);
+    }
+    let several = |why| {
+        format!("it has {}, so this type takes the one named as its parameter; {why}", counted(data.len(), "column"))
+    };
+    Ok(vec![vec![find_name(names, binding.name).map_err(several)?]])
 }

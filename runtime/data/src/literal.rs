@@ -56,7 +56,7 @@ fn bind_array(ty: &ArrayType, mut items: Vec<&Literal>, mut shape: Vec<usize>) -
     let mut column = Column::new(ty.element);
     for item in items {
         let scalar = match item {
-            Literal::Atom(text) if ty.element == ScalarType::Str => column.intern(text),
+            Literal::Atom(text) if ty.element == ScalarType::Str => column.intern(text)?,
             Literal::Atom(text) => number(text.trim(), ty.element)?,
             _ => return Err(format!("there are brackets where one {} belongs", ty.element)),
         };

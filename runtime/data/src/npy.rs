@@ -8,7 +8,8 @@ use npyz::{DType, Endianness, NpyHeader, Order, TimeUnits, TypeChar, TypeStr, Wr
 use raddle_value::{Array, ArrayType, Scalar, ScalarType, Storage, Tree, Type, Value};
 
 use crate::column::Column;
-use crate::{Fault, cell, find_name, read_leaves};
+use crate::memory::Memory;
+use crate::{Fault, cell, find_name, number, read_leaves};
 
 /// NumPy's own limit.
 const LONGEST_HEADER: u64 = 10_240;
@@ -94,11 +95,11 @@ impl Stored {
 
     fn read(self, mut stream: impl Read, element: ScalarType) -> Result<Array, Fault> {
         let kind = Kind::of(&self.item, element)?;
-        let mut column = Column::zeroed(element, self.len)?;
-        if self.is_ready_as(element) {
-            stream.read_exact(column.bytes_mut())?;
-            return Ok(column.finish(self.shape));
+        let numbers = ScalarType::ALL.into_iter().find(|stored| self.is_ready_as(*stored));
+        if let Some(stored) = numbers {
+            return self.read_numbers(stream, stored, element);
         }
+        let mut column = Column::zeroed(element, self.len)?;
         let (width, big_endian) = (self.item.num_bytes().unwrap_or(0), self.item.endianness() == Endianness::Big);
         let per_chunk = (CHUNK_BYTES / self.stride).max(1);
         let mut chunk = Vec::new();
@@ -113,6 +114,24 @@ impl Stored {
             }
         }
         Ok(column.finish(self.shape))
+    }
+
+    /// Reads plain numbers of the type `stored`, many at a time.
+    fn read_numbers(self, mut stream: impl Read, stored: ScalarType, element: ScalarType) -> Result<Array, Fault> {
+        let mut memory = Memory::for_cells(element, &self.shape)?;
+        if stored == element {
+            stream.read_exact(&mut memory)?;
+            return Ok(Array::new(element, self.shape, memory));
+        }
+        let per_chunk = CHUNK_BYTES / self.stride;
+        let mut chunk = Memory::for_cells(stored, &[per_chunk.min(self.len)])?;
+        for (first, out) in (0..).step_by(per_chunk).zip(memory.chunks_mut(per_chunk * element.bytes())) {
+            let chunk = &mut chunk[..out.len() / element.bytes() * self.stride];
+            stream.read_exact(chunk)?;
+            number::convert_bytes(chunk, stored, element, out)
+                .map_err(|(at, why)| format!("at index {:?}: {why}", self.index(first + at)))?;
+        }
+        Ok(Array::new(element, self.shape, memory))
     }
 
     #[inline]
@@ -188,7 +207,7 @@ impl Kind {
                     Self::Bytes => String::from_utf8(bytes.to_vec()).ok(),
                     _ => bytes.chunks(4).map(|letter| char::from_u32(word(letter, big_endian) as u32)).collect(),
                 };
-                return Ok(column.intern(text.ok_or("the string is not valid Unicode")?.trim_end_matches('\0')));
+                return column.intern(text.ok_or("the string is not valid Unicode")?.trim_end_matches('\0'));
             }
             (Self::Bool, _) => Scalar::from(bytes != [0]),
             (Self::Unsigned, _) => Scalar::from_word(ScalarType::U64, word(bytes, big_endian)),

@@ -167,7 +167,8 @@ impl Supplier for HostMemory {
     fn give_up(&mut self, _: Block) {}
 }
 
-fn spare_memory() -> usize {
+/// The bytes that this process could still fill, in its container if it has one.
+pub fn spare_memory() -> usize {
     let mut system = System::new();
     system.refresh_memory();
     if system.total_memory() == 0 {

@@ -30,6 +30,7 @@ pub use cuda::{CallerGpu, Cuda, GpuInfo, HeadStart};
 pub use device::{Action, Batch, Device, DeviceState, SharedContext, Step};
 pub use fresh_lines::FreshLines;
 pub use gpu::GpuLimits;
+pub use heap::spare_memory;
 pub use machine::{Entry, Machine};
 pub use native::Routines;
 pub use processor::processor_features;

@@ -1,16 +1,19 @@
 //! How a text file is laid out, judged from its first lines: separator, titles, header and decimal mark.
 
+use std::ops::RangeInclusive;
+
 use raddle_value::{ArrayType, Scalar, ScalarType, Tree, Type};
 
 use super::blocks::count_lines;
-use super::records::{BLANKS, Records};
-use crate::{Fault, cell, counted, find_name};
+use super::records::{BLANKS, Dialect, Records};
+use crate::{Fault, cell, counted, find_name, has_names};
 
 /// Commas come late because other files hold them in numbers and in text.
 const SEPARATORS: [u8; 5] = [b'\t', b';', b'|', b',', BLANKS];
 const SAMPLE_ROWS: usize = 100;
 
 pub struct Layout {
+    pub dialect: Dialect,
     pub separator: u8,
     /// Where the rows start in the first block.
     pub start: usize,
@@ -19,11 +22,26 @@ pub struct Layout {
     /// For each cell of a row, the column that takes it. A matrix has one column, which takes all.
     pub destinations: Vec<Option<usize>>,
     pub elements: Vec<ScalarType>,
+    /// For each column of integers, the values that it may have.
+    pub bounds: Vec<RangeInclusive<i64>>,
     pub notes: Vec<String>,
-    decimal_comma: bool,
+    pub decimal_comma: bool,
 }
 
 impl Layout {
+    /// The layout of rows that a header on `first_line` describes.
+    pub fn declared(
+        dialect: Dialect,
+        separator: u8,
+        first_line: usize,
+        destinations: Vec<Option<usize>>,
+        elements: Vec<ScalarType>,
+    ) -> Self {
+        let bounds = vec![i64::MIN..=i64::MAX; elements.len()];
+        let (start, notes, decimal_comma) = (0, Vec::new(), false);
+        Self { dialect, separator, start, first_line, destinations, elements, bounds, notes, decimal_comma }
+    }
+
     pub fn detect(block: &[u8], parameter: &str, ty: &Type) -> Result<Self, Fault> {
         let elements: Vec<_> = ty.leaves().iter().map(|leaf| leaf.element).collect();
         let separator = choose_separator(block, ty);
@@ -39,14 +57,11 @@ impl Layout {
         let used = body.iter().chain(&first).map(|line| line.used_width()).max().unwrap_or(0);
         let width = first.map_or(0, |line| line.cells.len().min(used.max(elements.len())));
 
+        let first_line = first.map_or(1, |line| line.number);
         let mut layout = Self {
-            separator,
             start: above.last().copied().or(head.header).map_or(0, |line| line.end),
-            first_line: first.map_or(1, |line| line.number),
-            destinations: vec![None; width],
             decimal_comma: separator != b',' && has_decimal_commas(body),
-            notes: Vec::new(),
-            elements,
+            ..Self::declared(Dialect::Delimited, separator, first_line, vec![None; width], elements)
         };
         layout.assign_columns(head.header, ty)?;
         if let Some(title) = above.first().filter(|_| above.len() > usize::from(head.header.is_some())) {
@@ -91,7 +106,7 @@ impl Layout {
         } else if text.contains(&b'.') && cell::is_number(text) {
             None
         } else {
-            cell::parse(&with_point(text), element)
+            cell::parse(&with_point(text), element).or_else(|| cell::parse(text, element))
         }
     }
 
@@ -111,8 +126,9 @@ impl Layout {
             .destinations
             .first()
             .is_some_and(|first| first.is_none_or(|column| self.elements[column] == ScalarType::Str));
-        record.starts_with_error_cell()
-            || (starts_with_text && record.mark_touches_text() && record.has_width(self.destinations.len()))
+        let looks_like_row =
+            || starts_with_text && record.mark_touches_text() && record.has_width(self.destinations.len());
+        matches!(self.dialect, Dialect::Delimited) && (record.starts_with_error_cell() || looks_like_row())
     }
 }
 
@@ -148,7 +164,7 @@ impl Line {
 /// The first rows that are not empty, after the last comment above them, where `numpy.savetxt` puts its header.
 fn sample(block: &[u8], separator: u8, ty: &Type) -> Vec<Line> {
     let starts_with_text = ty.leaves().first().is_some_and(|leaf| leaf.element == ScalarType::Str);
-    let (mut records, mut lines) = (Records::new(block, separator), Vec::<Line>::new());
+    let (mut records, mut lines) = (Records::new(block, separator, &Dialect::Delimited), Vec::<Line>::new());
     let (mut counted_to, mut number) = (0, 1);
     while lines.len() < SAMPLE_ROWS && records.advance() {
         number += count_lines(&block[counted_to..records.start]);
@@ -258,14 +274,6 @@ fn count_titles(rows: &[&Line]) -> usize {
     // With no header below it, a padded title could be a row whose other values are missing.
     let is_padded = rows[..titles].iter().any(|line| line.cells.len() > 1 && line.cells[0] != "sep=");
     if is_padded && !rows.get(titles).is_some_and(|line| line.is_words()) { 0 } else { titles }
-}
-
-/// Tuples have positions, not names.
-fn has_names(ty: &Type) -> bool {
-    match ty {
-        Tree::Table { row, .. } => has_names(row),
-        _ => matches!(ty, Tree::Record(_)),
-    }
 }
 
 /// Whether the cells are 0, 1, 2 and so on: the header that pandas gives columns with no names.

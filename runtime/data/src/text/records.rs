@@ -3,14 +3,31 @@
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use memchr::memchr2;
 
+use crate::arff;
+
 /// As a separator, this stands for any run of spaces and tabs.
 pub const BLANKS: u8 = b' ';
+
+/// The formats whose data are lines of cells.
+pub enum Dialect {
+    Delimited,
+    MatrixMarket,
+    /// With what a sparse row has in each column that it leaves out.
+    Arff(Vec<Vec<u8>>),
+}
+
+impl Dialect {
+    pub fn comment_mark(&self) -> u8 {
+        if let Self::Delimited = self { b'#' } else { b'%' }
+    }
+}
 
 /// Walks the records of a block of whole lines.
 pub struct Records<'a> {
     block: &'a [u8],
     reader: Reader,
     separator: u8,
+    dialect: &'a Dialect,
     /// Where the current record starts in the block, and where the search for the next one does.
     pub start: usize,
     pub end: usize,
@@ -20,13 +37,16 @@ pub struct Records<'a> {
     cells: Vec<(usize, usize)>,
     /// Whether the current line starts with `#`; if so, its cells are those of the text after the mark.
     pub commented: bool,
+    /// The cell at which the current record could not be split, and why.
+    pub fault: Option<(usize, String)>,
 }
 
 impl<'a> Records<'a> {
-    pub fn new(block: &'a [u8], separator: u8) -> Self {
+    pub fn new(block: &'a [u8], separator: u8, dialect: &'a Dialect) -> Self {
         let reader = ReaderBuilder::new().delimiter(separator).build();
         let (text, ends) = (vec![0; 1024], vec![0; 64]);
-        Self { block, reader, separator, start: 0, end: 0, text, ends, cells: Vec::new(), commented: false }
+        let cells = Vec::new();
+        Self { block, reader, separator, dialect, start: 0, end: 0, text, ends, cells, commented: false, fault: None }
     }
 
     /// Moves to the next line that is not blank. At the end, `start` is the block's length, unless a quote is open.
@@ -38,7 +58,7 @@ impl<'a> Records<'a> {
             match rest.iter().position(|byte| !matches!(byte, b' ' | b'\t')).map(|at| (at, rest[at])) {
                 None => return false,
                 Some((at, b'\n' | b'\r')) => self.end = self.start + at,
-                Some((at, b'#')) => {
+                Some((at, mark)) if mark == self.dialect.comment_mark() => {
                     // A quote in a comment must not run on into the next line.
                     self.end = self.start + memchr2(b'\n', b'\r', rest).map_or(rest.len(), |end| end + 1);
                     self.split(&self.block[self.start + at + 1..self.end]);
@@ -54,6 +74,13 @@ impl<'a> Records<'a> {
     /// Reads the current line as data, whatever it starts with.
     pub fn read_as_data(&mut self) -> bool {
         self.commented = false;
+        if let Dialect::Arff(defaults) = self.dialect {
+            let rest = &self.block[self.start..];
+            let line = &rest[..memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())];
+            self.end = self.start + line.len();
+            self.fault = arff::split_row(line, defaults, &mut self.text, &mut self.cells).err();
+            return true;
+        }
         self.split(&self.block[self.start..]).map(|used| self.end = self.start + used).is_some()
     }
 
@@ -100,7 +127,7 @@ impl<'a> Records<'a> {
             let step = self.reader.read_record(&input[read..], &mut self.text[written..], &mut self.ends[count..]);
             (read, written, count) = (read + step.1, written + step.2, count + step.3);
             match step.0 {
-                ReadRecordResult::OutputFull => self.text.resize(2 * self.text.len(), 0),
+                ReadRecordResult::OutputFull => self.text.resize(2 * self.text.len() + 1, 0),
                 ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => return None,
                 ReadRecordResult::Record => break,

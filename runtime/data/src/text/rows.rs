@@ -4,52 +4,81 @@ use raddle_value::{Scalar, ScalarType};
 
 use super::blocks::count_lines;
 use super::layout::Layout;
-use super::records::Records;
-use crate::column::Column;
-use crate::{Fault, cell, counted};
+use super::plain::Step;
+use super::records::{Dialect, Records};
+use crate::column::Words;
+use crate::strings::Strings;
+use crate::{Fault, cell, counted, memory};
 
-pub struct Rows {
-    pub columns: Vec<Column>,
-    pub count: usize,
-    /// The lines that these rows cover, blank ones too.
-    pub lines: usize,
-    missing: usize,
-    /// Rows that could have been meant as comments.
-    marked: usize,
+/// Sparse rows can stand for far more cells than a block has bytes, so memory is checked once for this many.
+const CHECKED_CELLS: usize = 1 << 24;
+
+pub struct Rows<'a> {
+    pub layout: &'a Layout,
+    pub steps: Vec<Step>,
+    pub columns: Vec<Words>,
+    /// Those of all blocks so far.
+    pub strings: Strings,
+    pub tally: Tally,
 }
 
-impl Rows {
-    pub fn new(layout: &Layout) -> Self {
-        Self {
-            columns: layout.elements.iter().copied().map(Column::new).collect(),
-            count: 0,
-            lines: 0,
-            missing: 0,
-            marked: 0,
-        }
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub rows: usize,
+    /// The lines that these rows cover, blank ones too.
+    pub lines: usize,
+    pub missing: usize,
+    /// Rows that could have been meant as comments.
+    pub marked: usize,
+}
+
+impl Tally {
+    pub fn add(&mut self, more: &Self) {
+        self.rows += more.rows;
+        self.lines += more.lines;
+        self.missing += more.missing;
+        self.marked += more.marked;
+    }
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(layout: &'a Layout) -> Self {
+        let columns = layout.elements.iter().map(|&element| Words::zeroed(element, 0)).collect();
+        Self { layout, steps: Step::plan(layout), columns, strings: Strings::default(), tally: Tally::default() }
     }
 
-    /// Gives the rows and the bytes that they cover: all, unless the block ends inside quotes.
-    pub fn parse(block: &[u8], layout: &Layout) -> Result<(Self, usize), Fault> {
-        let mut rows = Self::new(layout);
-        let mut records = Records::new(block, layout.separator);
-        while records.advance() {
+    /// Replaces the rows by those of `block`, and gives the bytes that they cover: all, unless it ends inside quotes.
+    pub fn parse(&mut self, block: &[u8]) -> Result<usize, Fault> {
+        self.tally = Tally::default();
+        self.drop_partial_row();
+        let mut records = Records::new(block, self.layout.separator, &self.layout.dialect);
+        loop {
+            records.end = self.read_plain(block, records.end);
+            if !records.advance() {
+                break;
+            }
             if records.commented {
-                if !layout.is_data_despite_mark(&records) {
+                if !self.layout.is_data_despite_mark(&records) {
                     continue;
                 } else if !records.read_as_data() {
                     break;
                 }
-                rows.marked += usize::from(!records.starts_with_error_cell());
+                self.tally.marked += usize::from(!records.starts_with_error_cell());
             }
-            rows.push(&records, layout)
+            (records.fault.take().map_or_else(|| self.push(&records), Err))
                 .map_err(|(column, why)| Fault::at(count_lines(&block[..records.start]) + 1, column + 1, why))?;
         }
-        rows.lines = count_lines(&block[..records.start]);
-        Ok((rows, records.start))
+        self.tally.lines = count_lines(&block[..records.start]);
+        Ok(records.start)
     }
 
-    fn push(&mut self, records: &Records, layout: &Layout) -> Result<(), (usize, String)> {
+    pub fn drop_partial_row(&mut self) {
+        let per_row = if self.columns.len() == 1 { self.layout.destinations.iter().flatten().count() } else { 1 };
+        self.columns.iter_mut().for_each(|column| column.truncate(self.tally.rows * per_row));
+    }
+
+    fn push(&mut self, records: &Records) -> Result<(), (usize, String)> {
+        let layout = self.layout;
         let (found, width) = (records.cells().len(), layout.destinations.len());
         // Alone on its line, `""` is a value; a row of bare separators is how a spreadsheet saves a blank line.
         if (found, width) != (1, 1) && records.cells().all(<[u8]>::is_empty) {
@@ -57,51 +86,44 @@ impl Rows {
         }
         if !records.has_width(width) {
             let (values, first) = (counted(found, "value"), layout.first_line);
-            return Err((
-                found.min(width),
-                format!("ragged rows: this one has {values}, but line {first} has {width}"),
-            ));
+            let model = if let Dialect::Delimited = layout.dialect {
+                format!("line {first} has")
+            } else {
+                "the header asks for".into()
+            };
+            return Err((found.min(width), format!("ragged rows: this one has {values}, but {model} {width}")));
         }
         for (position, (text, destination)) in records.cells().zip(&layout.destinations).enumerate() {
-            let Some(column) = destination.map(|index| &mut self.columns[index]) else { continue };
-            let scalar = match column.element() {
-                ScalarType::Str => str::from_utf8(text)
-                    .map(|text| column.intern(text))
-                    .map_err(|_| (position, format!("{} is not UTF-8; save the file as UTF-8", cell::quoted(text))))?,
-                element => match layout.number(text, element) {
-                    Some(scalar) => scalar,
-                    None if element.is_float() && cell::is_missing(text) => {
-                        self.missing += 1;
-                        Scalar::from_float(element, f64::NAN)
-                    }
-                    None => return Err((position, layout.refusal(text, element))),
-                },
-            };
-            column.push(scalar);
+            if let Some(column) = *destination {
+                self.push_cell(column, text).map_err(|why| (position, why))?;
+            }
         }
-        self.count += 1;
+        self.tally.rows += 1;
+        let cells = self.tally.rows * width;
+        if cells % CHECKED_CELLS < width {
+            memory::require(cells * 16).map_err(|why| (0, why))?;
+        }
         Ok(())
     }
 
-    pub fn append(&mut self, more: Self) -> Result<(), Fault> {
-        self.count += more.count;
-        self.lines += more.lines;
-        self.missing += more.missing;
-        self.marked += more.marked;
-        Ok(self.columns.iter_mut().zip(more.columns).try_for_each(|(column, more)| column.append(more))?)
+    pub fn push_cell(&mut self, column: usize, text: &[u8]) -> Result<(), String> {
+        let word = match self.layout.elements[column] {
+            ScalarType::Str => self.strings.code(text)?.into(),
+            element => {
+                let number =
+                    self.layout.number(text, element).or_else(|| cell::missing(text, element, &mut self.tally.missing));
+                self.within_bounds(column, number.ok_or_else(|| self.layout.refusal(text, element))?)?.word()
+            }
+        };
+        self.columns[column].push(word);
+        Ok(())
     }
 
-    /// Counts the line of a fault in the block after these rows from the start of the file.
-    pub fn place_after(&self, fault: Fault) -> Fault {
-        Fault { place: fault.place.map(|(line, column)| (self.lines + line, column)), ..fault }
-    }
-
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let missing = format!("{} read as NaN", counted(self.missing, "missing value"));
-        let marked =
-            format!("{} starting with `#` read as data; a comment starts with `# `", counted(self.marked, "row"));
-        let notes =
-            [(self.count == 0, "it has no rows".into()), (self.missing > 0, missing), (self.marked > 0, marked)];
-        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))
+    fn within_bounds(&self, column: usize, number: Scalar) -> Result<Scalar, String> {
+        let bounds = &self.layout.bounds[column];
+        if number.ty() == ScalarType::I64 && !bounds.contains(&(number.word() as i64)) {
+            return Err(format!("{number} is not from {} to {}", bounds.start(), bounds.end()));
+        }
+        Ok(number)
     }
 }

@@ -1,20 +1,38 @@
 //! Reading and writing through the crate's public interface.
 
+mod columns;
+mod damage;
 mod literals;
 mod numpy;
 mod output;
+mod pictures;
+mod sparse;
 mod text;
 
-use raddle_data::{Error, Input, read_value};
-use raddle_value::{ArrayType, ScalarType, Size, Tree, Type, print_form};
+use raddle_data::{Error, Input, Output, read_value};
+use raddle_value::{ArrayType, ScalarType, Size, Tree, Type, Value, print_form};
 
 fn array(element: ScalarType, rank: usize) -> Type {
     Tree::Leaf(ArrayType { element, sizes: vec![Size::Any; rank] })
 }
 
 fn table(columns: &[(&str, ScalarType)]) -> Type {
-    let fields = columns.iter().map(|&(name, element)| (name.into(), array(element, 1))).collect();
-    Tree::Table { rank: 1, row: Box::new(Tree::Record(fields)) }
+    Tree::Table { rank: 1, row: Box::new(record(columns)) }
+}
+
+fn record(vectors: &[(&str, ScalarType)]) -> Type {
+    Tree::Record(vectors.iter().map(|&(name, element)| (name.into(), array(element, 1))).collect())
+}
+
+fn value(literal: &str, ty: &Type) -> Value {
+    read_value("x", literal, ty, 1).expect("a good literal").value
+}
+
+/// The contents of the file that `--out` makes.
+fn written(name: &str, value: &Value) -> Result<Vec<u8>, Error> {
+    let folder = tempfile::tempdir().expect("a scratch folder");
+    Output::new(&folder.path().join(name))?.write(value)?;
+    Ok(std::fs::read(folder.path().join(name)).expect("the file just written"))
 }
 
 fn read_file(name: &str, contents: impl AsRef<[u8]>, ty: &Type) -> Result<Input, Error> {

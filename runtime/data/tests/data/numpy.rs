@@ -4,7 +4,7 @@ use raddle_data::Sizes;
 use raddle_value::ScalarType::*;
 use zip::write::SimpleFileOptions;
 
-use crate::{array, assert_refused, outcome, read_file, table};
+use crate::{array, assert_refused, outcome, read_file, record, table};
 
 fn npy(dtype: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': {dtype}, 'fortran_order': {fortran_order}, 'shape': ({shape}), }}");
@@ -78,8 +78,29 @@ fn archives_bind_by_name() {
     assert!(fault.to_string().contains("differ in length"));
 }
 
+/// A matrix of 2 by 3 as SciPy saves it.
+pub fn scipy(layout: &str, parts: &[(&str, &str, &[i8])]) -> Vec<u8> {
+    let mut entries = vec![("format", npy("'|S3'", "False", "", layout.as_bytes())), ("shape", pair("|u1", &[2, 3]))];
+    entries.extend(
+        parts.iter().map(|&(name, shape, data)| (name, npy("'|i1'", "False", shape, bytemuck::cast_slice(data)))),
+    );
+    npz(&entries)
+}
+
 #[test]
-fn compressed_columns_are_not_taken_for_rows() {
-    let file = npz(&[("indptr", pair("|u1", &[0, 0])), ("format", npy("'|S3'", "False", "", b"csc"))]);
-    assert_refused(read_file("a.npz", file, &table(&[("indptr", I64)])), "tocsr");
+fn every_sparse_layout_binds_as_compressed_rows() {
+    let rows = record(&[("indptr", I64), ("indices", I32), ("data", F32)]);
+    for file in [
+        scipy("csr", &[("indptr", "3,", &[0, 2, 3]), ("indices", "3,", &[0, 2, 1]), ("data", "3,", &[5, 6, 7])]),
+        scipy("csc", &[("indptr", "4,", &[0, 1, 2, 3]), ("indices", "3,", &[0, 1, 0]), ("data", "3,", &[5, 7, 6])]),
+        scipy("bsr", &[("indptr", "3,", &[0, 2, 3]), ("indices", "3,", &[2, 0, 1]), ("data", "3, 1, 1", &[6, 5, 7])]),
+        scipy("coo", &[("row", "4,", &[1, 0, 0, 1]), ("col", "4,", &[1, 2, 0, 1]), ("data", "4,", &[3, 6, 5, 4])]),
+        scipy("dia", &[("offsets", "2,", &[2, 0]), ("data", "2, 3", &[9, 9, 6, 5, 7, 9])]),
+    ] {
+        let printed = "(indptr = [0, 2, 3], indices = [0, 2, 1], data = [5.0, 6.0, 7.0])";
+        assert_eq!(outcome(read_file("a.npz", &file, &rows)), printed);
+        assert_eq!(outcome(read_file("a.npz", &file, &array(U8, 2))), "[[5, 0, 6], [0, 7, 0]]");
+    }
+    let outside = scipy("coo", &[("row", "1,", &[2]), ("col", "1,", &[0]), ("data", "1,", &[1])]);
+    assert_refused(read_file("a.npz", outside, &rows), "`row` and the matrix's shape do not agree");
 }

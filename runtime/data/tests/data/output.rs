@@ -3,23 +3,30 @@ use std::os::unix::fs::PermissionsExt;
 
 use raddle_data::{Output, read_value};
 use raddle_value::ScalarType::*;
-use raddle_value::{Tree, Type, Value, print_form};
+use raddle_value::{Tree, print_form};
 
-use crate::{array, outcome, table};
-
-fn value(literal: &str, ty: &Type) -> Value {
-    read_value("x", literal, ty, 1).expect("a good literal").value
-}
+use crate::{array, outcome, record, table, value};
 
 #[test]
 fn results_read_back_exactly() {
     let folder = tempfile::tempdir().unwrap();
     let rows = table(&[("name", Str), ("size", F64), ("ok", Bool)]);
     for (literal, ty, extensions) in [
-        ("[[0.1, -8.742278e-8], [nan, inf]]", array(F32, 2), &["npy", "npz", "csv"][..]),
-        ("[('# é, \"b\"', 0.30000000000000004, true), ('', 1e300, false)]", rows, &["npz", "csv"]),
-        ("([1], [2])", Tree::Tuple(vec![array(U64, 1), array(I32, 1)]), &["npz", "csv"]),
-        ("[]", array(I64, 1), &["npy", "npz", "csv"]),
+        (
+            "[[0.1, -8.742278e-8], [nan, inf]]",
+            array(F32, 2),
+            &["npy", "npz", "csv", "tsv.gz", "npy.gz", "parquet", "arrow", "arff", "mtx"][..],
+        ),
+        (
+            "[('# é, \"b\"', 0.30000000000000004, true), ('', 1e300, false)]",
+            rows,
+            &["npz", "csv", "tbl", "parquet", "arrow", "arff"],
+        ),
+        ("([1], [2])", Tree::Tuple(vec![array(U64, 1), array(I32, 1)]), &["npz", "csv", "parquet"]),
+        ("[[[1, 2]], [[3, 4]]]", array(U8, 3), &["parquet", "arrow"]),
+        ("[[[1, 2, 3]], [[3, 4, 255]]]", array(F32, 3), &["png", "tif"]),
+        ("([0, 0, 2], [0, 2], [1.5, 3])", record(&[("indptr", I64), ("indices", I32), ("data", F64)]), &["mtx"]),
+        ("[]", array(I64, 1), &["npy", "npz", "csv", "parquet", "arrow"]),
     ] {
         for extension in extensions {
             let (path, value) = (folder.path().join("out").with_extension(extension), value(literal, &ty));

@@ -1,6 +1,6 @@
 use raddle_value::ScalarType::*;
 
-use crate::{array, assert_refused, outcome, read_file, table};
+use crate::{array, assert_refused, outcome, read_file, table, value, written};
 
 #[test]
 fn a_matrix_reads_the_same_however_it_is_saved() {
@@ -78,7 +78,7 @@ fn faults_name_their_line_and_column() {
         assert_refused(read_file("m.csv", text, &array(F32, 2)), cause);
     }
     assert_refused(read_file("v.csv", "1,2\n3,4\n", &array(F32, 1)), "2 rows and 2 columns");
-    assert_refused(read_file("t.parquet", "PAR1", &array(F32, 2)), "not supported");
+    assert_refused(read_file("t.xlsx", "1", &array(F32, 2)), "not supported");
 }
 
 #[test]
@@ -92,4 +92,37 @@ fn rows_and_line_numbers_carry_across_blocks() {
     assert_eq!(columns[0].shape(), [ROWS]);
     assert!((0..ROWS).all(|row| columns[0].get(row).word() == row as u64 && columns[1].text(row) == note(row)));
     assert_refused(read_file("t.csv", text + "x,y", &ty), &format!("line {}, column 1", 4 * ROWS + 1));
+}
+
+#[test]
+fn a_name_must_match_its_contents() {
+    let ty = array(I32, 1);
+    let [packed, parquet] = ["v.csv.gz", "v.parquet"].map(|name| written(name, &value("[1, 2]", &ty)).unwrap());
+    for (name, contents) in [("v.CSV.gz", &packed), ("v.gz", &packed), ("pipe", &packed), ("pipe", &parquet)] {
+        assert_eq!(outcome(read_file(name, contents, &ty)), "[1, 2]", "{name}");
+    }
+    assert_refused(read_file("v.csv", &packed, &ty), "end its name in .gz");
+    assert_refused(read_file("v.csv.gz", "1\n", &ty), "not compressed");
+    assert_refused(read_file("v.csv.gz", &packed[..packed.len() - 1], &ty), "cut short");
+    assert_refused(read_file("v.csv", &parquet, &ty), "those of a .parquet file");
+    assert_refused(read_file("v.parquet", "1\n2\n", &ty), "not a whole .parquet file");
+}
+
+pub const ARFF: &str = "% Weather\n@RELATION 'a b'\n\n@attribute 'the day' date \"yyyy-MM-dd\"\n@attribute\toutlook{'sun, mostly', rain}\n\
+    @Attribute heat REAL % Celsius\n@data\n1970-01-02, rain, 1.5\n% none\n\"1970-01-03\",'it\\'s' , ? % lost\n{0 3, 2 -1}\n{}";
+
+#[test]
+fn arff_rows_are_dense_or_sparse() {
+    let ty = table(&[("heat", F32), ("the_day", I32), ("outlook", Str)]);
+    let rows = "[(1.5, 1, rain), (nan, 2, \"it's\"), (-1, 3, 'sun, mostly'), (0, 0, 'sun, mostly')]";
+    assert_eq!(outcome(read_file("w.arff", ARFF, &ty)), outcome(Ok(value(rows, &ty).into())));
+    assert_refused(read_file("w.arff", ARFF, &array(F32, 2)), "line 8, column 1");
+    for (row, cause) in [
+        ("1,2", "line 13, column 3: ragged"),
+        ("{2 1, 1 a}", "line 13, column 4: \"1\" is no index"),
+        ("1,'a,2", "line 13, column 2: a quote is never closed"),
+        ("1,a,warm", "line 13, column 3: \"warm\" is not a number"),
+    ] {
+        assert_refused(read_file("w.arff", format!("{ARFF}\n{row}"), &ty), cause);
+    }
 }
