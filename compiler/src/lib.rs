@@ -15,6 +15,7 @@ mod schedule;
 mod signature;
 mod sources;
 mod span;
+pub mod spark;
 mod stage;
 mod streams;
 mod syntax;

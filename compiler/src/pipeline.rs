@@ -54,6 +54,9 @@ pub struct DeviceCode {
 pub enum Device {
     Cpu,
     Gpu,
+    /// Of a Spark application.
+    Driver,
+    Executors,
 }
 
 /// One scheduled node.
@@ -138,7 +141,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     run(passes, program, trace);
 }
 
-fn run(passes: &[Pass], program: &mut Program, trace: Trace) {
+pub(crate) fn run(passes: &[Pass], program: &mut Program, trace: Trace) {
     for (name, _, pass) in passes.iter().filter(|pass| pass.1) {
         stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
             pass(program);
@@ -149,10 +152,10 @@ fn run(passes: &[Pass], program: &mut Program, trace: Trace) {
 }
 
 /// Its name, whether it runs for this target, and what it does.
-type Pass<'a> = (&'a str, bool, &'a dyn Fn(&mut Program));
+pub(crate) type Pass<'a> = (&'a str, bool, &'a dyn Fn(&mut Program));
 
 /// Passes recurse once for each nested block, and staging limits the nesting.
-const STACK_BYTES: usize = 64 << 20;
+pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 const CPU_APPETITE: Appetite = Appetite {
     rows: 128,

@@ -98,9 +98,8 @@ impl<'a> Machine<'a> {
                 let result = self.host.call_extern(*function, &arguments);
                 self.bind_scalar(results[0], result)
             }
-            Op::Offers { feature, margin } => {
-                self.bind_scalar(results[0], (*feature != Feature::Gpu && self.integer(*margin) >= 0).into())
-            }
+            Op::Offers { feature, margin } => self
+                .bind_scalar(results[0], (matches!(feature, Feature::Routine(_)) && self.integer(*margin) >= 0).into()),
             Op::Native { routine, arguments, shapes } => {
                 let arguments =
                     arguments.iter().map(|&array| self.array(array).cloned()).collect::<Result<Vec<_>, _>>()?;

@@ -186,6 +186,8 @@ pub enum Op {
 pub enum Feature {
     Routine(Routine),
     Gpu,
+    /// Long arrays may be spread over many machines.
+    Cluster,
 }
 
 impl Feature {
@@ -193,6 +195,7 @@ impl Feature {
         match self {
             Self::Routine(routine) => routine.name(),
             Self::Gpu => "gpu".to_owned(),
+            Self::Cluster => "cluster".to_owned(),
         }
     }
 }

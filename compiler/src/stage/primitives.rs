@@ -121,8 +121,11 @@ impl<'m> Stager<'m> {
                 self.boolean(false).into()
             }
             ("__offers", [name, margin @ ..]) => {
-                let feature =
-                    if &*self.name(name)? == "gpu" { Feature::Gpu } else { Feature::Routine(self.routine(name)?) };
+                let feature = match &*self.name(name)? {
+                    "gpu" => Feature::Gpu,
+                    "cluster" => Feature::Cluster,
+                    _ => Feature::Routine(self.routine(name)?),
+                };
                 let margin = match margin {
                     [margin] => self.as_integer(margin)?,
                     _ => self.build.integer(0),

@@ -12,8 +12,8 @@ object Server {
   private final val ArrayTooLarge = 3
   private final val OutOfMemory = 4
 
-  private[this] val wire = new Wire
-  private[this] val output = new Output {
+  private[raddle] val wire = new Wire
+  private[raddle] val output = new Output {
     def write(line: Line): Unit = send(Printed, line.site, line.words, line.count)
     def flush(): Unit = wire.flush()
   }
@@ -35,7 +35,7 @@ object Server {
   }
 
   /** Replies with what came of `work`, and says whether it succeeded. */
-  private def answer(work: => Unit): Boolean = {
+  private[raddle] def answer(work: => Unit): Boolean = {
     var succeeded = false
     try {
       work
@@ -51,7 +51,7 @@ object Server {
     succeeded
   }
 
-  private def readInput(): Any = {
+  private[raddle] def readInput(): Any = {
     val kind = wire.read().toChar
     val word = wire.read()
     if (kind == 'W') return word
@@ -68,7 +68,7 @@ object Server {
     array
   }
 
-  private def sendResults(results: Array[Any]): Unit = {
+  private[raddle] def sendResults(results: Array[Any]): Unit = {
     var word = 0
     while (word < results.length) {
       val rank = wire.read().toInt

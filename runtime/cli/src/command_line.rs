@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
-use raddle_driver::{GpuLimits, Options, Target};
+use raddle_driver::{GpuLimits, Options, SparkOptions, Target};
 
 const DEBUG_FOLDER: &str = "raddle-debug";
 
@@ -76,7 +76,7 @@ pub enum Command {
     },
     /// Install a target's toolchain into your cache, unless you have one
     Setup {
-        #[arg(value_parser = target_among(&[Target::Cuda, Target::Scala]))]
+        #[arg(value_parser = target_among(&[Target::Cuda, Target::Scala, Target::Spark]))]
         target: Target,
         #[command(flatten)]
         config: Config,
@@ -123,6 +123,12 @@ pub struct Run {
     /// The most GPU streams to use; with 1, kernels run one after another [default: 8]
     #[arg(long, value_name = "N")]
     streams: Option<NonZeroUsize>,
+    /// With the spark target, the cluster's master [default: local[*]]
+    #[arg(long, value_name = "URL")]
+    master: Option<String>,
+    /// With the spark target, a setting for Spark; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    conf: Vec<String>,
     #[command(flatten)]
     config: Config,
 }
@@ -135,6 +141,12 @@ impl Run {
             debug: self.debug.then(|| DEBUG_FOLDER.into()),
             no_fallback: self.no_fallback,
             gpu: GpuLimits { memory: self.gpu_memory, streams: self.streams },
+            spark: SparkOptions {
+                master: self.master.clone(),
+                conf: self.conf.clone(),
+                out: self.out.as_ref().and_then(|out| Some(out.to_str()?.into())),
+                ..SparkOptions::default()
+            },
             ..self.config.options()
         }
     }
@@ -183,6 +195,10 @@ fn byte_count(text: &str) -> Result<usize, &'static str> {
         Some(text.strip_suffix('B').unwrap_or(&text).strip_suffix(unit)?.parse::<f64>().ok()? * scale)
     });
     scaled.filter(|&bytes| bytes >= 0.0).map(|bytes| bytes as usize).ok_or("write a size like 4096, 500M or 1.5G")
+}
+
+fn setting(text: &str) -> Result<String, &'static str> {
+    text.contains('=').then(|| text.into()).ok_or("write a setting like spark.executor.memory=8g")
 }
 
 fn target_among(targets: &[Target]) -> impl TypedValueParser<Value = Target> + use<> {

@@ -7,7 +7,7 @@ pub fn as_json(explanation: &Explanation) -> serde_json::Value {
     let nodes = explanation.nodes.iter().map(|node| {
         let (lines, files): (Vec<_>, Vec<_>) = node.lines.iter().map(|line| (line.number, &line.file)).unzip();
         json!({
-            "device": device(node), "stream": node.stream, "lines": lines, "files": files,
+            "device": device(node), "place": node.place.to_lowercase(), "stream": node.stream, "lines": lines, "files": files,
             "mapping": node.mapping, "reason": node.reason, "title": node.title,
             "unfused": node.unfused.iter().map(|(other, why)| json!({"node": other, "reason": why})).collect::<Vec<_>>(),
         })

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use raddle_data::Sizes;
-use raddle_driver::{Error, Options, Request, Signature, Source};
+use raddle_driver::{Error, Options, Request, Signature, Source, SparkOptions, Target};
 use raddle_value::{Size, Value};
 
 use crate::command_line::Call;
@@ -29,7 +29,7 @@ pub enum Inputs {
 }
 
 impl Program {
-    pub fn load(call: &Call, inputs: Inputs, options: Options) -> Result<Self, Error> {
+    pub fn load(call: &Call, inputs: Inputs, mut options: Options) -> Result<Self, Error> {
         let source = Source::open(&call.file)?;
         let entry = source.entry(call.entry.as_deref())?;
         let Bindings { values, sizes } = Bindings::sort(&call.bindings, &entry, inputs).map_err(Error::Usage)?;
@@ -40,6 +40,11 @@ impl Program {
         sizes.iter().for_each(|(name, len)| agreement.fix(name, *len));
         let arguments = entry.parameters.iter().zip(values).map(|(parameter, text)| {
             let Some(text) = text else { return Ok(None) };
+            if options.target == Target::Spark && !parameter.is_static && SparkOptions::should_read(text, &parameter.ty)
+            {
+                options.spark.inputs.push((parameter.name.clone(), text.into()));
+                return Ok(None);
+            }
             let input = raddle_data::read_value(&parameter.name, text, &parameter.ty, threads)?;
             input.notes.iter().for_each(|text| note(text));
             agreement.check(&parameter.name, &parameter.ty, &input.value)?;

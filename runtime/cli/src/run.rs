@@ -5,7 +5,7 @@ use std::time::Instant;
 use std::{io, mem};
 
 use raddle_data::Output;
-use raddle_driver::{Error, HeadStart, Prepared, Target};
+use raddle_driver::{Error, HeadStart, Prepared, SparkOptions, Target};
 use raddle_value::{json_form, summary_form};
 
 use crate::command_line::Run;
@@ -14,7 +14,10 @@ use crate::program::{Inputs, Program, data_fault};
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
     let (mut prepared, output) = call_once(arguments)?;
-    let result = prepared.result()?;
+    let (result, output) = match prepared.write_on_executors(&note)? {
+        Some(rest) => (rest, None),
+        None => (prepared.result()?, output),
+    };
     // The GPU is idle by now, and the system takes it back sooner than the driver does.
     if prepared.target == Target::Cuda {
         mem::forget(prepared);
@@ -37,7 +40,7 @@ pub fn bench(arguments: &Run, runs: NonZeroUsize) -> Result<(), Error> {
         prepared.call(&mut io::sink(), &note)?;
         runs_s.push(started.elapsed().as_secs_f64());
     }
-    if let Some(output) = output {
+    if let (None, Some(output)) = (prepared.write_on_executors(&note)?, output) {
         output.write(&prepared.result()?).map_err(data_fault)?;
     }
     let (compile_s, load_s) = (prepared.compile_time.as_secs_f64(), prepared.load_time.as_secs_f64());
@@ -56,9 +59,14 @@ pub fn bench(arguments: &Run, runs: NonZeroUsize) -> Result<(), Error> {
 
 /// Makes the first call, the only one whose printed lines are shown. Reading the inputs counts as loading.
 fn call_once(arguments: &Run) -> Result<(Prepared, Option<Output>), Error> {
-    let output = arguments.out.as_deref().map(Output::new).transpose();
-    let output = output.map_err(|refusal| Error::Usage(refusal.to_string()))?;
     let options = arguments.options();
+    if options.target != Target::Spark && (options.spark.master.is_some() || !options.spark.conf.is_empty()) {
+        return Err(Error::Usage("--master and --conf need --target spark".into()));
+    }
+    let is_folder =
+        options.target == Target::Spark && options.spark.out.as_deref().is_some_and(SparkOptions::must_write);
+    let output = arguments.out.as_deref().filter(|_| !is_folder).map(Output::new).transpose();
+    let output = output.map_err(|refusal| Error::Usage(refusal.to_string()))?;
     let _start = (options.target == Target::Cuda).then(HeadStart::begin);
     let program = Program::load(&arguments.call, Inputs::Required, options)?;
     let mut prepared = program.request().prepare()?;

@@ -26,10 +26,11 @@ impl Request<'_> {
         let staged = self.stage(Missing::Open)?;
         let files = match self.options.target {
             Target::Auto | Target::Interp => {
-                return Err(Error::Usage("build needs --target cpp, cuda or scala".into()));
+                return Err(Error::Usage("build needs --target cpp, cuda, scala or spark".into()));
             }
             Target::Cpp | Target::Cuda => self.build_native(&staged)?,
             Target::Scala => self.build_scala(&staged)?,
+            Target::Spark => return Err(Error::Usage("build cannot make a jar for Spark".into())),
         };
         let written = files.into_iter().map(|(name, contents)| {
             let path = folder.join(name);

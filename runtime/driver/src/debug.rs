@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use raddle_compiler::ir::Program;
 use raddle_compiler::pipeline::Compiled;
+use raddle_compiler::spark::Distributed;
 use raddle_compiler::target::Target;
 
 use crate::folders::replace_file;
@@ -61,6 +62,14 @@ impl<'a> DebugFolder<'a> {
         self.write("schedule.txt".into(), format!("{schedule}\n").as_bytes());
         for (name, text) in build::sources(&source.stem, target, compiled) {
             self.write(name, &text);
+        }
+    }
+
+    pub fn write_plan(&mut self, plan: &Distributed) {
+        if self.path.is_some() {
+            let source = self.request.source;
+            self.write("schedule.txt".into(), format!("{}\n", Explanation::of_plan(plan, &source.sources)).as_bytes());
+            self.write(format!("{}.scala", source.stem), plan.source(&plan.own_package()).as_bytes());
         }
     }
 

@@ -6,7 +6,7 @@ use raddle_host::{Cuda, GpuInfo};
 
 use crate::cache::Cache;
 use crate::config::{Config, Language};
-use crate::toolchain::{self, Arch, ArchSetting, Code, Cxx, Java, Nvrtc, Scalac};
+use crate::toolchain::{self, Arch, ArchSetting, Code, Cxx, Java, Nvrtc, Scalac, Spark};
 use crate::{Error, Notes, Options, Target};
 
 pub struct Health {
@@ -27,8 +27,9 @@ pub fn doctor(options: &Options) -> Vec<Health> {
         (cuda.works, cuda.remedy) = (false, cpp.remedy.clone());
     }
     let scala = examine(Target::Scala, options, examine_scala);
+    let spark = examine(Target::Spark, options, examine_spark);
     let interp = Health { target: Target::Interp, works: true, details: vec!["built in".into()], remedy: None };
-    vec![cpp, cuda, scala, interp]
+    vec![cpp, cuda, scala, spark, interp]
 }
 
 /// Installs what `target` lacks into the user's cache, telling `notes` of each step.
@@ -47,8 +48,13 @@ pub fn setup(target: Target, options: &Options, notes: Notes) -> Result<(), Erro
             let scalac = find_or_install(|| Scalac::find(&config), || toolchain::install_scala(notes))?;
             notes(&format!("using {} and {}", java.describe(), scalac.describe()));
         }
+        Target::Spark => {
+            let java = find_or_install(|| Java::find(&cache), || toolchain::install_jdk(notes))?;
+            let spark = find_or_install(Spark::find, || toolchain::install_spark(notes))?;
+            notes(&format!("using {} and {}", java.describe(), spark.describe()));
+        }
         Target::Cpp => return Err(Error::Usage(format!("setup has nothing for cpp: {}", Cxx::REMEDY))),
-        Target::Auto | Target::Interp => return Err(Error::Usage("setup takes cuda or scala".into())),
+        Target::Auto | Target::Interp => return Err(Error::Usage("setup takes cuda, scala or spark".into())),
     }
     Ok(())
 }
@@ -120,4 +126,9 @@ fn examine_scala(options: &Options, notes: Notes) -> Result<(), Ailment> {
     let java = Java::find(&Cache::disabled()).map(|java| notes(&java.describe()));
     let scalac = Scalac::find(&config).map(|scalac| notes(&scalac.describe()));
     java.and(scalac).map_err(mended_by("raddle setup scala"))
+}
+
+fn examine_spark(_: &Options, notes: Notes) -> Result<(), Ailment> {
+    let java = Java::find_for("spark", &Cache::disabled()).map(|java| notes(&java.describe()));
+    java.and(Spark::find().map(|spark| notes(&spark.describe()))).map_err(mended_by("raddle setup spark"))
 }

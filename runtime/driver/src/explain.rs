@@ -4,6 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 use raddle_compiler::pipeline::{Device, Placement};
+use raddle_compiler::spark::Distributed;
 use raddle_compiler::{Sources, target};
 
 use crate::cache::Cache;
@@ -23,6 +24,8 @@ pub struct ExplainedNode {
     /// What it computes.
     pub title: String,
     pub on_gpu: bool,
+    /// `CPU` or `GPU`, or for Spark `driver` or `executors`.
+    pub place: &'static str,
     pub stream: Option<usize>,
     /// The source lines fused into it.
     pub lines: Vec<SourceLine>,
@@ -50,7 +53,10 @@ impl Request<'_> {
         let forecast = (self.options.target == Target::Auto).then(weigh);
         let gpu = forecast.and_then(|forecast| targets::worthwhile_gpu(forecast, self.options.gpu.memory));
         let target = match self.options.target {
-            Target::Interp => return Err(Error::Usage("interp has no schedule: explain cpp, cuda or scala".into())),
+            Target::Interp => return Err(Error::Usage("interp has no schedule: explain another target".into())),
+            Target::Spark => {
+                return Ok(Explanation::of_plan(&self.distribute(&staged, &[], &mut |_, _| {}), &self.source.sources));
+            }
             Target::Scala => target::Target::Scala(None),
             Target::Cuda => targets::cuda(cpu, None),
             Target::Auto if matches!(gpu, Some(Ok(_))) => targets::cuda(cpu, None),
@@ -62,6 +68,10 @@ impl Request<'_> {
 }
 
 impl Explanation {
+    pub(crate) fn of_plan(plan: &Distributed, sources: &Sources) -> Self {
+        Self { target: Target::Spark, ..Self::new(target::Target::Scala(None), &plan.schedule, sources) }
+    }
+
     pub(crate) fn new(target: target::Target, schedule: &[Placement], sources: &Sources) -> Self {
         let target = match target {
             target::Target::Cpp(_) => Target::Cpp,
@@ -84,7 +94,8 @@ impl ExplainedNode {
             SourceLine { file: location.file, number: location.line, text: sources.line_text(span).into() }
         });
         let lines = lines.sorted().dedup().collect();
-        Self { title: name, on_gpu: device == Device::Gpu, stream, lines, mapping, unfused, reason }
+        let place = ["CPU", "GPU", "driver", "executors"][device as usize];
+        Self { title: name, on_gpu: device == Device::Gpu, place, stream, lines, mapping, unfused, reason }
     }
 }
 
@@ -94,7 +105,7 @@ impl fmt::Display for Explanation {
         self.forecast.iter().try_for_each(|forecast| write!(f, "\nforecast: {forecast}"))?;
         for (number, node) in self.nodes.iter().enumerate() {
             let stream = node.stream.map(|stream| format!(", stream {stream}")).unwrap_or_default();
-            write!(f, "\n\nnode {number} on the {}{stream}: {}", if node.on_gpu { "GPU" } else { "CPU" }, node.title)?;
+            write!(f, "\n\nnode {number} on the {}{stream}: {}", node.place, node.title)?;
             node.lines
                 .iter()
                 .try_for_each(|line| write!(f, "\n  {}:{}  {}", line.file, line.number, line.text.trim()))?;

@@ -72,7 +72,7 @@ fn seconds(effort: &Effort, cores: f64) -> f64 {
     let of_node = |&NodeEffort { device, is_parallel, runs, operations, bytes }: &NodeEffort| {
         let cores = if is_parallel { cores } else { 1.0 };
         runs * match device {
-            Device::Cpu => {
+            Device::Cpu | Device::Driver | Device::Executors => {
                 (operations / (CPU_OPERATIONS * cores)).max(bytes / (CPU_BYTES * cores.min(MOST_CORES_ON_MEMORY)))
             }
             Device::Gpu if is_parallel => NODE_SECONDS_ON_GPU + (operations / GPU_OPERATIONS).max(bytes / GPU_BYTES),

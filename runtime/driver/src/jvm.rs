@@ -14,6 +14,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use raddle_compiler::Diagnostic;
 use raddle_compiler::emit::scala::{PROGRAM_CLASS, SUPPORT};
+use raddle_compiler::ir::Interface;
 use raddle_compiler::pipeline::Compiled;
 use raddle_value::{Array, Scalar, ScalarType};
 
@@ -38,14 +39,17 @@ const OUT_OF_MEMORY: u64 = 4;
 impl Request<'_> {
     /// The toolchain, and a jar of the program with its support code.
     pub(crate) fn compile_scala(self, compiled: &Compiled) -> Result<(Scala, Vec<u8>), Error> {
-        if let Some(function) = compiled.interface.externs.first() {
-            let message = format!("the scala target cannot call the extern function `{}`", function.symbol);
-            let hint = "use --cpp or --cuda, or write the function in Raddle";
-            return Err(self.source.fault(Diagnostic::new(message, [function.span]).with_hint(hint)));
-        }
+        self.refuse_externs(&compiled.interface, "scala")?;
         let scala = Scala::find(&self.config(Language::Scala)?, &Cache::open())?;
         let jar = scala.compile(&compiled.host, SUPPORT)?;
         Ok((scala, jar))
+    }
+
+    pub(crate) fn refuse_externs(self, interface: &Interface, target: &str) -> Result<(), Error> {
+        let Some(function) = interface.externs.first() else { return Ok(()) };
+        let message = format!("the {target} target cannot call the extern function `{}`", function.symbol);
+        let hint = "use --cpp or --cuda, or write the function in Raddle";
+        Err(self.source.fault(Diagnostic::new(message, [function.span]).with_hint(hint)))
     }
 }
 
@@ -55,6 +59,8 @@ pub struct Jvm {
     replies: BufReader<ChildStdout>,
     /// Its standard error, which is shown if it dies.
     log: File,
+    /// Gives the part of that to show.
+    excerpt: fn(&str) -> String,
     results: Vec<(ScalarType, usize)>,
     has_results: bool,
 }
@@ -66,14 +72,21 @@ impl Jvm {
         results: Vec<(ScalarType, usize)>,
     ) -> Result<Self, Error> {
         let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let log = tempfile::tempfile().map_err(scratch_failure)?;
         command.args(["raddle.Server", PROGRAM_CLASS, &threads.min(i32::MAX as usize).to_string()]);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone().map_err(scratch_failure)?);
+        let mut jvm = Self::spawn(command, false, first_lines)?;
+        jvm.results = results;
+        Ok(jvm)
+    }
+
+    pub fn spawn(mut command: Command, shows_log: bool, excerpt: fn(&str) -> String) -> Result<Self, Error> {
+        let log = tempfile::tempfile().map_err(scratch_failure)?;
+        let errors = if shows_log { Stdio::inherit() } else { log.try_clone().map_err(scratch_failure)?.into() };
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors);
         let mut process = command.spawn().map_err(|error| Error::Toolchain(format!("cannot start Java: {error}")))?;
         let pipes = process.stdin.take().zip(process.stdout.take());
         let (orders, replies) = pipes.ok_or_else(|| Error::Toolchain("cannot reach the JVM".into()))?;
         let (orders, replies) = (BufWriter::new(orders), BufReader::new(replies));
-        Ok(Self { process, orders, replies, log, results, has_results: false })
+        Ok(Self { process, orders, replies, log, excerpt, results: Vec::new(), has_results: false })
     }
 
     pub fn bind(&mut self, inputs: &[Array], reporter: &Reporter) -> Result<(), Error> {
@@ -82,26 +95,30 @@ impl Jvm {
         self.await_reply(reporter, &mut io::sink())
     }
 
-    fn send_inputs(&mut self, inputs: &[Array]) -> io::Result<()> {
+    pub fn send_inputs(&mut self, inputs: &[Array]) -> io::Result<()> {
         self.send([inputs.iter().map(|input| 1 + input.shape().len() as u64).sum()])?;
         for input in inputs {
             if input.shape().is_empty() {
                 self.send([kind(None), input.get(0).word()])?;
                 continue;
             }
-            self.send([kind(Some(input.element())), input.len() as u64])?;
-            self.orders.write_all(input.bytes())?;
+            self.send_cells(input)?;
             self.send(input.shape().iter().flat_map(|&size| [kind(None), size as u64]))?;
         }
         Ok(())
     }
 
-    fn send(&mut self, words: impl IntoIterator<Item = u64>) -> io::Result<()> {
+    pub fn send_cells(&mut self, array: &Array) -> io::Result<()> {
+        self.send([kind(Some(array.element())), array.len() as u64])?;
+        self.orders.write_all(array.bytes())
+    }
+
+    pub fn send(&mut self, words: impl IntoIterator<Item = u64>) -> io::Result<()> {
         words.into_iter().try_for_each(|word| self.orders.write_all(&word.to_le_bytes()))?;
         self.orders.flush()
     }
 
-    fn await_reply(&mut self, reporter: &Reporter, output: &mut dyn Write) -> Result<(), Error> {
+    pub fn await_reply(&mut self, reporter: &Reporter, output: &mut dyn Write) -> Result<(), Error> {
         loop {
             let (tag, site, words) = self.receive_reply().map_err(|error| self.death(&error))?;
             match (tag, words.as_slice()) {
@@ -131,6 +148,14 @@ impl Jvm {
         }
     }
 
+    pub fn receive_results(&mut self, types: &[(ScalarType, usize)], reporter: &Reporter) -> Result<Vec<Array>, Error> {
+        let leaves = self
+            .send([Order::SendResults as u64])
+            .and_then(|()| types.iter().map(|&(element, rank)| self.receive_leaf(element, rank)).collect());
+        let leaves = leaves.map_err(|error| self.death(&error))?;
+        self.await_reply(reporter, &mut io::sink()).map(|()| leaves)
+    }
+
     fn receive_reply(&mut self) -> io::Result<(u64, usize, Vec<u64>)> {
         let (tag, site, count) = (self.receive_word()?, self.receive_word()?, self.receive_word()?);
         if tag > OUT_OF_MEMORY {
@@ -157,7 +182,7 @@ impl Jvm {
         Ok(self.receive(1)?[0])
     }
 
-    fn receive<T: bytemuck::Pod>(&mut self, count: usize) -> io::Result<Vec<T>> {
+    pub fn receive<T: bytemuck::Pod>(&mut self, count: usize) -> io::Result<Vec<T>> {
         let mut elements = Vec::new();
         elements.try_reserve_exact(count)?;
         elements.resize(count, T::zeroed());
@@ -165,15 +190,15 @@ impl Jvm {
         Ok(elements)
     }
 
-    fn death(&mut self, error: &io::Error) -> Error {
+    pub fn death(&mut self, error: &io::Error) -> Error {
         let (status, mut log) = (self.stop(), String::new());
         let _ = self.log.rewind().and_then(|()| self.log.read_to_string(&mut log));
         match error.kind() {
             io::ErrorKind::OutOfMemory => Error::Data("out of memory: there is no room for the result".into()),
             io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe => {
-                Error::Toolchain(format!("the JVM stopped ({status}){}", first_lines(&log)))
+                Error::Toolchain(format!("the JVM stopped ({status}){}", (self.excerpt)(&log)))
             }
-            _ => Error::Toolchain(format!("cannot understand the JVM: {error}{}", first_lines(&log))),
+            _ => Error::Toolchain(format!("cannot understand the JVM: {error}{}", (self.excerpt)(&log))),
         }
     }
 
@@ -197,11 +222,7 @@ impl Runner for Jvm {
         if !std::mem::take(&mut self.has_results) {
             return Ok(None);
         }
-        let leaves = self.send([Order::SendResults as u64]).and_then(|()| {
-            self.results.clone().into_iter().map(|(element, rank)| self.receive_leaf(element, rank)).collect()
-        });
-        let leaves = leaves.map_err(|error| self.death(&error))?;
-        self.await_reply(reporter, &mut io::sink()).map(|()| Some(leaves))
+        self.receive_results(&self.results.clone(), reporter).map(Some)
     }
 }
 

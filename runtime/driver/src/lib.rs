@@ -21,6 +21,7 @@ mod prepare;
 mod report;
 mod retreat;
 mod source;
+mod spark;
 mod staging;
 mod targets;
 pub mod toolchain;
@@ -35,6 +36,7 @@ pub use raddle_compiler::{Parameter, Signature};
 pub use raddle_host::{GpuLimits, HeadStart};
 use raddle_value::Value;
 pub use source::Source;
+pub use spark::SparkOptions;
 
 /// Takes lines that the user should see but that are no failure, such as a fallback to the CPU.
 pub type Notes<'a> = &'a dyn Fn(&str);

@@ -7,6 +7,8 @@ use std::str::FromStr;
 
 use raddle_host::GpuLimits;
 
+use crate::SparkOptions;
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub target: Target,
@@ -19,6 +21,7 @@ pub struct Options {
     /// Makes a missing GPU an error for [`Target::Cuda`].
     pub no_fallback: bool,
     pub gpu: GpuLimits,
+    pub spark: SparkOptions,
     /// Makes long loops watch the flag that [`Prepared::bind`](crate::Prepared::bind) is given.
     pub is_stoppable: bool,
 }
@@ -30,14 +33,15 @@ pub enum Target {
     Cpp,
     Cuda,
     Scala,
+    Spark,
     Interp,
 }
 
 impl Target {
-    pub const ALL: [Self; 5] = [Self::Auto, Self::Cpp, Self::Cuda, Self::Scala, Self::Interp];
+    pub const ALL: [Self; 6] = [Self::Auto, Self::Cpp, Self::Cuda, Self::Scala, Self::Spark, Self::Interp];
 
     pub fn name(self) -> &'static str {
-        ["auto", "cpp", "cuda", "scala", "interp"][self as usize]
+        ["auto", "cpp", "cuda", "scala", "spark", "interp"][self as usize]
     }
 }
 

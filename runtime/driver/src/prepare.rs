@@ -21,6 +21,7 @@ use crate::jvm::Jvm;
 use crate::native::{Native, compile_both};
 use crate::report::Reporter;
 use crate::retreat::{self, Retreat};
+use crate::spark::OnSpark;
 use crate::staging::{Missing, Staged};
 use crate::targets::{self, Accelerator};
 use crate::toolchain::Cxx;
@@ -49,6 +50,10 @@ pub(crate) trait Runner: Send {
 
     /// The leaves of the last call's result, if it succeeded and they have not been taken.
     fn take_results(&mut self, reporter: &Reporter) -> Result<Option<Vec<Array>>, Error>;
+
+    fn write_on_executors(&mut self, _reporter: &Reporter, _notes: Notes) -> Result<Option<Value>, Error> {
+        Ok(None)
+    }
 
     /// Replaces the inputs, if it can.
     fn bind(&mut self, _inputs: Vec<Array>, _stop: Option<&'static AtomicBool>) -> bool {
@@ -119,6 +124,12 @@ impl Prepared {
         self.reporter.take_warnings()
     }
 
+    /// Has Spark's executors write the longest arrays of a large result to [`SparkOptions::out`](crate::SparkOptions),
+    /// and gives the rest of it. Otherwise the result is still to be taken.
+    pub fn write_on_executors(&mut self, notes: Notes) -> Result<Option<Value>, Error> {
+        self.runner.write_on_executors(&self.reporter, notes)
+    }
+
     /// Takes the last call's result, bringing it from the GPU if it is there.
     pub fn result(&mut self) -> Result<Value, Error> {
         let absent = || Error::Usage("there is no result: each successful call gives one".into());
@@ -136,6 +147,7 @@ impl Request<'_> {
         let mut prepared = match self.options.target {
             Target::Interp => preparation.interpreted(),
             Target::Scala => preparation.on_jvm(),
+            Target::Spark => preparation.on_spark(),
             Target::Auto | Target::Cpp | Target::Cuda => preparation.native(),
         }?;
         prepared.compile_time = started.elapsed().saturating_sub(prepared.load_time);
@@ -288,6 +300,13 @@ impl Preparation<'_> {
         runner.bind(&inputs, &reporter)?;
         self.load_time += started.elapsed();
         Ok(self.finish(Target::Scala, runner, reporter))
+    }
+
+    fn on_spark(&mut self) -> Result<Prepared, Error> {
+        let started = Instant::now();
+        let (runner, reporter, compile_time) = OnSpark::start(self.request, &self.staged, &mut self.debug)?;
+        self.load_time += started.elapsed().saturating_sub(compile_time);
+        Ok(self.finish(Target::Spark, runner, reporter))
     }
 
     fn generate(&mut self, target: target::Target) -> Compiled {

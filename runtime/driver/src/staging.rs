@@ -14,6 +14,8 @@ pub struct Staged<'a> {
     pub program: Program,
     /// The leaves of those arguments that were given, and are inputs.
     pub leaves: Vec<&'a Array>,
+    /// The parameter of each leaf that is an input, given or not.
+    pub parameters: Vec<&'a str>,
     sources: &'a Arc<Sources>,
     known: Vec<Known>,
     fix_all: bool,
@@ -57,7 +59,7 @@ impl<'a> Request<'a> {
             let argument = match (given, parameter.is_static) {
                 (Some(value), true) => Argument::Static(value.clone()),
                 (Some(_), false) => Argument::Input,
-                (None, false) if missing == Missing::Open => Argument::Input,
+                (None, false) if missing == Missing::Open || self.options.spark.reads(name) => Argument::Input,
                 (None, _) if parameter.default.is_some() => Argument::Default,
                 (None, false) if missing == Missing::Defaulted => Argument::Input,
                 (None, _) => return Err(Error::Usage(format!("no value is given for `{name}`: add {name}=VALUE"))),
@@ -87,8 +89,16 @@ impl<'a> Request<'a> {
         let known = program.interface.inputs.iter().map(|input| {
             is_argument(&input).then(|| remaining.next()).flatten().map_or(Known::Nothing, |leaf| self.known(leaf))
         });
+        let parameters = leaves.iter().map(|leaf| leaf.parameter).collect();
         let (known, leaves) = (known.collect(), leaves.iter().filter_map(|leaf| leaf.given).collect());
-        Ok(Staged { program, leaves, sources: &self.source.sources, known, fix_all: missing == Missing::Open })
+        Ok(Staged {
+            program,
+            leaves,
+            parameters,
+            sources: &self.source.sources,
+            known,
+            fix_all: missing == Missing::Open,
+        })
     }
 
     fn known(self, leaf: &Leaf) -> Known {
@@ -118,7 +128,7 @@ impl Staged<'_> {
         move || pipeline::compile(program, &sources, &options, &mut |_, _| {})
     }
 
-    fn options(&self, target: target::Target) -> pipeline::Options {
+    pub fn options(&self, target: target::Target) -> pipeline::Options {
         pipeline::Options { target, known: self.known.clone(), fix_all: self.fix_all }
     }
 

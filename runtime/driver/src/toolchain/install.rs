@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use flate2::read::GzDecoder;
@@ -80,6 +80,23 @@ pub fn install_scala(notes: Notes) -> Result<(), Error> {
             }
         }
         Ok(())
+    })
+}
+
+pub fn install_spark(notes: Notes) -> Result<(), Error> {
+    install(&format!("spark-{}", PYSPARK.version), notes, |scratch, folder| {
+        let mut archive = tar::Archive::new(GzDecoder::new(PYSPARK.download(scratch, notes)?));
+        let package = PathBuf::from(format!("{}-{}", PYSPARK.name, PYSPARK.version));
+        for member in archive.entries()? {
+            let mut member = member?;
+            let path = member.path()?;
+            if ["deps", "LICENSE", "NOTICE"].iter().any(|part| path.starts_with(package.join(part))) {
+                member.unpack_in(scratch)?;
+            }
+        }
+        let package = scratch.join(package);
+        fs::rename(package.join("deps"), folder)?;
+        ["LICENSE", "NOTICE"].into_iter().try_for_each(|name| fs::rename(package.join(name), folder.join(name)))
     })
 }
 

@@ -32,13 +32,18 @@ pub struct Scalac {
 
 impl Java {
     pub fn find(cache: &Cache) -> Result<Self, Error> {
+        Self::find_for("scala", cache)
+    }
+
+    /// The error names the `target` to set up.
+    pub fn find_for(target: &str, cache: &Cache) -> Result<Self, Error> {
         let in_home = |home: PathBuf| home.join("bin/java");
         let chosen = folders::from_environment("JAVA_HOME").map(in_home).into_iter().chain(which::which("java").ok());
         let installed = files_named(Path::new("/usr/lib/jvm"), "", "").into_iter().rev();
         let homes = installed.chain(fetched("jdk-")).map(in_home);
         let found =
             chosen.chain(homes).filter(|program| program.is_file()).find_map(|program| Self::ask(program, cache));
-        found.ok_or_else(|| missing(&format!("Java {OLDEST_JAVA} or later")))
+        found.ok_or_else(|| missing(&format!("Java {OLDEST_JAVA} or later"), target))
     }
 
     pub fn describe(&self) -> String {
@@ -55,19 +60,25 @@ impl Java {
 }
 
 impl Scalac {
-    /// Looks beside the configured `scalac`, in a Scala or Spark installation, then at what `setup scala` fetched.
+    /// Looks beside the configured `scalac`, in a Scala or Spark installation, then at what `setup` fetched.
     pub fn find(config: &Config) -> Result<Self, Error> {
         let homes = [config.compiler.as_deref().and_then(home_of), folders::from_environment("SCALA_HOME")];
         let spark = folders::from_environment("SPARK_HOME").map(|home| home.join("jars"));
-        let mut places = homes.into_iter().flatten().map(|home| home.join("lib")).chain(spark).chain(fetched("scala-"));
-        places.find_map(|folder| Self::within(&folder)).ok_or_else(|| missing("Scala 2.13 compiler"))
+        let mut places = homes
+            .into_iter()
+            .flatten()
+            .map(|home| home.join("lib"))
+            .chain(spark)
+            .chain(fetched("scala-"))
+            .chain(fetched("spark-").map(|home| home.join("jars")));
+        places.find_map(|folder| Self::within(&folder)).ok_or_else(|| missing("Scala 2.13 compiler", "scala"))
     }
 
     pub fn describe(&self) -> String {
         format!("Scala {} ({})", self.version, self.jars[2].display())
     }
 
-    fn within(folder: &Path) -> Option<Self> {
+    pub(super) fn within(folder: &Path) -> Option<Self> {
         let jars = SCALA_JARS.iter().map(|name| files_named(folder, name, ".jar").pop()).collect::<Option<Vec<_>>>()?;
         let mut library = zip::ZipArchive::new(io::BufReader::new(File::open(&jars[0]).ok()?)).ok()?;
         let properties = io::read_to_string(library.by_name("library.properties").ok()?).ok()?;
@@ -76,6 +87,6 @@ impl Scalac {
     }
 }
 
-fn missing(what: &str) -> Error {
-    Error::Toolchain(format!("no {what} was found: run `raddle setup scala`"))
+fn missing(what: &str, target: &str) -> Error {
+    Error::Toolchain(format!("no {what} was found: run `raddle setup {target}`"))
 }

@@ -7,6 +7,7 @@ mod install;
 mod jvm;
 mod nvrtc;
 mod scala;
+mod spark;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -15,11 +16,12 @@ use std::process::{Command, Stdio};
 
 pub use arch::{Arch, ArchSetting, Code};
 pub use cxx::Cxx;
-pub(crate) use install::{install_jdk, install_nvrtc, install_scala};
+pub(crate) use install::{install_jdk, install_nvrtc, install_scala, install_spark};
 use itertools::Itertools;
 pub use jvm::{Java, Scalac};
 pub use nvrtc::Nvrtc;
 pub use scala::Scala;
+pub use spark::Spark;
 
 use crate::{Error, folders};
 

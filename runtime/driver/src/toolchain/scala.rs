@@ -19,7 +19,7 @@ use crate::config::Config;
 pub type SourceFile<'a> = (&'a str, &'a str);
 
 /// Standard output is for the program alone.
-const QUIET: &[&str] = &["-Xlog:disable", "-XX:+DisplayVMOutputToStderr", "-XX:-UsePerfData"];
+pub(super) const QUIET: &[&str] = &["-Xlog:disable", "-XX:+DisplayVMOutputToStderr", "-XX:-UsePerfData"];
 
 /// The compiler runs for a second or two, too briefly to repay the optimising JIT or a parallel collector.
 const FOR_COMPILING: &[&str] =
@@ -33,6 +33,8 @@ const SCALAC_FLAGS: &[&str] = &["-nowarn", "-encoding", "UTF-8"];
 pub struct Scala {
     java: Java,
     scalac: Scalac,
+    /// More jars to compile against.
+    libraries: Vec<PathBuf>,
     flags: Vec<String>,
     cache: Cache,
     scratch: TempDir,
@@ -40,9 +42,25 @@ pub struct Scala {
 
 impl Scala {
     pub fn find(config: &Config, cache: &Cache) -> Result<Self, Error> {
-        let (java, scalac) = (Java::find(cache)?, Scalac::find(config)?);
+        Self::new(Java::find(cache)?, Scalac::find(config)?, Vec::new(), config, cache)
+    }
+
+    pub fn new(
+        java: Java,
+        scalac: Scalac,
+        libraries: Vec<PathBuf>,
+        config: &Config,
+        cache: &Cache,
+    ) -> Result<Self, Error> {
         let flags = SCALAC_FLAGS.iter().map(|&flag| flag.into()).chain(config.compile_flags.iter().cloned()).collect();
-        Ok(Self { java, scalac, flags, cache: cache.clone(), scratch: tempfile::tempdir().map_err(scratch_failure)? })
+        Ok(Self {
+            java,
+            scalac,
+            libraries,
+            flags,
+            cache: cache.clone(),
+            scratch: tempfile::tempdir().map_err(scratch_failure)?,
+        })
     }
 
     /// A jar of `program` and `support`. The support code is compiled once for all programs.
@@ -82,7 +100,7 @@ impl Scala {
         let files: Vec<_> = files.iter().map(|(name, text)| self.write(name, text.as_bytes())).try_collect()?;
         let (mut command, jar) = (self.java(&self.scalac.jars)?, self.path("compiled.jar"));
         command.args(FOR_COMPILING).args(sharing).arg("scala.tools.nsc.Main").args(&self.flags);
-        command.arg("-classpath").arg(class_path(self.scalac.jars[..1].iter().chain(&library))?);
+        command.arg("-classpath").arg(class_path(self.scalac.jars[..1].iter().chain(&library).chain(&self.libraries))?);
         let failure =
             |error| Error::Toolchain(format!("{} could not compile the program: {error}", self.scalac.describe()));
         output_of(command.arg("-d").arg(&jar).args(files)).map_err(failure)?;
