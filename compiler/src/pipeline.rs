@@ -1,5 +1,7 @@
 //! The passes from staged IR to generated source, in order.
 
+use std::num::NonZeroUsize;
+
 use raddle_value::Scalar;
 
 use crate::effort::{self, Effort};
@@ -41,6 +43,13 @@ pub struct Compiled {
     /// The scheduled graph, for Graphviz.
     pub graph: String,
     pub effort: Effort,
+}
+
+impl Compiled {
+    /// How many of a GPU's streams it uses.
+    pub fn streams(&self) -> NonZeroUsize {
+        NonZeroUsize::MIN.saturating_add(self.schedule.iter().filter_map(|node| node.stream).max().unwrap_or(0))
+    }
 }
 
 pub struct DeviceCode {

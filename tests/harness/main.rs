@@ -113,7 +113,7 @@ fn check_build(path: &Path, run: &Run) -> Result<(), String> {
     let out = tempfile::tempdir().map_err(|why| why.to_string())?;
     let mut command = on_program("build", path, &run.arguments);
     // With the shim as its GPU, it builds for one architecture and not five.
-    command.args(["--cuda", "--out"]).arg(out.path()).envs(shim::environment(0)?);
+    command.args(["--cuda", "--no-fallback", "--out"]).arg(out.path()).envs(shim::environment(0)?);
     Finished::of(&mut command)?.require_status(&[0])
 }
 

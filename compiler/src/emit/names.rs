@@ -33,24 +33,8 @@ pub struct Names {
 
 impl Names {
     pub fn new(module: &Module, reserved: &[&str]) -> Self {
-        let keywords = [CPP_KEYWORDS, CPP_PREDEFINED, SCALA_KEYWORDS].into_iter().flat_map(str::split_whitespace);
-        let mut taken: FxHashSet<String> = keywords.chain(reserved.iter().copied()).map(str::to_owned).collect();
         let wanted = module.names.iter().chain(module.kernels.iter().map(|kernel| &kernel.name));
-        let mut names = wanted.map(|name| identifier(name)).collect_vec();
-
-        // Every name's first use is settled before any suffix, which could otherwise take a user's `x_2`.
-        let clashing = names.iter_mut().filter(|name| !taken.insert(name.to_string())).collect_vec();
-        let mut last_suffix = FxHashMap::default();
-        for name in clashing {
-            let suffix = last_suffix.entry(name.clone()).or_insert(1_usize);
-            *name = loop {
-                *suffix += 1;
-                let candidate = format!("{name}_{suffix}");
-                if taken.insert(candidate.clone()) {
-                    break candidate;
-                }
-            };
-        }
+        let mut names = distinct(wanted, SCALA_KEYWORDS.split_whitespace().chain(reserved.iter().copied()));
         Self { kernels: names.split_off(module.names.len()), variables: names }
     }
 
@@ -61,6 +45,28 @@ impl Names {
     pub fn kernel(&self, index: usize) -> &str {
         &self.kernels[index]
     }
+}
+
+/// A different identifier for each name, which is free in C and C++ and is not `reserved`.
+pub fn distinct<'a>(wanted: impl Iterator<Item = &'a String>, reserved: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let keywords = [CPP_KEYWORDS, CPP_PREDEFINED].into_iter().flat_map(str::split_whitespace);
+    let mut taken: FxHashSet<String> = keywords.map(str::to_owned).chain(reserved.map(str::to_owned)).collect();
+    let mut names = wanted.map(|name| identifier(name)).collect_vec();
+
+    // Every name's first use is settled before any suffix, which could otherwise take a user's `x_2`.
+    let clashing = names.iter_mut().filter(|name| !taken.insert(name.to_string())).collect_vec();
+    let mut last_suffix = FxHashMap::default();
+    for name in clashing {
+        let suffix = last_suffix.entry(name.clone()).or_insert(1_usize);
+        *name = loop {
+            *suffix += 1;
+            let candidate = format!("{name}_{suffix}");
+            if taken.insert(candidate.clone()) {
+                break candidate;
+            }
+        };
+    }
+    names
 }
 
 /// Joins the ASCII words of `name` with single underscores. Capitalised names are left to macros and types.

@@ -56,7 +56,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Write the generated sources and compiled kernels. Inputs are optional; `d=3` fixes a size
+    /// Write the generated sources, and a library for other programs to call. Inputs are optional; `d=3` fixes a size
     #[command(mut_group("TargetChoice", |group| group.required(true)))]
     Build {
         #[command(flatten)]
@@ -66,6 +66,9 @@ pub enum Command {
         /// The folder to write to
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
+        /// With the cuda target, leave out the code for machines with no usable GPU
+        #[arg(long)]
+        no_fallback: bool,
         #[command(flatten)]
         config: Config,
     },

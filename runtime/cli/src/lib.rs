@@ -49,8 +49,8 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             let explanation = Program::load(&call, Inputs::Optional, options)?.request().explain()?;
             show(if json { explain::as_json(&explanation).to_string() } else { explanation.to_string() })
         }
-        Command::Build { call, target, out, config } => {
-            let options = Options { target: target.choice(), ..config.options() };
+        Command::Build { call, target, out, no_fallback, config } => {
+            let options = Options { target: target.choice(), no_fallback, ..config.options() };
             let files = Program::load(&call, Inputs::Optional, options)?.request().build(&out)?;
             files.iter().try_for_each(|file| show(file.display()))
         }

@@ -40,15 +40,12 @@ impl Externs {
     /// Looks for each library beside the file that declares it, then in `folders`, then where the loader looks.
     pub fn resolve(declared: &[Extern], sources: &Sources, folders: &[String]) -> Result<Self, Diagnostic> {
         let mut externs = Self::default();
-        for Extern { library: name, symbol, parameters, result, span } in declared {
+        for function @ Extern { library: name, symbol, parameters, result, span } in declared {
             let fault = |message: String| Diagnostic::new(message, [*span]);
             if parameters.len() > MAX_PARAMETERS {
                 return Err(fault(format!("an extern function can have at most {MAX_PARAMETERS} parameters")));
             }
-            let beside = Path::new(".").join(sources.location(*span).file).with_file_name("");
-            let mut places =
-                iter::once(beside).chain(folders.iter().map(PathBuf::from)).map(|folder| folder.join(name));
-            let path = places.find(|path| path.is_file()).unwrap_or(name.into());
+            let path = locate(function, sources, folders).unwrap_or(name.into());
             // SAFETY: a program that declares an extern function vouches for its library.
             let library = unsafe { Library::new(&path) }.map_err(|error| {
                 fault(format!("cannot load the library of `{symbol}`: {}", cause(&error))).with_hint(
@@ -87,6 +84,13 @@ impl Externs {
         };
         Scalar::from_word(result, word)
     }
+}
+
+/// The function's library, unless that is left to the loader.
+pub(crate) fn locate(function: &Extern, sources: &Sources, folders: &[String]) -> Option<PathBuf> {
+    let beside = Path::new(".").join(sources.location(function.span).file).with_file_name("");
+    let places = iter::once(beside).chain(folders.iter().map(PathBuf::from));
+    places.map(|folder| folder.join(&function.library)).find(|path| path.is_file())
 }
 
 /// # Safety

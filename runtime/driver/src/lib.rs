@@ -15,6 +15,7 @@ mod folders;
 mod forecast;
 mod interpreted;
 mod jvm;
+mod library;
 mod native;
 mod options;
 mod prepare;

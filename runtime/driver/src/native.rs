@@ -18,20 +18,18 @@ use crate::retreat::Retreat;
 use crate::toolchain::{Code, Cxx, Nvrtc};
 use crate::{Error, cache};
 
-/// Runs the two compilers at once. Gives the host's library, and an image of the kernels for each code.
+/// Runs the two compilers at once. Gives the host's library, and an image of the kernels.
 pub fn compile_both(
     compiled: &Compiled,
     cxx: &Cxx,
-    gpu: Option<(&Nvrtc, &[Code])>,
-) -> Result<(cache::Entry, Vec<Vec<u8>>), Error> {
-    let Some((device, (nvrtc, codes))) = compiled.device.as_ref().zip(gpu) else {
-        return Ok((cxx.compile(&compiled.host)?, Vec::new()));
-    };
+    nvrtc: &Nvrtc,
+    code: Code,
+) -> Result<(cache::Entry, Vec<u8>), Error> {
     thread::scope(|scope| {
         // NVRTC recurses deeply, so it keeps this thread's larger stack.
         let library = scope.spawn(|| cxx.compile(&compiled.host));
-        let images: Result<_, _> = codes.iter().map(|&code| nvrtc.compile(&device.source, code)).collect();
-        Ok((library.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?, images?))
+        let image = nvrtc.compile(compiled.device.as_ref().map_or("", |device| &device.source), code);
+        Ok((library.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?, image?))
     })
 }
 

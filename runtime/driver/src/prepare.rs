@@ -1,7 +1,6 @@
 //! From a request to a loaded program that can be called again and again.
 
 use std::io::Write;
-use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -212,14 +211,14 @@ impl Preparation<'_> {
         };
         let Accelerator { gpu, nvrtc, code, .. } = &accelerator;
         let compiled = self.generate(targets::cuda(cpu, Some(code.arch())));
-        let (library, images) = compile_both(&compiled, cxx, Some((nvrtc, std::slice::from_ref(code))))?;
+        let (library, image) = compile_both(&compiled, cxx, nvrtc, *code)?;
         let cuda = match self.loading(|| Cuda::open(gpu)) {
             Ok(cuda) => cuda,
             Err(error) => return self.do_without_gpu(&error.to_string()),
         };
         let kernels = compiled.device.as_ref().map_or(&[][..], |device| &device.kernels);
         // SAFETY: NVRTC made the image, and the cache has checked it.
-        let cuda = match self.loading(|| unsafe { cuda.load(images[0].as_ptr(), kernels) }) {
+        let cuda = match self.loading(|| unsafe { cuda.load(image.as_ptr(), kernels) }) {
             Ok(cuda) => cuda,
             Err(error) if error.is_lack_of_gpu_memory() => {
                 (request.notes)(&retreat::notice(&error.to_string()));
@@ -272,8 +271,7 @@ impl Preparation<'_> {
             Retreat { generate: Box::new(generate), cxx: cxx.clone() }
         });
         let (reporter, inputs) = self.bind(&compiled.interface);
-        let (options, streams) = (self.request.options, compiled.schedule.iter().filter_map(|node| node.stream));
-        let used = NonZeroUsize::MIN.saturating_add(streams.max().unwrap_or(0));
+        let (options, used) = (self.request.options, compiled.streams());
         let limits = GpuLimits { streams: Some(options.gpu.streams.unwrap_or(used).min(used)), ..options.gpu };
         let mut machine =
             Machine::new(options.threads, device).with_routines(raddle_routines::run).with_gpu_limits(limits);

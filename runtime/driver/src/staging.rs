@@ -17,7 +17,8 @@ pub struct Staged<'a> {
     /// The parameter of each leaf that is an input, given or not.
     pub parameters: Vec<&'a str>,
     sources: &'a Arc<Sources>,
-    known: Vec<Known>,
+    /// One for each of the program's inputs.
+    pub known: Vec<Known>,
     fix_all: bool,
 }
 

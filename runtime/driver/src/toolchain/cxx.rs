@@ -31,6 +31,8 @@ pub struct Cxx {
     program: PathBuf,
     pub flags: Vec<String>,
     link_flags: Vec<String>,
+    /// Whether the user's flags say which processor to compile for.
+    pub has_chosen_processor: bool,
     /// The predefined macros, as `#define` lines.
     macros: String,
     /// The compiler's version and the processor, which with the flags and the source decide its output.
@@ -51,9 +53,8 @@ impl Cxx {
         let mut users = flags::permitted(&flags.split_off(wrapped.iter().len()), "the C++ compiler's command", notes);
         users.extend(flags::permitted(&config.compile_flags, &config.file, notes));
         let sets = |options: &[&str]| users.iter().any(|flag| options.iter().any(|option| flag.starts_with(option)));
-        flags.extend(
-            PREFERRED.iter().chain((!sets(&["-march=", "-mcpu="])).then_some(&NATIVE)).map(|&flag| flag.into()),
-        );
+        let has_chosen_processor = sets(&["-march=", "-mcpu="]);
+        flags.extend(PREFERRED.iter().chain((!has_chosen_processor).then_some(&NATIVE)).map(|&flag| flag.into()));
         flags.extend(users.iter().cloned().chain(config.header_paths.iter().map(|path| format!("-I{path}"))));
         flags.extend(REQUIRED.iter().map(|&flag| flag.into()));
 
@@ -61,7 +62,7 @@ impl Cxx {
         let macros = cache.get("macros", &[&identity, &flags.join("\0")], ask).map_err(|error| blame(error, config))?;
         let macros = String::from_utf8_lossy(&macros.contents).into_owned();
         let link_flags = link_flags(config, notes);
-        let mut cxx = Self { program, flags, link_flags, macros, identity, cache: cache.clone() };
+        let mut cxx = Self { program, flags, link_flags, has_chosen_processor, macros, identity, cache: cache.clone() };
         if !cxx.defines("__GNUC__") {
             return Err(blame(Error::Toolchain(format!("{} is not g++ or clang++", cxx.program.display())), config));
         }
@@ -97,21 +98,40 @@ impl Cxx {
 
     /// Gives a shared library.
     pub fn compile(&self, source: &str) -> Result<Entry, Error> {
-        self.cache.get("so", &[source, &self.identity, &self.flags.join("\0"), &self.link_flags.join("\0")], || {
+        self.run("so", source, &[], &self.link_flags)
+    }
+
+    /// Gives an object file, whose symbols a library will not export.
+    pub fn compile_object(&self, source: &str) -> Result<Vec<u8>, Error> {
+        Ok(self.run("o", source, &[], &["-c".into(), "-fvisibility=hidden".into()])?.contents)
+    }
+
+    /// Gives a shared library that is never unloaded. The object files among `parts` are linked in, and the source may
+    /// include the others.
+    pub fn link(&self, name: &str, source: &str, parts: &[(&str, &[u8])]) -> Result<Vec<u8>, Error> {
+        // Before glibc 2.34, `dlopen` is in a library of its own.
+        let own = ["-fvisibility=hidden", "-ldl", "-Wl,-z,nodelete", &format!("-Wl,-soname,{name}")].map(String::from);
+        Ok(self.run("so", source, parts, &[&own, &self.link_flags[..]].concat())?.contents)
+    }
+
+    fn run(&self, kind: &str, source: &str, parts: &[(&str, &[u8])], last_flags: &[String]) -> Result<Entry, Error> {
+        let digests = parts.iter().map(|(name, contents)| format!("{name} {}", blake3::hash(contents))).join("\0");
+        let key = [source, &self.identity, &self.flags.join("\0"), &last_flags.join("\0"), &digests];
+        self.cache.get(kind, &key, || {
             let folder = tempfile::tempdir().map_err(scratch_failure)?;
-            let (input, output) = (folder.path().join("program.cpp"), folder.path().join("program.so"));
+            let (input, output) = (folder.path().join("program.cpp"), folder.path().join("program.out"));
             fs::write(&input, source).map_err(scratch_failure)?;
-            let effort = source.lines().any(|line| line == LONG_PROGRAM).then_some("-O1");
-            output_of(
-                Command::new(&self.program)
-                    .args(&self.flags)
-                    .args(effort)
-                    .arg(input)
-                    .args(&self.link_flags)
-                    .arg("-o")
-                    .arg(&output),
-            )?;
-            fs::read(output).map_err(|_| Error::Toolchain(format!("{} wrote no library", self.program.display())))
+            let mut command = Command::new(&self.program);
+            command.args(&self.flags).args(source.lines().any(|line| line == LONG_PROGRAM).then_some("-O1")).arg(input);
+            for (name, contents) in parts {
+                let path = folder.path().join(name);
+                fs::write(&path, contents).map_err(scratch_failure)?;
+                command.args(name.ends_with(".o").then_some(path));
+            }
+            // The assembler looks there for what `.incbin` names.
+            command.args((!parts.is_empty()).then(|| format!("-Wa,-I{}", folder.path().display())));
+            output_of(command.args(last_flags).arg("-o").arg(&output))?;
+            fs::read(output).map_err(|_| Error::Toolchain(format!("{} wrote nothing", self.program.display())))
         })
     }
 
