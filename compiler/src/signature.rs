@@ -28,6 +28,38 @@ pub struct Parameter {
     pub default: Option<String>,
 }
 
+impl Parameter {
+    /// As a program writes it, with its aliases expanded.
+    pub fn declared_type(&self) -> String {
+        format!("{}{}", if self.is_static { "static " } else { "" }, spelled(&self.ty, 0))
+    }
+}
+
+/// The type as a program writes it. The first `outer` axes of each leaf belong to tables around it.
+fn spelled(ty: &Type, outer: usize) -> String {
+    let list = |parts: Vec<String>| format!("({})", parts.join(", "));
+    match ty {
+        Tree::Leaf(leaf) => format!("{}{}", leaf.element, axes(&leaf.sizes[outer..])),
+        Tree::Tuple(items) => list(items.iter().map(|item| spelled(item, outer)).collect()),
+        Tree::Record(fields) => {
+            list(fields.iter().map(|(name, ty)| format!("{name}: {}", spelled(ty, outer))).collect())
+        }
+        Tree::Table { rank, row } => {
+            let sizes = row.leaves().first().map_or(&[][..], |leaf| &leaf.sizes[outer..][..*rank]);
+            spelled(row, outer + rank) + &axes(sizes)
+        }
+    }
+}
+
+fn axes(sizes: &[Size]) -> String {
+    let spelled = sizes.iter().map(|size| match size {
+        Size::Fixed(len) => len.to_string(),
+        Size::Named(name) => name.clone(),
+        Size::Any => "_".into(),
+    });
+    if sizes.is_empty() { String::new() } else { format!("[{}]", spelled.collect::<Vec<_>>().join(", ")) }
+}
+
 impl Module {
     pub fn signature(&self, name: &str) -> Result<Signature, Diagnostic> {
         let (name, function) = self.find_entry(name)?;

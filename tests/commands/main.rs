@@ -1,9 +1,12 @@
 //! The command line from end to end: options, files, messages and exit statuses.
 
 mod arguments;
+mod cache;
 mod gpu;
 mod guarantees;
+mod library;
 mod placement;
+mod python;
 mod residency;
 mod running;
 mod scala;

@@ -1,8 +1,6 @@
-//! Building, broken configuration and missing tools.
+//! Broken configuration and missing tools.
 
-use std::fs;
-
-use crate::{Folder, Outcome, assert_contains};
+use crate::{Folder, Outcome};
 
 const NO_COMPILER: &str = "<cpp><compiler> absent-g++ </compiler></cpp>";
 const RUN: &str = "run scale.rad x=x.csv w=[1,2] --config config";
@@ -41,22 +39,4 @@ fn a_dropped_arch_is_a_note_for_run_and_an_error_for_build() {
     folder.raddle(build).envs(crate::shim::environment(1).unwrap()).fails(3, &message);
     folder.without_gpu(build).fails(3, &message[..2]);
     assert!(!folder.path("built").exists());
-}
-
-#[test]
-fn build_writes_sources_and_compiled_kernels() {
-    let folder = Folder::new().with("config/CUDA.xml", "<cuda><arch> 8.0, sm_90 </arch></cuda>");
-    folder.raddle("setup cuda").succeeds();
-    let on_gpu = ["scale.cpp", "scale.cu", "libscale.so", "scale.sm_80.cubin", "scale.sm_90.cubin"];
-    for (target, files) in [("cpp", &["scale.cpp", "libscale.so"][..]), ("cuda", &on_gpu)] {
-        let listing =
-            folder.without_gpu(&format!("build scale.rad d=3 --{target} --config config --out {target}")).succeeds();
-        assert_contains(&listing, files);
-        for name in files {
-            let is_binary = fs::read(folder.path(target).join(name)).unwrap().starts_with(b"\x7fELF");
-            assert_eq!(is_binary, !name.ends_with(".cpp") && !name.ends_with(".cu"), "{name}");
-        }
-        assert_contains(&folder.read(&format!("{target}/scale.cpp")), &["raddle_main", "scale.rad:2"]);
-    }
-    assert_contains(&folder.read("cuda/scale.cu"), &["__global__"]);
 }

@@ -28,6 +28,7 @@ use raddle_value::{ScalarType, Tree, Type, Value};
 pub use {arrow_array, arrow_schema};
 
 pub use arrow::{from_arrays, from_batches, to_batch};
+pub use cell::hold;
 use format::Format;
 use guard::guarded;
 pub use output::{Output, abandon_drafts, replace_file};
@@ -210,7 +211,7 @@ fn read_leaves<E>(
 
 /// Which of a file's `names` is the field `wanted`. If none is spelled the same, letter case is ignored, and a space
 /// or hyphen stands for an underscore.
-fn find_name(names: &[String], wanted: &str) -> Result<usize, String> {
+pub fn find_name(names: &[String], wanted: &str) -> Result<usize, String> {
     let plain = |name: &str| name.to_lowercase().replace([' ', '-'], "_");
     let matches = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| same(&names[at])).collect::<Vec<_>>();
     let exact = matches(&|name| name == wanted);

@@ -6,7 +6,7 @@
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{cmp, env, io};
+use std::{cmp, env};
 
 use crate::{Error, folders};
 
@@ -14,7 +14,8 @@ const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Cache {
-    folder: Option<PathBuf>,
+    /// The parent and the name of each folder to try, in order.
+    places: Vec<(PathBuf, &'static str)>,
 }
 
 pub struct Entry {
@@ -24,65 +25,71 @@ pub struct Entry {
 }
 
 impl Cache {
-    /// The user's cache, or with a read-only home, one among the temporary files.
+    /// The user's cache and then, for when that is read-only or full, one among the temporary files.
     pub fn open() -> Self {
         let places = folders::cache().into_iter().map(|cache| (cache, "kernels"));
-        let mut places = places.chain([(env::temp_dir(), "raddle-kernels")]);
-        Self { folder: places.find_map(|(parent, name)| private_folder(&parent, name)) }
+        Self { places: places.chain([(env::temp_dir(), "raddle-kernels")]).collect() }
     }
 
     pub fn within(parent: &Path) -> Self {
-        Self { folder: private_folder(parent, "kernels") }
+        Self { places: vec![(parent.into(), "kernels")] }
     }
 
     pub fn disabled() -> Self {
-        Self { folder: None }
+        Self { places: Vec::new() }
     }
 
     /// What `make` gives, or gave before for the same `key`. `kind` is the extension of the entry's file.
     pub fn get(&self, kind: &str, key: &[&str], make: impl FnOnce() -> Result<Vec<u8>, Error>) -> Result<Entry, Error> {
-        let Some(folder) = &self.folder else { return Ok(Entry { contents: make()?, path: None }) };
         let mut hasher = blake3::Hasher::new();
         for part in key {
             hasher.update(&part.len().to_le_bytes()).update(part.as_bytes());
         }
         let hash = hasher.finalize();
         let checksum = |contents: &[u8]| *blake3::keyed_hash(hash.as_bytes(), contents).as_bytes();
-        let path = folder.join(format!("{}.{kind}", &hash.to_hex()[..32]));
+        let name = format!("{}.{kind}", &hash.to_hex()[..32]);
 
-        let stored = fs::read(&path).unwrap_or_default();
-        if let Some((contents, _)) = stored.split_last_chunk().filter(|(contents, sum)| checksum(contents) == **sum) {
-            return Ok(Entry { contents: contents.to_vec(), path: Some(path) });
+        for folder in self.places.iter().filter_map(|(parent, name)| private_folder(parent, name, false)) {
+            let (path, stored) = (folder.join(&name), fs::read(folder.join(&name)).unwrap_or_default());
+            if let Some((contents, _)) = stored.split_last_chunk().filter(|(contents, sum)| checksum(contents) == **sum)
+            {
+                return Ok(Entry { contents: contents.to_vec(), path: Some(path) });
+            }
         }
         let contents = make()?;
-        let _ = prune(folder, MAX_BYTES);
-        let is_stored = folders::replace_file(&path, &[&contents[..], &checksum(&contents)].concat(), 0o600).is_ok();
-        Ok(Entry { contents, path: is_stored.then_some(path) })
+        let sealed = [&contents[..], &checksum(&contents)].concat();
+        let mut folders = self.places.iter().filter_map(|(parent, name)| private_folder(parent, name, true));
+        let folder = folders.find(|folder| {
+            prune(folder, MAX_BYTES.saturating_sub(sealed.len() as u64));
+            folders::replace_file(&folder.join(&name), &sealed, 0o600).is_ok()
+        });
+        Ok(Entry { contents, path: folder.map(|folder| folder.join(name)) })
     }
 }
 
 /// Code is loaded from the folder, so it must be one that no other user can write to.
-fn private_folder(parent: &Path, name: &str) -> Option<PathBuf> {
+fn private_folder(parent: &Path, name: &str, creates: bool) -> Option<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let folder = std::path::absolute(parent).ok()?.join(format!("{name}-{user}"));
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    if creates {
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    }
     let metadata = fs::symlink_metadata(&folder).ok()?;
     (metadata.is_dir() && metadata.uid() == user && metadata.mode() & 0o022 == 0).then_some(folder)
 }
 
-/// Keeps the most recently used entries that fit in `limit` bytes.
-fn prune(folder: &Path, limit: u64) -> io::Result<()> {
-    let entries = fs::read_dir(folder)?.flatten();
+/// Keeps the most recently used files that fit in `limit` bytes. Other processes may be doing the same.
+fn prune(folder: &Path, limit: u64) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect();
     files.sort_by_key(|(_, metadata)| cmp::Reverse(metadata.atime().max(metadata.mtime())));
     let mut total = 0;
     for (path, metadata) in files {
         total += metadata.len();
         if total > limit {
-            fs::remove_file(path)?;
+            let _ = fs::remove_file(path);
         }
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -122,7 +129,7 @@ mod tests {
         let text = "x".repeat(100_000);
         let race = || assert!(get(&Cache::within(parent.path()), &["key"], &text).contents == text.as_bytes());
         thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(race)));
-        assert_eq!(fs::read_dir(Cache::within(parent.path()).folder.unwrap()).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(private_folder(parent.path(), "kernels", false).unwrap()).unwrap().count(), 1);
     }
 
     #[test]
@@ -137,6 +144,17 @@ mod tests {
     }
 
     #[test]
+    fn what_the_first_folder_cannot_store_goes_to_the_second() {
+        let parents = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let cache = Cache { places: parents.iter().map(|parent| (parent.path().into(), "kernels")).collect() };
+        let blocked = get(&cache, &["key"], "first").path.unwrap();
+        fs::remove_file(&blocked).and_then(|()| fs::create_dir(&blocked)).unwrap();
+        assert!(get(&cache, &["key"], "second").path.unwrap().starts_with(parents[1].path()));
+        assert_eq!(get(&cache, &["key"], "third").contents, b"second");
+        assert_eq!(fs::read_dir(blocked.with_file_name("")).unwrap().count(), 1);
+    }
+
+    #[test]
     fn pruning_drops_the_oldest() {
         let folder = tempfile::tempdir().unwrap();
         for age in 0..4 {
@@ -145,7 +163,7 @@ mod tests {
             let time = SystemTime::now() - Duration::from_secs(100 * age);
             file.set_times(fs::FileTimes::new().set_accessed(time).set_modified(time)).unwrap();
         }
-        prune(folder.path(), 25).unwrap();
+        prune(folder.path(), 25);
         assert_eq!(["0", "1", "2", "3"].map(|name| folder.path().join(name).exists()), [true, true, false, false]);
     }
 }

@@ -100,6 +100,14 @@ impl Array {
         self.storage.gpu_address()
     }
 
+    /// The same elements, in memory of its own. They must be on the host.
+    pub fn copied(&self) -> Self {
+        Self {
+            dictionary: self.dictionary.clone(),
+            ..Self::from_scalars(self.element, self.shape.clone(), self.scalars())
+        }
+    }
+
     /// Whether another array has the same memory.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.storage) > 1

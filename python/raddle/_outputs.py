@@ -1,0 +1,36 @@
+"""The kinds of result that the native part does not make by itself."""
+
+import functools
+import sys
+from collections import namedtuple
+from typing import Any
+
+import numpy as np
+
+from ._inputs import library_of, with_wide_types
+from ._names import identifiers
+from ._native import GpuArray
+
+
+@functools.cache
+def record_class(fields: tuple[str, ...]) -> Any:
+    record: Any = namedtuple("Record", identifiers(list(fields)), rename=True)  # type: ignore[misc]
+    record.__reduce__ = lambda self: (_unpickle, (fields, tuple(self)))
+    return record
+
+
+def _unpickle(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return record_class(fields)(*values)
+
+
+def strings(codes: np.ndarray, dictionary: list[str]) -> np.ndarray:
+    return np.array(dictionary, dtype=object)[codes]
+
+
+def on_gpu(result: GpuArray, model: object) -> Any:
+    """The result as an array of the library that `model` belongs to."""
+    library = library_of(model)
+    if library is None:
+        return result
+    with with_wide_types(library):
+        return sys.modules[library].from_dlpack(result)
