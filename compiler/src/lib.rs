@@ -21,6 +21,7 @@ mod streams;
 mod syntax;
 pub mod target;
 mod unfused;
+pub mod work;
 
 pub use diagnostic::Diagnostic;
 pub use module::{Module, load};

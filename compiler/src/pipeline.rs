@@ -12,7 +12,7 @@ use crate::opt::Appetite;
 use crate::schedule::{Schedule, obstacle};
 use crate::span::Span;
 use crate::target::Target;
-use crate::{Sources, opt};
+use crate::{Sources, opt, work};
 
 /// What is known about one of [`Interface::inputs`] when compiling.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,6 +77,10 @@ pub struct Placement {
     pub stream: Option<usize>,
     /// The source fused into it.
     pub spans: Vec<Span>,
+    /// The earlier nodes whose results it uses.
+    pub needs: Vec<usize>,
+    /// Whether it is in a sequential loop.
+    pub is_repeated: bool,
     /// Why it is not on the GPU or, for a CPU target, not vectorised.
     pub reason: Option<String>,
     /// Whether the GPU cannot run it, as opposed to it being too small to gain.
@@ -95,7 +99,8 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
         opt::join_indices(&mut program);
         let schedule = Schedule::new(&program, options.target);
-        let (module, interface) = (lower(&program, &schedule.mappings, &schedule.sorts), program.interface.clone());
+        let module = lower(&program, &schedule.mappings, &schedule.sorts);
+        let interface = Interface { work: work::sites(&module, &schedule), ..program.interface.clone() };
         let (host, device) = match options.target {
             Target::Cpp(cpu) => (c::cpp(&module, &interface, sources, cpu), None),
             Target::Cuda(cpu, _) => {

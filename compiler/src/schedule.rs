@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::ir::{Block, Node, Op, Program, Value, Values};
 use crate::mapping::{self, Mapping, Processor, Sort, Work, capacity};
 use crate::pipeline::{Device, Placement};
+use crate::span::Span;
 use crate::streams;
 use crate::target::Target;
 use crate::unfused::{Distance, why_unfused};
@@ -74,6 +75,12 @@ pub fn obstacle(node: &Node, values: &Values) -> Option<Obstacle> {
 }
 
 impl Task<'_> {
+    fn spans(&self) -> Vec<Span> {
+        let mut spans = Vec::new();
+        self.node.walk(&mut |node| spans.extend((!matches!(node.op, Op::Free(_))).then_some(node.span)));
+        spans
+    }
+
     fn excludes(&self, other: &Self) -> bool {
         self.arms.iter().any(|&(condition, is_first)| other.arms.contains(&(condition, !is_first)))
     }
@@ -112,6 +119,12 @@ impl<'a> Schedule<'a> {
 
     pub fn placements(&self) -> Vec<Placement> {
         self.graph.node_indices().map(|at| self.placement(at)).collect()
+    }
+
+    /// The number, the title and the source of the node with this key.
+    pub fn describe(&self, key: Value) -> Option<(usize, String, Vec<Span>)> {
+        let (at, task) = self.graph.node_weights().find_position(|task| task.node.task_key() == Some(key))?;
+        Some((at, task.node.title(&self.program.values), task.spans()))
     }
 
     /// The graph for Graphviz.
@@ -228,14 +241,14 @@ impl<'a> Schedule<'a> {
         let task = &self.graph[at];
         let (values, parallel) = (&self.program.values, task.node.as_loop());
         let mapping = parallel.map(|parallel| (parallel, &self.mappings[&parallel.index]));
-        let mut spans = Vec::new();
-        task.node.walk(&mut |node| spans.extend((!matches!(node.op, Op::Free(_))).then_some(node.span)));
         let on_gpu = task.verdict == Verdict::Gpu;
         Placement {
             name: task.node.title(values),
             device: if on_gpu { Device::Gpu } else { Device::Cpu },
             stream: task.stream,
-            spans,
+            spans: task.spans(),
+            needs: self.graph.neighbors_directed(at, Incoming).map(NodeIndex::index).sorted().collect(),
+            is_repeated: task.repeat.is_some(),
             reason: match &task.verdict {
                 Verdict::Declined(reason) => Some(reason.clone()),
                 Verdict::TooSmall(reason) => Some((*reason).to_owned()),
@@ -255,6 +268,16 @@ impl<'a> Schedule<'a> {
 }
 
 impl Node {
+    /// What tells its task from all others. A sequential loop, which may launch its steps itself, has that of its first.
+    pub(crate) fn task_key(&self) -> Option<Value> {
+        match &self.op {
+            Op::Loop(parallel) => Some(parallel.index),
+            Op::Native { .. } => self.results.first().copied(),
+            Op::Repeat(repeat) => repeat.body.nodes.iter().find_map(Self::task_key),
+            _ => None,
+        }
+    }
+
     /// The user's names for what it makes, or else the kind of work that it does.
     pub(crate) fn title(&self, values: &Values) -> String {
         let names = self.outputs().filter_map(|output| values[output].name.clone()).unique().join(", ");

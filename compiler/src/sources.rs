@@ -99,6 +99,13 @@ impl Sources {
         self.text(span.file)[range].trim_end()
     }
 
+    /// The name and the text of the program and of each file that it imports.
+    pub fn user_files(&self) -> Vec<(String, String)> {
+        (PRELUDE_FILES..)
+            .map_while(|file| Some((self.files.name(file as usize).ok()?, self.text(file).into())))
+            .collect()
+    }
+
     pub(crate) fn add(&mut self, name: String, text: &str) -> u32 {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         self.files.add(name, text.into()) as u32

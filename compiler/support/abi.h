@@ -12,6 +12,7 @@ struct rd_context;
 struct rd_buffer {
   void* readable;  // the host's copy if it is current, else null
   void* writable;  // the same, if no other copy is current
+  rd_word bytes;
   // The runtime's own fields follow.
 };
 
@@ -53,10 +54,18 @@ struct rd_calls {
   int (*print)(rd_context*, long long order, int site, const rd_word* values, long long count);
 };
 
+// Where the host's outermost sequential loop is, for another thread to show. Outside one, `end` is 0.
+struct rd_rounds {
+  long long index, end, may_stop;
+};
+
 struct rd_context {
   const rd_calls* calls;
   void* const* externs;  // the program's extern functions, in its order
   const volatile bool* stop;  // once this is set, generated code may return 1 with no other cause
+  // Either may be null. `watch` hears the number of each site that starts, with the bytes of its arrays, and -1 as one ends.
+  void (*watch)(rd_context*, int site, rd_word bytes);
+  volatile rd_rounds* rounds;
   // The runtime's own fields follow.
 };
 

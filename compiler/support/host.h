@@ -123,6 +123,20 @@ template <class Chunk> RD_INLINE void rd_parallel(rd_context* run, i64 chunks, c
   if (run->calls->parallel(run, guarded, reinterpret_cast<const rd_word*>(&chunk), chunks)) rd_fail();
 }
 
+template <class... Arrays> RD_INLINE void rd_begin(rd_context* run, int site, Arrays... arrays) {
+  if (__builtin_expect(run->watch != nullptr, 0)) run->watch(run, site, (arrays.buffer->bytes + ... + 0));
+}
+
+RD_INLINE void rd_end(rd_context* run) { rd_begin(run, -1); }
+
+RD_INLINE void rd_round(rd_context* run, i64 index, i64 end, bool may_stop) {
+  volatile rd_rounds* const rounds = run->rounds;
+  if (!rounds) return;
+  rounds->index = index;
+  rounds->end = end;
+  rounds->may_stop = may_stop;
+}
+
 RD_INLINE void rd_stream(rd_context* run, int number) { run->calls->stream(run, number); }
 
 template <class... Arguments>

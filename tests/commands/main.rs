@@ -4,6 +4,7 @@ mod arguments;
 mod cache;
 mod gpu;
 mod guarantees;
+mod insight;
 mod library;
 mod placement;
 mod python;

@@ -116,6 +116,13 @@ int cuEventRecord(Frontier* event, Frontier* stream) {
   return *event = *stream, 0;
 }
 
+// The shim has no clock: each job takes a microsecond.
+int cuEventElapsedTime(float* milliseconds, Frontier* start, Frontier* end) {
+  ENTER;
+  const auto last = [](const Jobs& queued) { return queued.empty() ? 0 : 1 + *std::max_element(queued.begin(), queued.end()); };
+  return *milliseconds = 0.001f * (start->queued.empty() ? !end->queued.empty() : last(end->queued) - last(start->queued)), 0;
+}
+
 int cuStreamWaitEvent(Frontier* stream, Frontier* event, unsigned) {
   ENTER;
   static Word waits;

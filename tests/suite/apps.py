@@ -239,24 +239,30 @@ def unread(n, **types):
     return {name: np.zeros(n, dtype) for name, dtype in types.items()}
 
 
+def prefixed(prefix, columns):
+    return {f"{prefix}_{name}": column for name, column in columns.items()}
+
+
 def shipments(rng, n):
-    items = line_items(rng, n)["items"]
-    del items["flag"]
-    items |= dict(order=4 * np.sort(rng.integers(0, n // 4, n)), return_flag=words(rng, n, "A N R"))
-    return dict(items=items | dict(status=words(rng, n, "F O")) | unread(n, part="i8", supplier="i8", number="i4"))
+    plain = line_items(rng, n)["items"]
+    items = {name: plain[name] for name in ("quantity", "discount", "tax")}
+    items |= dict(extendedprice=plain["price"], shipdate=plain["shipped"])
+    items |= dict(orderkey=4 * np.sort(rng.integers(0, n // 4, n)), returnflag=words(rng, n, "A N R"))
+    items |= dict(linestatus=words(rng, n, "F O")) | unread(n, partkey="i8", suppkey="i8", linenumber="i4")
+    return dict(items=prefixed("l", items))
 
 
 def warehouse(rng, n):
     """TPC-H's proportions: four items an order and ten orders a customer. An item ships within 121 days."""
     items, m, c = shipments(rng, n)["items"], n // 4, n // 40
-    customers = dict(key=np.arange(c), segment=words(rng, c, "AUTOMOBILE BUILDING FURNITURE HOUSEHOLD MACHINERY"))
-    orders = dict(key=4 * np.arange(m), customer=rng.integers(0, c, m), date=rng.integers(8035, 10441, m, np.int32))
-    items["shipped"] = orders["date"][items["order"] // 4] + rng.integers(1, 122, n, np.int32)
-    return dict(
-        customers=customers | unread(c, name="U1", address="U1", nation="i4", phone="U1", balance="f8"),
-        orders=orders | unread(m, status="U1", total="f8", priority="U1", clerk="U1", ship_priority="i4"),
-        items=items,
-    )
+    segments = words(rng, c, "AUTOMOBILE BUILDING FURNITURE HOUSEHOLD MACHINERY")
+    customers = dict(custkey=np.arange(c), mktsegment=segments)
+    customers |= unread(c, name="U1", address="U1", nationkey="i4", phone="U1", acctbal="f8")
+    orders = dict(orderkey=4 * np.arange(m), custkey=rng.integers(0, c, m))
+    orders |= dict(orderdate=rng.integers(8035, 10441, m, np.int32))
+    orders |= unread(m, orderstatus="U1", totalprice="f8", orderpriority="U1", clerk="U1", shippriority="i4")
+    items["l_shipdate"] = orders["orderdate"][items["l_orderkey"] // 4] + rng.integers(1, 122, n, np.int32)
+    return dict(customers=prefixed("c", customers), orders=prefixed("o", orders), items=items)
 
 
 def query(text):
@@ -270,15 +276,18 @@ def query(text):
 
 
 # Dates are the apps' defaults, in days since 1970.
-Q1 = """select return_flag, status, sum(quantity) as quantity, sum(price) as price,
-    sum(price * (1 - discount)) as revenue, sum(price * (1 - discount) * (1 + tax)) as charge,
-    avg(quantity) as mean_quantity, avg(price) as mean_price, avg(discount) as mean_discount, count(*) as rows
-    from items where shipped <= 10471 group by all order by return_flag, status"""
-Q3 = """select items.order, sum(price * (1 - discount)) as revenue, date, ship_priority
-    from customers join orders on customer = customers.key join items on items.order = orders.key
-    where segment = 'BUILDING' and date < 9204 and shipped > 9204 group by all order by revenue desc, date limit 10"""
-Q6 = """select sum(price * discount) as result from items
-    where shipped >= 8766 and shipped < 9131 and discount between 0.045 and 0.075 and quantity < 24"""
+Q1 = """select l_returnflag as return_flag, l_linestatus as status, sum(l_quantity) as quantity,
+    sum(l_extendedprice) as price, sum(l_extendedprice * (1 - l_discount)) as revenue,
+    sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)) as charge, avg(l_quantity) as mean_quantity,
+    avg(l_extendedprice) as mean_price, avg(l_discount) as mean_discount, count(*) as rows
+    from items where l_shipdate <= 10471 group by all order by return_flag, status"""
+Q3 = """select l_orderkey as "order", sum(l_extendedprice * (1 - l_discount)) as revenue, o_orderdate as date,
+    o_shippriority as ship_priority
+    from customers join orders on o_custkey = c_custkey join items on l_orderkey = o_orderkey
+    where c_mktsegment = 'BUILDING' and o_orderdate < 9204 and l_shipdate > 9204
+    group by all order by revenue desc, date limit 10"""
+Q6 = """select sum(l_extendedprice * l_discount) as result from items
+    where l_shipdate >= 8766 and l_shipdate < 9131 and l_discount between 0.045 and 0.075 and l_quantity < 24"""
 
 
 def letters_as_numbers(answer):

@@ -58,6 +58,8 @@ pub struct Interface {
     pub assumptions: Vec<Assumption>,
     /// Whether its long loops on the CPU watch the flag that stops a call.
     pub is_stoppable: bool,
+    /// What generated C++ announces to a profile, by number.
+    pub work: Vec<crate::work::WorkSite>,
 }
 
 #[derive(Clone, Debug)]

@@ -21,6 +21,8 @@ pub struct Module {
     pub kernels: Vec<Kernel>,
     /// The host's control flow.
     pub main: Vec<Stmt>,
+    /// The variables made for each scheduled node, with its key. Where ranges nest, the inner comes first.
+    pub makers: Vec<(std::ops::Range<u32>, crate::ir::Value)>,
 }
 
 /// A function of a chunk's number. It sees only its parameters, which are scalars and pointers.

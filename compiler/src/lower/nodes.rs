@@ -17,12 +17,16 @@ impl<'a> Lowering<'a> {
             if !matches!(node.op, Op::Free(_) | Op::Read { .. }) && !node.span.in_prelude() {
                 self.push(Stmt::Source(node.span));
             }
+            let first_var = self.module.names.len() as u32;
             match &node.op {
                 Op::Loop(parallel) if self.kernel.is_none() => {
                     recycled = self.launch(node, parallel, &nodes[at + 1..].iter().map_while(freed).collect_vec())
                 }
                 Op::Free(array) if recycled.contains(array) => {}
                 _ => self.node(node),
+            }
+            if let Some(key) = self.kernel.is_none().then(|| node.task_key()).flatten() {
+                self.module.makers.push((first_var..self.module.names.len() as u32, key));
             }
         }
     }

@@ -94,5 +94,16 @@ fn placement(node: &Node, values: &Values, device: Device, reason: Option<String
     let mut spans = Vec::new();
     node.walk(&mut |inner| spans.push(inner.span));
     let (stream, unfused, mapping) = Default::default();
-    Placement { name: node.title(values), device, stream, spans, reason, declined: false, unfused, mapping }
+    Placement {
+        name: node.title(values),
+        device,
+        stream,
+        spans,
+        reason,
+        declined: false,
+        unfused,
+        mapping,
+        needs: Vec::new(),
+        is_repeated: false,
+    }
 }

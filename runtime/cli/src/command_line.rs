@@ -6,10 +6,12 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Args, Parser};
+use clap::{Args, Parser, ValueHint};
+use clap_complete::Shell;
 use raddle_driver::{GpuLimits, Options, SparkOptions, Target};
 
 const DEBUG_FOLDER: &str = "raddle-debug";
+const TRACE_FILE: &str = "raddle-profile.json";
 
 pub enum Invocation {
     Execute(Command),
@@ -55,6 +57,9 @@ pub enum Command {
         /// Print the nodes as JSON
         #[arg(long)]
         json: bool,
+        /// Write a page that links the source, the graph and the generated code
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
     },
     /// Write the generated sources, and a library for other programs to call. Inputs are optional; `d=3` fixes a size
     #[command(mut_group("TargetChoice", |group| group.required(true)))]
@@ -84,6 +89,8 @@ pub enum Command {
         #[command(flatten)]
         config: Config,
     },
+    /// Print a script that completes Raddle's commands in a shell
+    Completions { shell: Shell },
 }
 
 /// An entry point and its arguments, as typed.
@@ -92,7 +99,7 @@ pub struct Call {
     /// The program, a .rad file
     pub file: PathBuf,
     /// A parameter and its value: a literal (k=16, v=[1,2,3]), a file (x=points.csv), or - for standard input
-    #[arg(value_name = "NAME=VALUE")]
+    #[arg(value_name = "NAME=VALUE", value_hint = ValueHint::FilePath)]
     pub bindings: Vec<String>,
     /// The `pub fn` to call [default: main, or the only one]
     #[arg(long, value_name = "F")]
@@ -108,7 +115,7 @@ pub struct Run {
     /// How many CPU threads to use [default: one for each processor]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Write the result to a .npz, .npy, .csv or .json file
+    /// Write the result to a .npz, .npy, .csv, .parquet, .json or .png file, or any other format that Raddle reads
     #[arg(long, value_name = "PATH")]
     pub out: Option<PathBuf>,
     /// Print the whole result (for bench, the times) as JSON, on the last line
@@ -117,6 +124,12 @@ pub struct Run {
     /// Write the IR after each pass, the graph, the schedule and the generated sources to raddle-debug/
     #[arg(long)]
     debug: bool,
+    /// Show the time of each source line, and write a trace for Perfetto [default: raddle-profile.json]
+    #[arg(long, value_name = "TRACE", num_args = 0..=1, require_equals = true, default_missing_value = TRACE_FILE)]
+    pub profile: Option<PathBuf>,
+    /// Draw the result as a line, a heat map, bars or a scatter of clusters
+    #[arg(long, value_name = "FILE.svg", value_parser = svg_path, value_hint = ValueHint::FilePath)]
+    pub plot: Option<PathBuf>,
     /// With the cuda target, fail if there is no usable GPU
     #[arg(long)]
     no_fallback: bool,
@@ -198,6 +211,10 @@ fn byte_count(text: &str) -> Result<usize, &'static str> {
         Some(text.strip_suffix('B').unwrap_or(&text).strip_suffix(unit)?.parse::<f64>().ok()? * scale)
     });
     scaled.filter(|&bytes| bytes >= 0.0).map(|bytes| bytes as usize).ok_or("write a size like 4096, 500M or 1.5G")
+}
+
+fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
+    text.to_lowercase().ends_with(".svg").then(|| text.into()).ok_or("a plot is SVG; end the name in .svg")
 }
 
 fn setting(text: &str) -> Result<String, &'static str> {

@@ -6,6 +6,8 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use raddle_driver::Error;
 
+use crate::progress;
+
 /// Writes a line to standard output.
 pub fn show(line: impl Display) -> Result<(), Error> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
@@ -25,7 +27,8 @@ pub fn report(error: &Error) {
     tell(&error.render(color));
 }
 
-fn tell(text: &str) {
+pub fn tell(text: &str) {
+    let _line = progress::hide();
     // With standard error closed, there is nowhere left to say so.
     io::stderr().write_all(text.as_bytes()).unwrap_or_default();
 }
@@ -48,6 +51,7 @@ impl Printer {
 
 impl Write for Printer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let _line = progress::hide();
         self.forgive(io::stdout().write(bytes), bytes.len())
     }
 

@@ -4,16 +4,24 @@ mod command_line;
 mod console;
 mod explain;
 mod help;
+mod interrupt;
+mod page;
+mod plot;
+mod profile;
 mod program;
+mod progress;
 mod run;
 
 use std::ffi::OsString;
 
+use clap::CommandFactory;
+use raddle_data::Output;
 use raddle_driver::{Error, Options, Request, Source};
 
 use command_line::{Call, Command, Invocation};
 use console::{note, show};
-use program::{Inputs, Program};
+use program::{Inputs, Program, data_fault};
+use progress::Activity;
 
 /// Address space, not memory. With less, each call of a program would map and unmap a stack of its own.
 const STACK_BYTES: usize = 128 << 20;
@@ -39,23 +47,42 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             return show(help::describe(&call.file, &source, &source.entry(call.entry.as_deref())?));
         }
     };
+    let _watch =
+        interrupt::Watch::start().map_err(|why| Error::Toolchain(format!("cannot watch for Ctrl-C: {why}")))?;
     match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench { run, runs } => run::bench(&run, runs),
         Command::Check(Call { file, bindings, entry: None }) if bindings.is_empty() => check(&Source::open(&file)?),
         Command::Check(call) => Program::load(&call, Inputs::Optional, Options::default())?.request().check(),
-        Command::Explain { call, target, json } => {
+        Command::Explain { call, target, json, html } => {
+            html.iter()
+                .try_for_each(|path| Output::check_destination(path))
+                .map_err(|why| Error::Usage(why.to_string()))?;
             let options = Options { target: target.choice(), ..Options::default() };
             let explanation = Program::load(&call, Inputs::Optional, options)?.request().explain()?;
-            show(if json { explain::as_json(&explanation).to_string() } else { explanation.to_string() })
+            if let Some(path) = &html {
+                let page = page::render(&call.file.display().to_string(), &explanation);
+                raddle_data::replace_file(path, page.as_bytes()).map_err(data_fault)?;
+            }
+            match (json, html) {
+                (true, _) => show(explain::as_json(&explanation)),
+                (false, Some(path)) => show(path.display()),
+                (false, None) => show(explanation),
+            }
         }
         Command::Build { call, target, out, no_fallback, config } => {
             let options = Options { target: target.choice(), no_fallback, ..config.options() };
-            let files = Program::load(&call, Inputs::Optional, options)?.request().build(&out)?;
+            let program = Program::load(&call, Inputs::Optional, options)?;
+            let files = progress::during(Activity::Compiling, || program.request().build(&out))?;
             files.iter().try_for_each(|file| show(file.display()))
         }
         Command::Doctor { config } => doctor(&config.options()),
         Command::Setup { target, config } => raddle_driver::setup(target, &config.options(), &note),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "raddle", &mut script);
+            show(String::from_utf8_lossy(&script).trim_end())
+        }
     }
 }
 

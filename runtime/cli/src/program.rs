@@ -1,16 +1,21 @@
 //! A program with the `NAME=VALUE` words of the command line bound to its parameters.
 
 use std::num::NonZeroUsize;
-use std::thread;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use raddle_data::Sizes;
+use raddle_data::{Binding, Sizes};
 use raddle_driver::{Error, Options, Request, Signature, Source, SparkOptions, Target};
 use raddle_value::{Size, Value};
 
 use crate::command_line::Call;
 use crate::console::note;
 use crate::help;
+use crate::progress::{self, Activity};
+
+/// From this size on, a file repays the work of finding out which of its columns the program never reads.
+const LARGE_FILE: u64 = 8 << 20;
 
 pub struct Program {
     source: Source,
@@ -19,6 +24,8 @@ pub struct Program {
     sizes: Vec<(String, usize)>,
     options: Options,
     pub reading_time: Duration,
+    /// The height and width of the first image that was read as rows of pixels.
+    pub picture: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,20 +45,53 @@ impl Program {
         let threads = options.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let mut agreement = Sizes::default();
         sizes.iter().for_each(|(name, len)| agreement.fix(name, *len));
-        let arguments = entry.parameters.iter().zip(values).map(|(parameter, text)| {
+        let (plain, mut picture) = (Options::default(), None);
+        let has_static_value =
+            entry.parameters.iter().zip(&values).any(|(parameter, text)| parameter.is_static && text.is_some());
+        let unread = LazyLock::new(|| {
+            let request =
+                Request { source: &source, entry: &entry, arguments: &[], sizes: &[], options: &plain, notes: &note };
+            // A fault in the program is reported when it is compiled.
+            (!has_static_value).then(|| request.unread_leaves().ok()).flatten().unwrap_or_default()
+        });
+        let arguments = entry.parameters.iter().zip(values).enumerate().map(|(position, (parameter, text))| {
             let Some(text) = text else { return Ok(None) };
             if options.target == Target::Spark && !parameter.is_static && SparkOptions::should_read(text, &parameter.ty)
             {
                 options.spark.inputs.push((parameter.name.clone(), text.into()));
                 return Ok(None);
             }
-            let input = raddle_data::read_value(&parameter.name, text, &parameter.ty, threads)?;
+            let is_large = || fs::metadata(text).is_ok_and(|file| file.len() >= LARGE_FILE);
+            let is_unused =
+                &|leaf: usize| is_large() && unread.get(position).is_some_and(|leaves| leaves.get(leaf) == Some(&true));
+            let binding = Binding {
+                progress: Some(&progress::READING),
+                is_unused,
+                ..Binding::new(&parameter.name, &parameter.ty, threads)
+            };
+            // The user may be typing standard input.
+            let input = if text == "-" {
+                binding.read(text)
+            } else {
+                progress::during(Activity::Reading(text.into()), || binding.read(text))
+            }?;
+            picture = picture.or(input.picture);
             input.notes.iter().for_each(|text| note(text));
             agreement.check(&parameter.name, &parameter.ty, &input.value)?;
             Ok(Some(input.value))
         });
         let arguments = arguments.collect::<Result<_, _>>().map_err(data_fault)?;
-        Ok(Self { source, entry, arguments, sizes, options, reading_time: started.elapsed() })
+        drop(unread);
+        Ok(Self { source, entry, arguments, sizes, options, reading_time: started.elapsed(), picture })
+    }
+
+    /// The parameters that were given a value.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.entry
+            .parameters
+            .iter()
+            .zip(&self.arguments)
+            .filter_map(|(parameter, value)| Some((&*parameter.name, value.as_ref()?)))
     }
 
     pub fn request(&self) -> Request<'_> {

@@ -5,19 +5,22 @@ use std::fmt;
 use itertools::Itertools;
 use raddle_compiler::pipeline::{Device, Placement};
 use raddle_compiler::spark::Distributed;
-use raddle_compiler::{Sources, target};
+use raddle_compiler::{Sources, Span, target};
 
 use crate::cache::Cache;
 use crate::config::Language;
 use crate::staging::Missing;
 use crate::toolchain::Cxx;
-use crate::{Error, Forecast, Request, Target, targets};
+use crate::{Error, Forecast, Request, Target, build, targets};
 
 pub struct Explanation {
     pub target: Target,
     /// What `auto` chose the target by.
     pub forecast: Option<Forecast>,
     pub nodes: Vec<ExplainedNode>,
+    /// The name and the text of each of the user's files, and of each generated one.
+    pub sources: Vec<(String, String)>,
+    pub generated: Vec<(String, String)>,
 }
 
 pub struct ExplainedNode {
@@ -29,6 +32,10 @@ pub struct ExplainedNode {
     pub stream: Option<usize>,
     /// The source lines fused into it.
     pub lines: Vec<SourceLine>,
+    /// The earlier nodes whose results it uses.
+    pub needs: Vec<usize>,
+    /// Whether it is in a sequential loop.
+    pub is_repeated: bool,
     /// How it is mapped to the hardware, a phrase each.
     pub mapping: Vec<String>,
     /// The earlier nodes that it needs, each with why the two were not fused.
@@ -37,11 +44,18 @@ pub struct ExplainedNode {
     pub reason: Option<String>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SourceLine {
     pub file: String,
     pub number: usize,
     pub text: String,
+}
+
+impl SourceLine {
+    pub(crate) fn new(span: Span, sources: &Sources) -> Self {
+        let location = sources.location(span);
+        Self { file: location.file, number: location.line, text: sources.line_text(span).into() }
+    }
 }
 
 impl Request<'_> {
@@ -55,21 +69,33 @@ impl Request<'_> {
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain another target".into())),
             Target::Spark => {
-                return Ok(Explanation::of_plan(&self.distribute(&staged, &[], &mut |_, _| {}), &self.source.sources));
+                let (plan, sources) = (self.distribute(&staged, &[], &mut |_, _| {}), &self.source.sources);
+                let generated = vec![(format!("{}.scala", self.source.stem), plan.source(&plan.own_package()))];
+                return Ok(Explanation {
+                    sources: sources.user_files(),
+                    generated,
+                    ..Explanation::of_plan(&plan, sources)
+                });
             }
             Target::Scala => target::Target::Scala(None),
             Target::Cuda => targets::cuda(cpu, None),
             Target::Auto if matches!(gpu, Some(Ok(_))) => targets::cuda(cpu, None),
             Target::Auto | Target::Cpp => target::Target::Cpp(cpu),
         };
-        let schedule = staged.compile(target, &mut |_, _| {}).schedule;
-        Ok(Explanation { forecast, ..Explanation::new(target, &schedule, &self.source.sources) })
+        let (compiled, sources) = (staged.compile(target, &mut |_, _| {}), &self.source.sources);
+        let generated = build::sources(&self.source.stem, target, &compiled).into_iter();
+        let generated = generated.map(|(name, text)| (name, String::from_utf8_lossy(&text).into())).collect();
+        let explanation = Explanation::new(target, &compiled.schedule, sources);
+        Ok(Explanation { forecast, sources: sources.user_files(), generated, ..explanation })
     }
 }
 
 impl Explanation {
     pub(crate) fn of_plan(plan: &Distributed, sources: &Sources) -> Self {
-        Self { target: Target::Spark, ..Self::new(target::Target::Scala(None), &plan.schedule, sources) }
+        let mut explanation = Self::new(target::Target::Scala(None), &plan.schedule, sources);
+        // The driver takes its steps in order.
+        explanation.nodes.iter_mut().skip(1).enumerate().for_each(|(before, node)| node.needs = vec![before]);
+        Self { target: Target::Spark, ..explanation }
     }
 
     pub(crate) fn new(target: target::Target, schedule: &[Placement], sources: &Sources) -> Self {
@@ -81,6 +107,8 @@ impl Explanation {
         Self {
             target,
             forecast: None,
+            sources: Vec::new(),
+            generated: Vec::new(),
             nodes: schedule.iter().map(|placement| ExplainedNode::new(placement, sources)).collect(),
         }
     }
@@ -88,14 +116,23 @@ impl Explanation {
 
 impl ExplainedNode {
     fn new(placement: &Placement, sources: &Sources) -> Self {
-        let Placement { name, device, stream, spans, reason, mapping, unfused, .. } = placement.clone();
-        let lines = spans.into_iter().filter(|span| !span.in_prelude()).map(|span| {
-            let location = sources.location(span);
-            SourceLine { file: location.file, number: location.line, text: sources.line_text(span).into() }
-        });
+        let Placement { name, device, stream, spans, reason, mapping, unfused, needs, is_repeated, .. } =
+            placement.clone();
+        let lines = spans.into_iter().filter(|span| !span.in_prelude()).map(|span| SourceLine::new(span, sources));
         let lines = lines.sorted().dedup().collect();
         let place = ["CPU", "GPU", "driver", "executors"][device as usize];
-        Self { title: name, on_gpu: device == Device::Gpu, place, stream, lines, mapping, unfused, reason }
+        Self {
+            title: name,
+            on_gpu: device == Device::Gpu,
+            place,
+            stream,
+            lines,
+            needs,
+            is_repeated,
+            mapping,
+            unfused,
+            reason,
+        }
     }
 }
 

@@ -26,6 +26,7 @@ mod spark;
 mod staging;
 mod targets;
 pub mod toolchain;
+mod watch;
 
 pub use doctor::{Health, doctor, setup};
 pub use error::Error;
@@ -34,10 +35,12 @@ pub use forecast::Forecast;
 pub use options::{Options, Target};
 pub use prepare::Prepared;
 pub use raddle_compiler::{Parameter, Signature};
+pub use raddle_host::profile;
 pub use raddle_host::{GpuLimits, HeadStart};
 use raddle_value::Value;
 pub use source::Source;
 pub use spark::SparkOptions;
+pub use watch::{Site, Timings};
 
 /// Takes lines that the user should see but that are no failure, such as a fallback to the CPU.
 pub type Notes<'a> = &'a dyn Fn(&str);

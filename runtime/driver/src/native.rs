@@ -87,6 +87,10 @@ impl Runner for Native {
         self.machine.rest();
     }
 
+    fn machine(&mut self) -> Option<&mut Machine> {
+        Some(&mut self.machine)
+    }
+
     fn can_leave_gpu(&self) -> bool {
         !self.machine.has_gpu_inputs()
     }
@@ -101,7 +105,7 @@ impl Runner for Native {
     }
 }
 
-fn explain(error: raddle_host::Error, reporter: &Reporter) -> Error {
+pub fn explain(error: raddle_host::Error, reporter: &Reporter) -> Error {
     use raddle_host::Error as Host;
     match error {
         _ if error.is_lack_of_gpu_memory() => Error::GpuFull(error.to_string()),

@@ -36,8 +36,8 @@ pub struct Prepared {
     pub load_time: Duration,
     /// The rank of each leaf of the result.
     pub result_ranks: Vec<usize>,
-    runner: Box<dyn Runner>,
-    reporter: Reporter,
+    pub(crate) runner: Box<dyn Runner>,
+    pub(crate) reporter: Reporter,
     result: Tree<()>,
     fit: Fit,
     is_resting: bool,
@@ -61,6 +61,11 @@ pub(crate) trait Runner: Send {
 
     /// Lets go of the inputs, and of whatever other programs could use meanwhile.
     fn rest(&mut self) {}
+
+    /// Present where the code is native.
+    fn machine(&mut self) -> Option<&mut Machine> {
+        None
+    }
 
     fn can_leave_gpu(&self) -> bool {
         true

@@ -16,6 +16,7 @@ use crate::gpu::Launch;
 use crate::heap::Heap;
 use crate::log::Lines;
 use crate::native::{self, Routines};
+use crate::profile::{Profile, Rounds};
 use crate::threads::Threads;
 use crate::{Error, Sink, lock};
 
@@ -24,6 +25,8 @@ pub struct Context<'a> {
     calls: &'static Calls,
     externs: *const *const c_void,
     stop: &'a AtomicBool,
+    watch: Option<extern "C" fn(&Context, c_int, u64)>,
+    rounds: Option<&'a Rounds>,
     heap: &'a Heap,
     caller: RefCell<Caller<'a>>,
     is_parallel: AtomicBool,
@@ -38,6 +41,8 @@ pub struct Caller<'a> {
     pub threads: &'a mut Threads,
     pub routines: Routines,
     pub sink: &'a mut Sink<'a>,
+    pub profile: Option<&'a mut Profile>,
+    pub rounds: Option<&'a Rounds>,
 }
 
 type Chunk = unsafe extern "C" fn(&Context, *const u64, i64) -> c_int;
@@ -85,6 +90,8 @@ impl<'a> Context<'a> {
             calls: &CALLS,
             externs: externs.as_ptr(),
             stop,
+            watch: caller.profile.is_some().then_some(watch),
+            rounds: caller.rounds,
             heap,
             caller: RefCell::new(caller),
             is_parallel: AtomicBool::new(false),
@@ -111,6 +118,14 @@ impl<'a> Context<'a> {
 
     fn as_caller<T>(&self, work: impl FnOnce(&mut Caller<'a>) -> Result<T, Error>) -> Option<T> {
         self.keep(work(&mut self.caller.borrow_mut()))
+    }
+}
+
+extern "C" fn watch(context: &Context, site: c_int, bytes: u64) {
+    let Caller { profile: Some(profile), threads, .. } = &mut *context.caller.borrow_mut() else { return };
+    match usize::try_from(site) {
+        Ok(site) => threads.is_timed = profile.begin(site, bytes),
+        Err(_) => profile.end(threads.take_stints()),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::Error;
+use crate::profile::Profile;
 
 /// As many as `abi.h` promises.
 pub const STREAMS: usize = 8;
@@ -26,6 +27,18 @@ pub trait Device: Send {
     /// Present if results can stay on it, for other code in the process to use.
     fn shared_context(&self) -> Option<Arc<dyn SharedContext>> {
         None
+    }
+
+    /// Makes it time its work and its transfers, until the profile is taken.
+    fn start_profile(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Tells one that keeps a profile that a call has ended.
+    fn end_call(&mut self) {}
+
+    fn take_profile(&mut self) -> Profile {
+        Profile::default()
     }
 }
 

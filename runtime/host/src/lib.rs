@@ -17,6 +17,7 @@ mod machine;
 mod native;
 mod pool;
 mod processor;
+pub mod profile;
 mod shelf;
 mod threads;
 mod workplace;

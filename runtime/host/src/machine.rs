@@ -14,6 +14,7 @@ use crate::calls::{Caller, Context};
 use crate::float_mode::FloatMode;
 use crate::gpu::{Gpu, GpuLimits};
 use crate::native::Routines;
+use crate::profile::{Profile, Rounds};
 use crate::threads::STACK_BYTES;
 use crate::workplace::Workplace;
 use crate::{Device, Error, Sink};
@@ -38,6 +39,8 @@ pub struct Machine {
     input_buffers: Vec<NonNull<Buffer>>,
     has_gpu_inputs: bool,
     stop: &'static AtomicBool,
+    profile: Option<Profile>,
+    rounds: Option<&'static Rounds>,
     /// Those of the last call, until they are taken.
     results: Option<Vec<Leaf>>,
 }
@@ -63,6 +66,8 @@ impl Machine {
             input_buffers: Vec::new(),
             has_gpu_inputs: false,
             stop: &NEVER,
+            profile: None,
+            rounds: None,
             results: None,
         }
     }
@@ -83,6 +88,22 @@ impl Machine {
         self.stop = flag.unwrap_or(&NEVER);
     }
 
+    pub fn count_rounds_in(&mut self, rounds: &'static Rounds) {
+        self.rounds = Some(rounds);
+    }
+
+    /// Makes later calls add to a profile.
+    pub fn start_profile(&mut self) -> Result<(), Error> {
+        self.profile = Some(Profile::default());
+        self.buffers.gpu().map_or(Ok(()), |gpu| gpu.device().start_profile())
+    }
+
+    pub fn take_profile(&mut self) -> Option<Profile> {
+        let mut profile = self.profile.take()?;
+        self.buffers.gpu().into_iter().for_each(|gpu| profile.merge(gpu.device().take_profile()));
+        Some(profile)
+    }
+
     /// Such a machine keeps its results there, and cannot leave the GPU.
     pub fn has_gpu_inputs(&self) -> bool {
         self.has_gpu_inputs
@@ -98,6 +119,8 @@ impl Machine {
     pub fn leave_gpu(&mut self) {
         self.keep_only_inputs();
         self.buffers.leave_gpu();
+        // The other code has other sites.
+        self.profile = self.profile.take().map(|_| Profile::default());
     }
 
     /// Replaces the inputs, sharing their memory. An array of rank 0 is a scalar.
@@ -142,7 +165,8 @@ impl Machine {
         self.buffers.gpu().into_iter().for_each(|gpu| gpu.start_node(None));
         let mut words = vec![0; results.iter().map(|(_, rank)| 1 + rank).sum()];
         let sink = &mut |site, values: &[u64]| sink(site, values);
-        let caller = Caller { buffers: &mut self.buffers, threads, routines: self.routines, sink };
+        let (profile, rounds) = (self.profile.as_mut(), self.rounds);
+        let caller = Caller { buffers: &mut self.buffers, threads, routines: self.routines, sink, profile, rounds };
         let context = Context::new(externs, self.stop, heap, caller);
         let status = corosensei::on_stack(stack, || {
             let _mode = FloatMode::for_kernels();
@@ -153,6 +177,9 @@ impl Machine {
         heap.end_call();
         // A queued kernel's fault came before whatever the host met since.
         self.buffers.finish()?;
+        if self.profile.is_some() {
+            self.buffers.gpu().into_iter().for_each(|gpu| gpu.device().end_call());
+        }
         failure.map_or(Ok(()), |error| Err(if self.stop.load(Relaxed) { Error::Stopped } else { error }))?;
         self.results = Some(read_results(&words, results)?);
         Ok(())

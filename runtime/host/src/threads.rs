@@ -6,16 +6,16 @@
 //! Each thread starts on a share of its own, so that a repeated loop finds its data in that thread's cache. Then it helps
 //! with the others' shares.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{hint, mem, process, ptr, thread};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::Error;
 use crate::float_mode::FloatMode;
+use crate::{Error, lock};
 
 /// Address space, not memory, for each thread that runs generated code.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -31,7 +31,14 @@ pub struct Threads {
     helpers: usize,
     /// Started by the first loop that can use it.
     team: Option<Team>,
+    /// Whether the helpers note their stints.
+    pub is_timed: bool,
+    stints: Stints,
 }
+
+/// A helper's number, and when it joined and left a job.
+type Stint = (usize, Instant, Instant);
+type Stints = Mutex<Vec<Stint>>;
 
 struct Team {
     pool: ThreadPool,
@@ -64,11 +71,12 @@ struct Job<'a> {
     cursors: &'a [CacheLine<AtomicUsize>],
     /// The first chunk that is not wanted.
     limit: AtomicUsize,
+    stints: Option<&'a Stints>,
 }
 
 impl Threads {
     pub fn new(count: usize) -> Self {
-        Self { helpers: count - 1, team: None }
+        Self { helpers: count - 1, team: None, is_timed: false, stints: Mutex::default() }
     }
 
     pub fn count(&self) -> usize {
@@ -78,10 +86,11 @@ impl Threads {
     /// Runs `chunk` on `0..count`. All the chunks before one that gives `false` are run.
     pub fn run(&mut self, count: usize, chunk: &(dyn Fn(usize) -> bool + Sync)) -> Result<(), Error> {
         let wanted = self.helpers.min(count.saturating_sub(1));
+        let stints = self.is_timed.then_some(&self.stints);
         match &mut self.team {
             _ if wanted == 0 => _ = (0..count).all(chunk),
-            Some(team) => team.share(chunk, count, wanted),
-            empty => empty.insert(Team::start(self.helpers)?).share(chunk, count, wanted),
+            Some(team) => team.share(chunk, count, wanted, stints),
+            empty => empty.insert(Team::start(self.helpers)?).share(chunk, count, wanted, stints),
         }
         Ok(())
     }
@@ -97,6 +106,12 @@ impl Threads {
             unsafe { piece.as_ptr().copy_to(ptr::with_exposed_provenance_mut(to + start), piece.len()) };
             true
         })
+    }
+
+    /// Ends the timing.
+    pub fn take_stints(&mut self) -> impl Iterator<Item = Stint> {
+        self.is_timed = false;
+        self.stints.get_mut().into_iter().flat_map(|stints| stints.drain(..))
     }
 
     /// A forked process has none of its parent's threads, and must not touch the locks that they may have held.
@@ -120,8 +135,8 @@ impl Team {
         Ok(Self { pool, board: Arc::default(), process: process::id(), cursors })
     }
 
-    fn share(&self, chunk: &(dyn Fn(usize) -> bool + Sync), count: usize, wanted: usize) {
-        let job = &Job { chunk, count, cursors: &self.cursors[..=wanted], limit: count.into() };
+    fn share(&self, chunk: &(dyn Fn(usize) -> bool + Sync), count: usize, wanted: usize, stints: Option<&Stints>) {
+        let job = &Job { chunk, count, cursors: &self.cursors[..=wanted], limit: count.into(), stints };
         job.cursors.iter().enumerate().for_each(|(share, cursor)| cursor.0.store(job.border(share), Relaxed));
         self.board.job.store(ptr::from_ref(job).cast_mut().cast(), SeqCst);
         self.board.posted.0.fetch_add(1, SeqCst);
@@ -155,7 +170,10 @@ impl Board {
         self.visitors.fetch_add(1, SeqCst);
         // SAFETY: `share` withdraws its job, and then waits for every visitor who may have seen it, before it returns.
         if let Some(job) = unsafe { self.job.load(SeqCst).cast::<Job>().as_ref() } {
-            job.work(rayon::current_thread_index().map_or(0, |helper| helper + 1));
+            let thread = rayon::current_thread_index().map_or(0, |helper| helper + 1);
+            let timing = job.stints.map(|stints| (stints, Instant::now()));
+            job.work(thread);
+            timing.into_iter().for_each(|(stints, start)| lock(stints).push((thread, start, Instant::now())));
         }
         self.visitors.fetch_sub(1, SeqCst);
     }

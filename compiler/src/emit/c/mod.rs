@@ -3,10 +3,12 @@
 mod expr;
 mod polls;
 mod stmt;
+mod watch;
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use super::writer::Writer;
@@ -45,6 +47,7 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
         printer.cpu_kernel(number, kernel);
     }
     printer.out.open("static void rd_main(rd_context* rd_run, const rd_word* rd_inputs, rd_word* rd_results)");
+    printer.is_outermost = true;
     printer.block(&module.main);
     printer.out.close();
     printer.out.line("");
@@ -135,6 +138,10 @@ struct Printer<'a> {
     uses_tensor_cores: bool,
     /// The functions called from `math.h`, and whether each takes two arguments.
     math: BTreeSet<(String, bool)>,
+    /// The buffer that each of the host's pointers was opened from.
+    buffers: FxHashMap<Var, Var>,
+    /// Whether this is the host's code, outside every loop.
+    is_outermost: bool,
 }
 
 impl<'a> Printer<'a> {
@@ -151,6 +158,8 @@ impl<'a> Printer<'a> {
             uses_tensor_cores: false,
             shared_used: None,
             math: BTreeSet::new(),
+            buffers: FxHashMap::default(),
+            is_outermost: false,
         }
     }
 
@@ -160,6 +169,7 @@ impl<'a> Printer<'a> {
     }
 
     fn cpu_kernel(&mut self, number: usize, kernel: &Kernel) {
+        self.name_node(kernel.chunk);
         let parameters = self.parameters("rd_context* rd_run", [&kernel.chunk].into_iter().chain(&kernel.parameters));
         self.out
             .open(format_args!("__attribute__((noinline)) static void {}({parameters})", self.names.kernel(number)));
@@ -172,6 +182,7 @@ impl<'a> Printer<'a> {
     }
 
     fn gpu_kernel(&mut self, number: usize, kernel: &Kernel, threads: usize) {
+        self.name_node(kernel.chunk);
         let (name, parameters) =
             (self.names.kernel(number).to_owned(), self.parameters("rd_device_state* rd_run", &kernel.parameters));
         let bounds = std::iter::once(threads).chain(kernel.resident).join(", ");

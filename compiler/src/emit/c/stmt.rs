@@ -6,10 +6,12 @@ use raddle_value::ScalarType;
 use super::expr::element_name;
 use super::{Printer, polls};
 use crate::lir::{Access, Expr, For, Intrinsic, Printed, Stmt, Type, Var};
+use crate::work;
 
 impl Printer<'_> {
     pub(super) fn block(&mut self, block: &[Stmt]) {
         for statement in block {
+            let is_watched = self.begin_work(statement);
             match statement {
                 Stmt::Source(span) => self.out.source(self.sources, *span),
                 Stmt::If { condition, then, otherwise } => self.branch(condition, then, otherwise),
@@ -18,6 +20,9 @@ impl Printer<'_> {
                     let line = self.simple(statement);
                     self.out.line(line);
                 }
+            }
+            if is_watched {
+                self.out.line("rd_end(rd_run);");
             }
         }
     }
@@ -48,8 +53,17 @@ impl Printer<'_> {
         if self.interface.is_stoppable && !self.is_cuda && polls::is_long(range) {
             self.out.line("rd_poll(rd_run);");
         }
+        let is_outermost = std::mem::take(&mut self.is_outermost);
+        let is_counted = is_outermost && work::has_long_rounds(body);
+        if is_counted {
+            self.out.line(format_args!("rd_round(rd_run, {index}, {end}, {});", until.is_some()));
+        }
         self.block(body);
+        self.is_outermost = is_outermost;
         self.out.close();
+        if is_counted {
+            self.out.line("rd_round(rd_run, 0, 0, false);");
+        }
     }
 
     fn simple(&mut self, statement: &Stmt) -> String {

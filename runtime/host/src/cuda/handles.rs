@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
+use std::time::Duration;
 
 use cudarc::driver::result::{self, DriverError, stream::StreamKind};
 use cudarc::driver::sys;
@@ -217,6 +218,17 @@ impl Launch<'_> {
 impl Event {
     pub fn new() -> Outcome<Self> {
         result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Self)
+    }
+
+    pub fn timed() -> Outcome<Self> {
+        result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).map(Self)
+    }
+
+    /// Both must be timed, and have happened.
+    pub fn until(&self, later: &Self) -> Outcome<Duration> {
+        // SAFETY: both are live.
+        let milliseconds = unsafe { result::event::elapsed(self.0, later.0) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }
 

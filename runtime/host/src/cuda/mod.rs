@@ -5,10 +5,12 @@ mod graphs;
 mod handles;
 mod info;
 mod streams;
+mod timer;
 mod transfers;
 
 use std::ffi::CString;
 use std::sync::Arc;
+use std::time::Instant;
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUresult};
@@ -19,11 +21,14 @@ pub use self::handles::restore_context;
 use self::handles::{Context, Module};
 pub use self::info::{GpuInfo, HeadStart};
 use self::streams::Streams;
+use self::timer::Timer;
 use self::transfers::Transfers;
+use crate::profile::{Profile, Work};
 use crate::{Action, Batch, Device, Error, SharedContext};
 
 /// Its fields are dropped in this order, the context last.
 pub struct Cuda {
+    timer: Option<Timer>,
     graphs: Graphs,
     streams: Streams,
     transfers: Transfers,
@@ -37,7 +42,7 @@ impl Cuda {
             let context = Arc::new(Context::retain(gpu)?);
             context.enter()?;
             let (streams, transfers) = (Streams::new()?, Transfers::new()?);
-            Ok(Self { graphs: Graphs::default(), streams, transfers, module: None, context })
+            Ok(Self { timer: None, graphs: Graphs::default(), streams, transfers, module: None, context })
         };
         open().map_err(failure("start"))
     }
@@ -90,11 +95,16 @@ impl Device for Cuda {
         if batch.steps.iter().any(|step| step.action.kernel() >= Some(known)) {
             return Err(Error::Contract("launched an unknown kernel"));
         }
-        self.context.enter().and_then(|()| self.streams.submit(batch, &mut self.graphs)).map_err(failure("take work"))
+        self.context
+            .enter()
+            .and_then(|()| self.streams.submit(batch, &mut self.graphs, self.timer.as_mut()))
+            .map_err(failure("take work"))
     }
 
     fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<(), Error> {
+        let start = Instant::now();
         let sent = self.context.enter().and_then(|()| self.transfers.upload(&self.context, address, bytes));
+        self.timer.iter_mut().for_each(|timer| timer.transferred(Work::Upload, bytes.len(), start));
         sent.map_err(failure("take data"))
     }
 
@@ -102,8 +112,28 @@ impl Device for Cuda {
         let wanted = pieces.iter_mut().filter(|piece| !piece.1.is_empty());
         let (mut small, large): (Vec<_>, Vec<_>) = wanted.partition(|piece| piece.1.len() <= Action::LARGEST_WRITE);
         self.context.enter().and_then(|()| self.streams.read(&mut small)).map_err(failure("finish its work"))?;
-        let fetched = large.into_iter().try_for_each(|(from, to)| self.transfers.download(&self.context, to, *from));
+        self.timer.iter_mut().try_for_each(Timer::collect).map_err(failure("time its work"))?;
+        let fetched = large.into_iter().try_for_each(|(from, to)| {
+            let start = Instant::now();
+            self.transfers.download(&self.context, to, *from)?;
+            self.timer.iter_mut().for_each(|timer| timer.transferred(Work::Download, to.len(), start));
+            Ok(())
+        });
         fetched.map_err(failure("give data back"))
+    }
+
+    fn start_profile(&mut self) -> Result<(), Error> {
+        self.timer =
+            Some(self.context.enter().and_then(|()| self.streams.start_timer()).map_err(failure("time its work"))?);
+        Ok(())
+    }
+
+    fn end_call(&mut self) {
+        self.timer.iter_mut().for_each(|timer| timer.free_steps = 0);
+    }
+
+    fn take_profile(&mut self) -> Profile {
+        self.timer.take().map(|timer| timer.profile).unwrap_or_default()
     }
 
     fn shared_context(&self) -> Option<Arc<dyn SharedContext>> {

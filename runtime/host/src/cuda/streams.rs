@@ -6,6 +6,7 @@ use cudarc::driver::{result, sys};
 
 use super::graphs::Graphs;
 use super::handles::{Event, Graph, Launch, Outcome, Pinned, Stream};
+use super::timer::Timer;
 use crate::device::{Action, Batch, STREAMS, Step};
 
 /// Small transfers pass through this much page-locked memory, which lets them be queued like kernels.
@@ -36,10 +37,18 @@ impl Streams {
         Ok(Self { kernels: Vec::new(), streams, tails: [None; STREAMS], events: Vec::new(), link, staging, staged: 0 })
     }
 
-    pub fn submit(&mut self, Batch { first_waits, steps }: &Batch, graphs: &mut Graphs) -> Outcome {
+    pub fn submit(
+        &mut self,
+        Batch { first_waits, steps }: &Batch,
+        graphs: &mut Graphs,
+        timer: Option<&mut Timer>,
+    ) -> Outcome {
         let used: Vec<_> = (0..STREAMS).filter(|&stream| steps.iter().any(|step| step.stream == stream)).collect();
         let Some(&lead) = used.first() else { return Ok(()) };
-        if let Some((graph, held)) = graphs.find(steps, || self.capture(steps, &used).ok()) {
+        let timer = timer.and_then(|timer| timer.takes(steps).then_some(timer));
+        if timer.is_none()
+            && let Some((graph, held)) = graphs.find(steps, || self.capture(steps, &used).ok())
+        {
             for (position, (old, new)) in held.iter_mut().zip(steps).enumerate().filter(|(_, (old, new))| old != new) {
                 self.as_launch(new).map_or(Ok(()), |launch| graph.amend(position, &launch))?;
                 old.clone_from(new);
@@ -53,7 +62,11 @@ impl Streams {
             self.gather(stream, others.chain([stream]))?;
         }
         used.iter().for_each(|&stream| self.tails[stream] = Some(stream));
-        self.issue(steps)
+        self.issue(steps, timer)
+    }
+
+    pub fn start_timer(&self) -> Outcome<Timer> {
+        Timer::start(&self.streams[0])
     }
 
     /// Waits for every stream, and then for the pieces, none of which is larger than [`Action::LARGEST_WRITE`].
@@ -102,19 +115,28 @@ impl Streams {
         })
     }
 
-    fn issue(&mut self, steps: &[Step]) -> Outcome {
+    fn issue(&mut self, steps: &[Step], mut timer: Option<&mut Timer>) -> Outcome {
         let is_awaited = self.provide_events(steps)?;
         for (at, step) in steps.iter().enumerate() {
+            let mut write = None;
             if let Action::Write { to, bytes } = &step.action {
                 self.make_room(room_for(bytes))?;
-                let room = self.stage(bytes);
-                // SAFETY: the room is this write's own until every stream has been waited for.
-                unsafe {
-                    room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                    self.streams[step.stream].send(*to, room, bytes.len())?;
-                }
+                write = Some((*to, self.stage(bytes), bytes));
             }
-            self.perform(step, is_awaited[at].then_some(at))?;
+            let issue = || {
+                if let Some((to, room, bytes)) = write {
+                    // SAFETY: the room is this write's own until every stream has been waited for.
+                    unsafe {
+                        room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                        self.streams[step.stream].send(to, room, bytes.len())?;
+                    }
+                }
+                self.perform(step, is_awaited[at].then_some(at))
+            };
+            match &mut timer {
+                Some(timer) => timer.around(step, &self.streams[step.stream], issue),
+                None => issue(),
+            }?;
         }
         Ok(())
     }

@@ -173,6 +173,10 @@ impl Gpu {
         self.check(&state)
     }
 
+    pub fn device(&mut self) -> &mut dyn Device {
+        &mut *self.queue().device
+    }
+
     fn queue(&mut self) -> &mut Queue {
         &mut self.pool.supplier.queue
     }

@@ -38,7 +38,7 @@ pub struct Use {
 }
 
 pub struct Queue {
-    device: Box<dyn Device>,
+    pub device: Box<dyn Device>,
     /// How many streams to use.
     pub streams: usize,
     /// That of the current node. Without one, each step goes where it waits least.
