@@ -1,6 +1,6 @@
 //! Places a graph in layers, from the top down. An edge that skips layers runs in a lane of its own beside the nodes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -8,6 +8,8 @@ pub const NODE_SIZE: [f64; 2] = [168.0, 46.0];
 const LANE_WIDTH: f64 = 2.0;
 const GAP: [f64; 2] = [14.0, 34.0];
 const SWEEPS: usize = 8;
+/// A pull to the middle, without which a long chain wanders sideways.
+const KEPT_OFFSET: f64 = 0.9;
 
 pub struct Layout {
     pub size: [f64; 2],
@@ -15,6 +17,8 @@ pub struct Layout {
     pub centres: Vec<[f64; 2]>,
     /// From which node to which, through the middle of a place in each layer.
     pub edges: Vec<(usize, usize, Vec<[f64; 2]>)>,
+    /// The edges that a longer path implies. They take no room.
+    pub shortcuts: Vec<(usize, usize)>,
 }
 
 /// A node, or the lane that the edges from one node share in one layer.
@@ -38,7 +42,14 @@ pub fn place(needs: &[&[usize]]) -> Layout {
     let new_place = |layer, width| Place { layer, width, x: 0.0, links: Default::default() };
     let mut places = layers.iter().map(|&layer| new_place(layer, NODE_SIZE[0])).collect_vec();
     let (mut lanes, mut paths) = (HashMap::new(), Vec::new());
-    for (to, &from) in needs.iter().enumerate().flat_map(|(to, sources)| sources.iter().map(move |from| (to, from))) {
+    let mut ancestors = Vec::<HashSet<usize>>::new();
+    for sources in needs {
+        ancestors.push(sources.iter().flat_map(|source| ancestors[*source].iter().chain([source])).copied().collect());
+    }
+    let edges = needs.iter().enumerate().flat_map(|(to, sources)| sources.iter().map(move |&from| (from, to)));
+    let (shortcuts, edges): (Vec<_>, Vec<_>) =
+        edges.partition(|(from, to)| needs[*to].iter().any(|&other| ancestors[other].contains(from)));
+    for (from, to) in edges {
         let between = (layers[from] + 1..layers[to]).map(|layer| {
             *lanes.entry((from, layer)).or_insert_with(|| {
                 places.push(new_place(layer, LANE_WIDTH));
@@ -68,6 +79,7 @@ pub fn place(needs: &[&[usize]]) -> Layout {
     let centre = |at: usize| [(places[at].x - left).round(), (places[at].layer as f64 + 0.5) * pitch];
     Layout {
         size: [(right + GAP[0]).ceil(), rows.len() as f64 * pitch],
+        shortcuts,
         centres: (0..needs.len()).map(centre).collect(),
         edges: paths.into_iter().map(|(from, to, path)| (from, to, path.into_iter().map(centre).collect())).collect(),
     }
@@ -78,7 +90,7 @@ fn arrange(row: &mut [usize], places: &mut [Place], side: usize) {
     for &at in &*row {
         let links = &places[at].links[side];
         if !links.is_empty() {
-            places[at].x = links.iter().map(|&other| places[other].x).sum::<f64>() / links.len() as f64;
+            places[at].x = KEPT_OFFSET * links.iter().map(|&other| places[other].x).sum::<f64>() / links.len() as f64;
         }
     }
     row.sort_by(|&a, &b| places[a].x.total_cmp(&places[b].x));

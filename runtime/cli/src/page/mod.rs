@@ -43,6 +43,10 @@ pub fn render(title: &str, explanation: &Explanation) -> String {
     let legend = places
         .map(|(count, (place, class))| format!(r#"<span class="{class}">{count} on the {place}</span>"#))
         .join(" ");
+    let legend = match explanation.nodes.iter().filter(|node| node.reason.is_some()).count() {
+        0 => legend,
+        count => format!(r#"{legend} <span class="fallback">{count} with a reason</span>"#),
+    };
     let (source, graph, details, code) = (page.source(), page.graph(), page.details(), page.code());
     format!(
         r#"<!DOCTYPE html>
@@ -53,8 +57,7 @@ pub fn render(title: &str, explanation: &Explanation) -> String {
 <style>
 {STYLE}</style>
 <header><h1>{title}</h1><p>target {target}{forecast}</p>
-<p class="legend">{legend}
-<span class="cpu fallback">has a reason</span> ↻ in a sequential loop</p></header>
+<p class="legend">{legend} ↻ in a sequential loop</p></header>
 <main>
 <section id="source" aria-label="Source">{source}</section>
 <section id="graph" aria-label="Graph">{graph}</section>
@@ -95,18 +98,23 @@ impl Page<'_> {
         if nodes.is_empty() {
             return "<p>The program has no parallel work, so it has no nodes.</p>".into();
         }
-        let Layout { size: [width, height], centres, edges } =
+        let Layout { size: [width, height], centres, edges, shortcuts } =
             layout::place(&nodes.iter().map(|node| &*node.needs).collect_vec());
         let [half_width, half_height] = NODE_SIZE.map(|len| len / 2.0);
-        let mut edges = edges.iter().map(|(from, to, path)| {
+        let shortcuts = shortcuts.iter().map(|&(from, to)| {
+            let ([from_x, from_y], [x, y]) = (centres[from], centres[to]);
+            let (from_x, x, bulge) = (from_x + half_width, x + half_width, from_x.max(x) + half_width + (y - from_y).sqrt() * 2.0);
+            format!(r#"<path class="shortcut" data-nodes="{from} {to}" d="M{from_x} {from_y}C{bulge:.0} {from_y} {bulge:.0} {y} {x} {y}"/>"#)
+        });
+        let edges = edges.iter().map(|(from, to, path)| {
             let bends = path.iter().tuple_windows().map(|([from_x, from_y], [x, y])| {
                 let middle = from_y.midpoint(*y);
                 format!("V{}C{from_x} {middle} {x} {middle} {x} {}", from_y + half_height, y - half_height)
             });
             let ([x, y], bends) = (path[0], bends.collect::<String>());
-            format!(r#"<path data-nodes="{from} {to}" d="M{x} {y}{bends}v-1m-4 -6l4 6l4 -6"/>"#)
+            format!(r#"<path data-nodes="{from} {to}" d="M{x} {}{bends}v-1m-4 -6l4 6l4 -6"/>"#, y + half_height)
         });
-        let mut boxes = nodes.iter().zip(centres).enumerate().map(|(number, (node, [x, y]))| {
+        let mut boxes = nodes.iter().zip(&centres).enumerate().map(|(number, (node, [x, y]))| {
             let lines = node.lines.iter().map(|line| line.number).dedup().join(",");
             let heading = escape(&shortened(&format!("{}{number} {}", if node.is_repeated { "↻ " } else { "" }, node.title), 21));
             let summary = escape(&shortened(&format!("{} · line {lines}", node.place), 27));
@@ -124,7 +132,7 @@ impl Page<'_> {
         });
         let size =
             format!(r#"viewBox="0 0 {width} {height}" style="max-width: {width}px; min-width: {}px""#, width * 0.75);
-        format!("<svg {size}>\n{}\n{}</svg>", edges.join("\n"), boxes.join("\n"))
+        format!("<svg {size}>\n{}\n{}</svg>", edges.chain(shortcuts).join("\n"), boxes.join("\n"))
     }
 
     fn details(&self) -> String {

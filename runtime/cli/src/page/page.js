@@ -5,7 +5,7 @@ const numbers = (part, kind) => (part.dataset[kind] || "").split(" ").filter(Boo
 const shares = (part, kind, chosen) => numbers(part, kind).some((number) => chosen.includes(number));
 
 // A node lights its lines and its code. A line lights its nodes and the code made from it. Code lights its line and node.
-function choose(origin) {
+function choose(origin, isInView = true) {
   const [nodes, lines] = ["nodes", "lines"].map((kind) => (origin ? numbers(origin, kind) : []));
   const home = origin?.closest("section");
   const isChosen = (part) => {
@@ -18,7 +18,7 @@ function choose(origin) {
   parts.forEach((part) => part.classList.toggle("chosen", isChosen(part)));
   document.body.classList.toggle("has-choice", nodes.length > 0);
   for (const pane of document.querySelectorAll("section")) {
-    const first = pane === home ? null : pane.querySelector(".chosen:not(path)");
+    const first = pane === home && isInView ? null : pane.querySelector(".chosen:not(path)");
     first?.scrollIntoView(pane.id === "graph" ? { block: "center", inline: "center" } : { block: "start" });
   }
 }
@@ -30,6 +30,6 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") choose(null);
   if (event.key === "Enter") choose(event.target.closest("[data-lines]"));
 });
-const showAddress = () => choose(document.querySelectorAll("svg .node")[location.hash.replace("#node-", "")] ?? null);
+const showAddress = () => choose(document.querySelectorAll("svg .node")[location.hash.replace("#node-", "")] ?? null, false);
 addEventListener("hashchange", showAddress);
 showAddress();

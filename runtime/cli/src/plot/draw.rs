@@ -139,7 +139,13 @@ fn heat_map(panel: &Panel, area: &Area, matrix: &Array) -> Outcome {
         .margin_bottom(58)
         .right_y_label_area_size(72)
         .build_cartesian_2d(0.0..1.0, values.clone())?;
-    scale.configure_mesh().disable_mesh().y_labels(6).y_label_formatter(&number).label_style((FONT, 14)).draw()?;
+    scale
+        .configure_mesh()
+        .disable_mesh()
+        .y_labels(6)
+        .y_label_formatter(&|value| format!("\u{a0}{}", number(value)))
+        .label_style((FONT, 14))
+        .draw()?;
     let level = |step: usize| values.start + (values.end - values.start) * step as f64 / SCALE_STEPS as f64;
     scale.draw_series(
         (0..SCALE_STEPS)
@@ -229,7 +235,7 @@ fn padded(values: impl Iterator<Item = f64>, spare: f64) -> Range<f64> {
 
 fn number(value: &f64) -> String {
     let rounded = format!("{value:.9e}").parse::<f64>().unwrap_or(*value) + 0.0;
-    if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+    if rounded == 0.0 || (1e-3..1e7).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
 }
 
 /// A tick between two indices has no label.
