@@ -32,4 +32,5 @@ document.addEventListener("keydown", (event) => {
 });
 const showAddress = () => choose(document.querySelectorAll("svg .node")[location.hash.replace("#node-", "")] ?? null, false);
 addEventListener("hashchange", showAddress);
+document.querySelector("svg .node")?.scrollIntoView({ block: "nearest", inline: "center" });
 showAddress();
