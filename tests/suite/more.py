@@ -334,8 +334,8 @@ def epidemics(scenarios, days):
     return dict(peak=peak, peak_day=peak_day, infected=1 - y[0])
 
 
-def table(*rows):
-    folder = Path(__file__).parent / "more"
+def table(name, *rows):
+    folder = Path(__file__).parent / name
     return {
         reference.__name__: Workload(
             folder / f"{reference.__name__}.rad", make, reference, dict(small=small, cpu=cpu, gpu=gpu), tolerance
@@ -345,6 +345,7 @@ def table(*rows):
 
 
 TUNING = table(
+    "more",
     (knn, neighbours, 1_031, 32_003, 131_101, 3e-2),
     (correlation, measurements, 2_053, 1_000_003, 16_000_057, 1e-9),
     (blur, picture, 127, 8_009, 24_001, 0),
@@ -362,6 +363,7 @@ TUNING = table(
     (drawdown, histories, 32_771, 32_000_011, 256_000_001, 1e-5),
 )
 HELD_OUT = table(
+    "more",
     (unmixing, recordings, 8_209, 250_007, 4_000_037, 1e-3),
     (boosting, binned, 2_053, 500_009, 12_000_017, 1e-9),
     (spenders, order_book, 16_411, 16_000_057, 56_000_003, 0),
