@@ -28,4 +28,4 @@ pub use module::{Module, load};
 pub use signature::{Parameter, Signature};
 pub use sources::{Location, Sources};
 pub use span::Span;
-pub use stage::{Argument, stage};
+pub use stage::{Argument, stage, stage_default};

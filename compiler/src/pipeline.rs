@@ -106,7 +106,7 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
             Target::Cuda(cpu, _) => {
                 (c::cpp(&module, &interface, sources, cpu), Some(c::cuda(&module, &interface, sources)))
             }
-            Target::Scala(_) => (scala::scala(&module, &interface, sources), None),
+            Target::Scala(cpu) => (scala::scala(&module, &interface, sources, cpu), None),
         };
         let effort = effort::estimate(&program, &options.known, &schedule.mappings, &schedule.sorts);
         Compiled { effort, interface, host, device, schedule: schedule.placements(), graph: schedule.dot() }
@@ -140,7 +140,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("unguard", on_gpu, &opt::unguard_uneven_loops),
         ("pieces", always, &|program| opt::cut_into_pieces(program, appetite)),
         ("split-scans", always, &|program| opt::split_scans(program, on_gpu)),
-        ("segments", in_lanes, &opt::flatten_segments),
+        ("segments", cpu.is_some_and(|cpu| !cpu.on_jvm), &opt::flatten_segments),
         ("dots", in_lanes, &opt::sum_by_cell),
         ("outer-products", in_lanes, &|program| cpu.into_iter().for_each(|cpu| opt::tile_outer_products(program, cpu))),
         ("columns", in_lanes, &opt::store_by_column),

@@ -1,8 +1,8 @@
 //! What the compiler knows about the machine that will run a program.
 
-use raddle_value::Routine;
+use raddle_value::{Routine, ScalarType};
 
-use crate::ir::Feature;
+use crate::ir::{BinaryOp, Expr, Feature, UnaryOp};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
@@ -22,7 +22,7 @@ impl Target {
                 feature,
                 Feature::Gpu | Feature::Routine(Routine::Sort | Routine::Order | Routine::Eigh | Routine::Svd)
             ),
-            Self::Scala(_) => false,
+            Self::Scala(_) => matches!(feature, Feature::Routine(Routine::Sort | Routine::Order)),
         }
     }
 }
@@ -41,6 +41,20 @@ impl Cpu {
     /// Vectors of 128 bits are taken for NEON's.
     pub fn jvm(bits: usize) -> Self {
         Self { vector_bytes: bits / 8, vector_registers: if bits == 256 { 16 } else { 32 }, on_jvm: true }
+    }
+
+    /// Whether an operation takes a register at a time. On the JVM, these are the ones that Java 17 can.
+    pub(crate) fn does_in_lanes(self, op: Expr<ScalarType>) -> bool {
+        use {BinaryOp::*, Expr::*, ScalarType::*, UnaryOp::*};
+        match op {
+            _ if !self.on_jvm => true,
+            Unary(op, _) => !matches!(op, Popcount | Expm1 | Log1p | Log10 | Sin | Cos | Tan | Asin | Acos | Atan),
+            Binary(op, ..) => !matches!(op, Fmod | Pow | Atan2 | FloorDiv | Mod),
+            Cast(to, F32 | F64) => !to.is_integer(),
+            Cast(F32 | F64, U64) | Cast(F32, U32) => false,
+            Cast(F32 | F64, I64 | U32) => self.vector_bytes == 64,
+            Select(..) | Cast(..) | Bitcast(..) => true,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod cache;
 mod gpu;
 mod guarantees;
 mod insight;
+mod jar;
 mod library;
 mod placement;
 mod python;

@@ -65,16 +65,6 @@ fn bench_calls_one_jvm_again_and_again() {
     assert_eq!(fs::read_to_string(folder.path("y.json")).unwrap().trim(), "[[1.0, 20.0], [3.0, 40.0]]");
 }
 
-#[test]
-fn build_writes_readable_source_and_a_jar() {
-    let folder = with_program("");
-    folder.raddle("build scale.rad --scala --out made").succeeds();
-    let source = fs::read_to_string(folder.path("made/scale.scala")).unwrap();
-    assert!(source.contains("// scale.rad:2  pub fn main(") && source.contains("by: Float"), "{source}");
-    let jar = String::from_utf8_lossy(&fs::read(folder.path("made/scale.jar")).unwrap()).into_owned();
-    assert!(jar.contains("raddle/generated/Main.class") && jar.contains("raddle/Threads.class"));
-}
-
 /// The JVM has no unsigned types, and its own rules for division, shifts and conversions.
 #[test]
 fn operations_on_extreme_values_agree_with_the_interpreter() {

@@ -17,7 +17,7 @@ const CPP_KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor boo
 const CPP_PREDEFINED: &str = "assert blockDim blockIdx errno gridDim i386 linux math_errhandling stderr stdin stdout \
     threadIdx unix warpSize";
 
-const SCALA_KEYWORDS: &str = "abstract def enum extends final finally forSome given implicit import lazy macro match \
+pub const SCALA_KEYWORDS: &str = "abstract def enum extends final finally forSome given implicit import lazy macro match \
     null object override package sealed super then trait type val var with yield";
 
 /// Names that start like this belong to the support code.

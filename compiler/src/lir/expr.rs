@@ -117,13 +117,40 @@ pub enum Intrinsic {
     /// `(f32, f32)`: `Min` or `Max`, which of two zeros may give either.
     Extreme(BinaryOp),
     /// `(pointer, value)`: stores an operand for tensor cores, in pieces so far apart. `support/tensor.cuh` has the layouts.
-    Split { apart: usize },
+    Split {
+        apart: usize,
+    },
     /// `(pointer)`: comes between those stores and the barrier that follows them.
     Publish,
     /// `(sums, left, right)`: one step of a block's product on tensor cores.
-    Multiply { columns: usize, rows: usize },
+    Multiply {
+        columns: usize,
+        rows: usize,
+    },
     /// The whole work of a block in a sort.
     Sort(SortStep),
+    Jvm(OnJvm),
+}
+
+/// What only the Scala emitter makes, as it cuts vectors into registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnJvm {
+    /// `(a, b, c)`: `a * b + c`, rounded once.
+    Fma,
+    /// `(pointer)`: the length of its array.
+    Length,
+    /// `(register)`
+    SwapHalves,
+    /// `(register, register)`: their low halves.
+    JoinHalves,
+    /// `(register)`: makes the JIT find its class here.
+    Pin,
+}
+
+impl OnJvm {
+    pub fn of(self, ty: Type, arguments: impl Into<Vec<Expr>>) -> Expr {
+        Expr::intrinsic(ty, Intrinsic::Jvm(self), arguments.into())
+    }
 }
 
 /// A function of `support/sort.cuh`, with the constants that it is made for.

@@ -104,8 +104,11 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
     };
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
-        mapping.gathers = Gathers::of(node, values);
-        mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
+        // Java cannot prefetch.
+        if !cpu.on_jvm {
+            mapping.gathers = Gathers::of(node, values);
+            mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
+        }
     }
     mapping
 }

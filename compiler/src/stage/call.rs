@@ -82,7 +82,21 @@ impl<'m> Stager<'m> {
 
     /// Stages a function in the current frame. It has an argument, or a default, for each parameter.
     pub fn enter(&mut self, function: &'m ast::Function, arguments: Vec<Option<Value<'m>>>) -> Result<Value<'m>> {
+        self.bind_parameters(function, arguments)?;
+        let value = self.body(&function.body)?;
+        match &function.result {
+            Some(ty) => self.at(ty.span, |stager| stager.conform(value, Some(ty))),
+            None => Ok(value),
+        }
+    }
+
+    pub fn bind_parameters(
+        &mut self,
+        function: &'m ast::Function,
+        arguments: Vec<Option<Value<'m>>>,
+    ) -> Result<Vec<Value<'m>>> {
         let mut sizes = PendingSizes::new(function.parameters.iter().map(|parameter| &parameter.name));
+        let mut bound = Vec::new();
         for (parameter, argument) in function.parameters.iter().zip(arguments) {
             let name = &parameter.name;
             let mut value = match (argument, &parameter.default) {
@@ -96,14 +110,11 @@ impl<'m> Stager<'m> {
             if parameter.is_static && !self.is_known(&value) {
                 return self.fail(StageError::NotStatic(name.text.clone(), name.span));
             }
+            bound.push(value.clone());
             self.bind(&name.text, name.span, value);
         }
         self.check_sizes(sizes)?;
-        let value = self.body(&function.body)?;
-        match &function.result {
-            Some(ty) => self.at(ty.span, |stager| stager.conform(value, Some(ty))),
-            None => Ok(value),
-        }
+        Ok(bound)
     }
 
     fn call_with_names(

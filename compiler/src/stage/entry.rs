@@ -10,12 +10,15 @@ use crate::ir::{InputSource, Program};
 use crate::{Diagnostic, Signature};
 
 impl<'m> Stager<'m> {
-    pub fn entry(mut self, entry: &str, arguments: &[Argument]) -> Result<Program, Diagnostic> {
+    pub fn entry(mut self, entry: &str, arguments: &[Argument], wanted: Option<usize>) -> Result<Program, Diagnostic> {
         let signature = self.module.signature(entry)?;
         let (name, function) = self.module.find_entry(entry)?;
         let staged = self.at(name.span, |stager| {
             let arguments = stager.arguments(&signature, arguments)?;
-            let result = stager.enter(function, arguments)?;
+            let result = match wanted {
+                Some(position) => stager.bind_parameters(function, arguments)?.swap_remove(position),
+                None => stager.enter(function, arguments)?,
+            };
             stager.map_leaves(&result, 0, |stager, leaf| {
                 stager.at(leaf.origin, |stager| stager.harden(&leaf.into()).and_then(|firm| stager.as_leaf(&firm)))
             })

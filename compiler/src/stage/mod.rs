@@ -37,7 +37,17 @@ use value::{Id, Value};
 
 /// Stages one entry point, with an argument for each of its parameters.
 pub fn stage(module: &Module, entry: &str, arguments: &[Argument]) -> Result<Program, Diagnostic> {
-    with_stack(|| Stager::new(module).entry(entry, arguments))
+    with_stack(|| Stager::new(module).entry(entry, arguments, None))
+}
+
+/// Stages only the parameters of an entry point. The program's result is the value of the one at `position`.
+pub fn stage_default(
+    module: &Module,
+    entry: &str,
+    arguments: &[Argument],
+    position: usize,
+) -> Result<Program, Diagnostic> {
+    with_stack(|| Stager::new(module).entry(entry, arguments, Some(position)))
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,8 @@
 // What generated classes extend and use. Members that they inherit start with `rd_`, which no user's name does.
 package raddle
 
+import java.lang.ref.WeakReference
+import java.lang.reflect.{Array => Reflected}
 import java.util.{ArrayList, Arrays}
 
 /** An entry point's control flow. An instance serves one call.
@@ -10,14 +12,16 @@ import java.util.{ArrayList, Arrays}
   */
 abstract class Program {
   private[this] var inputs: Array[Any] = _
-  private[this] var executor: Executor = _
+  protected final var rd_executor: Executor = _
   private[this] var output: Output = _
   private[this] val results = new ArrayList[Any]
+  /** The long arrays that were released last. The collector may still take them. */
+  private[this] val spare = new ArrayList[WeakReference[AnyRef]]
 
   /** Gives the words of the result, or throws a [[Fault]] or [[TooLarge]]. It does not change the inputs. */
   final def rd_call(inputs: Array[Any], executor: Executor, output: Output): Array[Any] = {
     this.inputs = inputs
-    this.executor = executor
+    rd_executor = executor
     this.output = output
     rd_main()
     results.toArray.asInstanceOf[Array[Any]]
@@ -32,6 +36,25 @@ abstract class Program {
 
   protected final def rd_array[A](word: Int): A = inputs(word).asInstanceOf[A]
 
+  /** Its contents are undefined. An array that is used again need not be cleared, and is likely to be in cache. */
+  protected final def rd_allocate[A](kind: Class[A], length: Int): A = {
+    var at = if (length < Program.LongArray) 0 else spare.size
+    while (at > 0) {
+      at -= 1
+      val array = spare.get(at).get
+      if (kind.isInstance(array) && Reflected.getLength(array) == length) {
+        spare.remove(at)
+        return array.asInstanceOf[A]
+      }
+    }
+    Reflected.newInstance(kind.getComponentType, length).asInstanceOf[A]
+  }
+
+  protected final def rd_release(array: AnyRef): Unit = if (Reflected.getLength(array) >= Program.LongArray) {
+    if (spare.size == Program.MostSpare) spare.remove(0)
+    spare.add(new WeakReference(array))
+  }
+
   protected final def rd_result(word: Int, value: Any): Unit = {
     while (results.size <= word) results.add(null)
     results.set(word, value)
@@ -44,7 +67,7 @@ abstract class Program {
 
   /** Prints and fails as a sequential run of the kernel's loop would. */
   protected final def rd_parallel(chunks: Long, kernel: Kernel): Unit = {
-    val outcomes = executor.run(chunks, kernel)
+    val outcomes = rd_executor.run(chunks, kernel)
     val lines = new ArrayList[Line]
     var fault: Fault = null
     while (outcomes.hasNext) {
@@ -62,11 +85,19 @@ abstract class Program {
   }
 }
 
+private object Program {
+  final val LongArray = 4096
+  final val MostSpare = 32
+}
+
 /** A parallel loop with its arguments. It sees nothing else, and what it prints comes back as a value. */
 abstract class Kernel extends Cloneable with Serializable {
   private var rd_outcome: Outcome = _
 
   def rd_chunk(chunk: Long): Unit
+
+  /** Makes what one thread needs for all its chunks. */
+  protected def rd_prepare(): Unit = ()
 
   protected final def rd_print(line: Line): Unit = rd_outcome.lines.add(line)
 
@@ -75,6 +106,7 @@ abstract class Kernel extends Cloneable with Serializable {
     // A large kernel keeps variables in fields.
     val own = clone().asInstanceOf[Kernel]
     own.rd_outcome = new Outcome
+    own.rd_prepare()
     try {
       var chunk = next.getAsLong
       while (chunk >= 0) {
@@ -107,7 +139,7 @@ final class Fault(val site: Int, val order: Long, val values: Long*)
     extends RuntimeException("a check failed", null, false, false)
 
 /** `length` is `Long.MaxValue` if the true one is larger still. */
-final class TooLarge(val length: Long) extends RuntimeException("an array is too long for the JVM")
+final class TooLarge(val length: Long) extends RuntimeException(s"the program needs an array of $length elements, but one on the JVM holds under 2^31")
 
 /** The values of one `print`, in the first `count` of `words`. */
 final class Line(val site: Int, val order: Long) extends Serializable {

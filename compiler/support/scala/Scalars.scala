@@ -32,10 +32,6 @@ object Rd {
   def max(a: Float, b: Float): Float = if (a > b || a != a) a else b
   def min(a: Double, b: Double): Double = if (a < b || a != a) a else b
   def max(a: Double, b: Double): Double = if (a > b || a != a) a else b
-  def min(a: Int, b: Int): Int = Math.min(a, b)
-  def max(a: Int, b: Int): Int = Math.max(a, b)
-  def min(a: Long, b: Long): Long = Math.min(a, b)
-  def max(a: Long, b: Long): Long = Math.max(a, b)
 
   // A zero divisor has been reported already, or else the result is not used.
   def floordiv(a: Int, b: Int): Int = if (b == 0) 0 else Math.floorDiv(a, b)

@@ -76,6 +76,9 @@ pub enum Command {
         no_fallback: bool,
         #[command(flatten)]
         config: Config,
+        /// For the JVM, the package of the generated classes [default: raddle.PROGRAM]
+        #[arg(long, value_name = "NAME")]
+        package: Option<String>,
     },
     /// Say which targets work, and how to mend the others
     Doctor {

@@ -70,8 +70,8 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
                 (false, None) => show(explanation),
             }
         }
-        Command::Build { call, target, out, no_fallback, config } => {
-            let options = Options { target: target.choice(), no_fallback, ..config.options() };
+        Command::Build { call, target, out, no_fallback, config, package } => {
+            let options = Options { target: target.choice(), no_fallback, package, ..config.options() };
             let program = Program::load(&call, Inputs::Optional, options)?;
             let files = progress::during(Activity::Compiling, || program.request().build(&out))?;
             files.iter().try_for_each(|file| show(file.display()))

@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use raddle_compiler::emit::scala;
 use raddle_compiler::pipeline::Compiled;
 use raddle_compiler::target;
 
 use crate::folders::replace_file;
-use crate::staging::{Missing, Staged};
+use crate::staging::Missing;
 use crate::{Error, Request, Target};
 
 /// A name and contents.
@@ -23,7 +22,7 @@ impl Request<'_> {
                 return Err(Error::Usage("build needs --target cpp, cuda, scala or spark".into()));
             }
             Target::Cpp | Target::Cuda => self.build_library(&staged)?,
-            Target::Scala => self.build_scala(&staged)?,
+            Target::Scala => self.build_jar(&staged)?,
             Target::Spark => return Err(Error::Usage("build cannot make a jar for Spark".into())),
         };
         let written = files.into_iter().map(|(name, contents)| {
@@ -33,14 +32,6 @@ impl Request<'_> {
             Ok(path)
         });
         written.collect()
-    }
-
-    fn build_scala(self, staged: &Staged) -> Result<Vec<File>, Error> {
-        let (compiled, stem) = (staged.compile(target::Target::Scala(None), &mut |_, _| {}), &self.source.stem);
-        let mut files = sources(stem, target::Target::Scala(None), &compiled);
-        files.extend(scala::SUPPORT.iter().map(|&(name, text)| (format!("raddle-{name}"), text.into())));
-        files.push((format!("{stem}.jar"), self.compile_scala(&compiled)?.1));
-        Ok(files)
     }
 }
 

@@ -77,7 +77,7 @@ impl Request<'_> {
                     ..Explanation::of_plan(&plan, sources)
                 });
             }
-            Target::Scala => target::Target::Scala(None),
+            Target::Scala => target::Target::Scala(self.vector_bits(&staged)?.map(target::Cpu::jvm)),
             Target::Cuda => targets::cuda(cpu, None),
             Target::Auto if matches!(gpu, Some(Ok(_))) => targets::cuda(cpu, None),
             Target::Auto | Target::Cpp => target::Target::Cpp(cpu),

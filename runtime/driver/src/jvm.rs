@@ -13,17 +13,21 @@ use std::num::NonZeroUsize;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use raddle_compiler::Diagnostic;
-use raddle_compiler::emit::scala::{PROGRAM_CLASS, SUPPORT};
+use raddle_compiler::emit::scala::PROGRAM_CLASS;
 use raddle_compiler::ir::Interface;
-use raddle_compiler::pipeline::Compiled;
+use raddle_compiler::target::Target;
 use raddle_value::{Array, Scalar, ScalarType};
 
 use crate::cache::Cache;
 use crate::config::Language;
 use crate::prepare::Runner;
 use crate::report::Reporter;
-use crate::toolchain::{Scala, first_lines, scratch_failure};
+use crate::staging::Staged;
+use crate::toolchain::{Java, Scala, VECTOR_BITS, first_lines, listed_widths, scratch_failure};
 use crate::{Error, Request};
+
+/// Until the JIT has compiled it, code with vectors is far slower than code without. Fewer operations do not repay that.
+const WORK_FOR_VECTORS: f64 = 3e7;
 
 enum Order {
     Call,
@@ -37,12 +41,23 @@ const ARRAY_TOO_LARGE: u64 = 3;
 const OUT_OF_MEMORY: u64 = 4;
 
 impl Request<'_> {
-    /// The toolchain, and a jar of the program with its support code.
-    pub(crate) fn compile_scala(self, compiled: &Compiled) -> Result<(Scala, Vec<u8>), Error> {
-        self.refuse_externs(&compiled.interface, "scala")?;
-        let scala = Scala::find(&self.config(Language::Scala)?, &Cache::open())?;
-        let jar = scala.compile(&compiled.host, SUPPORT)?;
-        Ok((scala, jar))
+    /// The toolchain, if the JVM can run such a program.
+    pub(crate) fn scala_for(self, interface: &Interface) -> Result<Scala, Error> {
+        self.refuse_externs(interface, "scala")?;
+        Scala::find(&self.config(Language::Scala)?, &Cache::open())
+    }
+
+    /// The bits in the vectors with which to run here, if any. It depends on the program, its sizes and the machine.
+    pub(crate) fn vector_bits(self, staged: &Staged) -> Result<Option<usize>, Error> {
+        let (listed, cache) = (listed_widths(&self.config(Language::Scala)?)?, Cache::open());
+        if listed.is_none() && staged.has_all_inputs() {
+            let nodes = staged.compile(Target::Scala(None), &mut |_, _| {}).effort.nodes;
+            if nodes.iter().map(|node| node.runs * node.operations).sum::<f64>() < WORK_FOR_VECTORS {
+                return Ok(None);
+            }
+        }
+        let most = Java::find(&cache).map_or(0, |java| java.vector_bits(&cache));
+        Ok(listed.unwrap_or(VECTOR_BITS.into()).into_iter().filter(|&bits| bits <= most).max())
     }
 
     pub(crate) fn refuse_externs(self, interface: &Interface, target: &str) -> Result<(), Error> {

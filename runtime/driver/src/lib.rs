@@ -14,6 +14,7 @@ mod fit;
 mod folders;
 mod forecast;
 mod interpreted;
+mod jar;
 mod jvm;
 mod library;
 mod native;

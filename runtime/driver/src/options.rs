@@ -22,6 +22,8 @@ pub struct Options {
     pub no_fallback: bool,
     pub gpu: GpuLimits,
     pub spark: SparkOptions,
+    /// The package of the classes that `build` makes for the JVM.
+    pub package: Option<String>,
     /// Makes long loops watch the flag that [`Prepared::bind`](crate::Prepared::bind) is given.
     pub is_stoppable: bool,
 }

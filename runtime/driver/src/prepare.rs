@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use raddle_compiler::emit::scala::SUPPORT;
 use raddle_compiler::ir::{Assumption, Interface};
 use raddle_compiler::pipeline::{self, Compiled};
 use raddle_compiler::target;
@@ -296,9 +297,12 @@ impl Preparation<'_> {
     }
 
     fn on_jvm(&mut self) -> Result<Prepared, Error> {
-        let compiled = self.generate(target::Target::Scala(None));
-        let ((scala, jar), started) = (self.request.compile_scala(&compiled)?, Instant::now());
-        let mut runner = Jvm::start(scala.command(&jar)?, self.request.options.threads, self.staged.result_types())?;
+        let (scala, bits) =
+            (self.request.scala_for(&self.staged.program.interface)?, self.request.vector_bits(&self.staged)?);
+        let compiled = self.generate(target::Target::Scala(bits.map(target::Cpu::jvm)));
+        let (jar, started) = (scala.compile(&compiled.host, SUPPORT)?, Instant::now());
+        let mut runner =
+            Jvm::start(scala.command(&jar, bits)?, self.request.options.threads, self.staged.result_types())?;
         let (reporter, inputs) = self.bind(&compiled.interface);
         runner.bind(&inputs, &reporter)?;
         self.load_time += started.elapsed();

@@ -133,6 +133,10 @@ impl Staged<'_> {
         pipeline::Options { target, known: self.known.clone(), fix_all: self.fix_all }
     }
 
+    pub fn has_all_inputs(&self) -> bool {
+        self.program.interface.inputs.iter().filter(is_argument).count() == self.leaves.len()
+    }
+
     pub fn input_bytes(&self) -> usize {
         self.leaves.iter().map(|leaf| leaf.byte_count()).sum()
     }

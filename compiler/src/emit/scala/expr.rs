@@ -8,16 +8,19 @@ use std::fmt::{self, Display};
 use itertools::Itertools;
 use raddle_value::Scalar;
 use raddle_value::ScalarType::{self, *};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::emit::names::Names;
 use crate::ir::{self, BinaryOp, UnaryOp};
-use crate::lir::{Expr, ExprKind, Type, Var};
+use crate::lir::{Expr, ExprKind, Intrinsic, OnJvm, Type, Var};
 
 pub struct Expressions {
     pub names: Names,
     /// The `i64` loop counters that are held in an `Int`, with which the JVM makes faster loops.
     pub narrow: FxHashSet<Var>,
+    /// The lanes that each mask selects, unless they are integers.
+    pub masks: FxHashMap<Var, ScalarType>,
+    pub vector_bytes: usize,
 }
 
 pub struct Code {
@@ -39,6 +42,7 @@ enum Binding {
 impl Expressions {
     pub fn value(&self, expr: &Expr) -> Code {
         match &expr.kind {
+            _ if expr.ty.lanes().is_some() => self.vector(expr),
             ExprKind::Constant(scalar) => constant(*scalar),
             ExprKind::Var(var) if self.narrow.contains(var) => Code::atom(self.names.get(*var)).member("toLong"),
             ExprKind::Var(var) => Code::atom(self.names.get(*var)),
@@ -51,7 +55,15 @@ impl Expressions {
                 ir::Expr::Cast(to, a) => cast(a.ty.element(), *to, self.value(a)),
                 ir::Expr::Bitcast(to, a) => bitcast(a.ty.element(), *to, self.value(a)),
             },
-            ExprKind::Extern { .. } | ExprKind::Intrinsic(..) => Code::atom(NATIVE_ONLY),
+            ExprKind::Intrinsic(intrinsic, arguments) => match intrinsic {
+                Intrinsic::Jvm(OnJvm::Fma) => Code::call("Math.fma", [0, 1, 2].map(|at| self.value(&arguments[at]))),
+                Intrinsic::Jvm(OnJvm::Length) => self.value(&arguments[0]).member("length.toLong"),
+                Intrinsic::Any => self.value(&arguments[0]).member("anyTrue()"),
+                Intrinsic::Count => self.value(&arguments[0]).member("trueCount().toLong"),
+                Intrinsic::FirstLane => self.value(&arguments[0]).member("firstTrue().toLong"),
+                _ => Code::atom(NATIVE_ONLY),
+            },
+            ExprKind::Extern { .. } => Code::atom(NATIVE_ONLY),
         }
     }
 
@@ -130,11 +142,15 @@ pub fn input(ty: Type, word: usize) -> Code {
     let Type::Scalar(element) = ty else {
         return Code::call(&format!("rd_array[{}]", type_name(ty)), [Code::atom(word)]);
     };
-    let bits = [U8, U32, U64][element.bytes() / 4];
-    bitcast(bits, element, cast(U64, bits, Code::call("rd_word", [Code::atom(word)])))
+    from_word(element, Code::call("rd_word", [Code::atom(word)]))
 }
 
-fn scalar_name(ty: ScalarType) -> &'static str {
+pub fn from_word(element: ScalarType, word: Code) -> Code {
+    let bits = [U8, U32, U64][element.bytes() / 4];
+    bitcast(bits, element, cast(U64, bits, word))
+}
+
+pub fn scalar_name(ty: ScalarType) -> &'static str {
     match ty {
         Bool => "Boolean",
         U8 | I32 | U32 | Str => "Int",
@@ -144,7 +160,7 @@ fn scalar_name(ty: ScalarType) -> &'static str {
     }
 }
 
-fn constant(scalar: Scalar) -> Code {
+pub fn constant(scalar: Scalar) -> Code {
     let (word, float, class) = (scalar.word(), scalar.float(), scalar_name(scalar.ty()));
     let text = match scalar.ty() {
         Bool => (word != 0).to_string(),
@@ -186,6 +202,7 @@ fn binary(op: BinaryOp, ty: ScalarType, a: Code, b: Code) -> Code {
         Min | Max | FloorDiv | Mod | Lt | Le if unsigned => {
             return Code::call(&format!("Unsigned.{}", op.name()), [a, b]);
         }
+        Min | Max if !ty.is_float() => return Code::call(&format!("Math.{}", op.name()), [a, b]),
         Min | Max | FloorDiv | Mod => return Code::call(&format!("Rd.{}", op.name()), [a, b]),
         Div => ("/", Product),
         Fmod => ("%", Product),
@@ -240,15 +257,19 @@ fn in_doubles<const N: usize>(ty: ScalarType, name: &str, arguments: [Code; N]) 
 }
 
 impl Code {
-    fn atom(text: impl Display) -> Self {
+    pub fn atom(text: impl Display) -> Self {
         Self { text: text.to_string(), binding: Binding::Atom }
     }
 
-    fn call<const N: usize>(name: &str, arguments: [Self; N]) -> Self {
+    pub fn call<const N: usize>(name: &str, arguments: [Self; N]) -> Self {
         Self::atom(format_args!("{name}({})", arguments.iter().format(", ")))
     }
 
-    fn member(self, name: &str) -> Self {
+    pub fn method<const N: usize>(self, name: &str, arguments: [Self; N]) -> Self {
+        self.member(&Self::call(name, arguments).text)
+    }
+
+    pub fn member(self, name: &str) -> Self {
         Self::atom(format_args!("{}.{name}", self.at_least(Binding::Atom)))
     }
 

@@ -1,15 +1,18 @@
-//! Divides a body into methods that the JVM accepts and compiles: it refuses one of 64 KB, and by default only
-//! interprets one of 8,000 bytes.
+//! Divides a body into methods that are light enough for the JVM to compile well.
+
+use std::slice;
 
 use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::lir::{Expr, ExprKind, For, Kernel, Printed, Stmt, Var};
+use super::weight::{self, Visitor, visit_all, visit_statement};
+use crate::lir::{Expr, For, Kernel, Stmt, Var};
 
-/// The most operands and operations in a run of statements. Each takes about three bytes, and a method can hold the
-/// two runs of an `if`.
-const MAX_WEIGHT: usize = 1000;
+const LONG_LOOP: usize = weight::MAX / 10;
 
 /// One class's code. LIR has no jumps, so any run of statements can be a method, if it shares its variables as fields.
+///
+/// A method that calls others has no vectors. So one that shares a vector reads it as it starts, and writes it as it ends.
 pub struct Methods<'a> {
     pub main: Vec<Step<'a>>,
     pub parts: Vec<Vec<Step<'a>>>,
@@ -28,66 +31,124 @@ pub enum Step<'a> {
 
 impl<'a> Methods<'a> {
     pub fn new(body: &'a [Stmt], kernels: &'a [Kernel]) -> Self {
-        // Arrays of fixed size are made first, so that no loop allocates them.
-        let mut arrays = Vec::new();
-        fixed_arrays(body, &mut arrays);
-        let arrays = arrays.into_iter().map(Step::Plain);
         let mut methods = Self { main: Vec::new(), parts: Vec::new(), kernels };
-        let steps = arrays.chain(methods.steps(body)).collect();
+        let mut steps = methods.steps(body);
+        // A loop that first runs late, as over the last few rows, would have the JIT compile its neighbours anew.
+        let is_long = |step: &Step| matches!(step, Step::For(..)) && weigh([step]) > LONG_LOOP;
+        if steps.iter().any(Step::has_vectors) && steps.iter().filter(|step| is_long(step)).count() > 1 {
+            let apart = |step| if is_long(&step) { methods.pack(vec![step]).collect() } else { vec![step] };
+            steps = steps.into_iter().flat_map(apart).collect();
+        }
         methods.main = methods.lighten(steps);
         methods
     }
 
     /// The variables that more than one method mentions. The main method is given `argument`.
     pub fn shared(&self, argument: Option<Var>) -> Vec<Var> {
-        let mentioned = |steps: &[Step], mut vars: Vec<Var>| {
-            steps.iter().for_each(|step| step.visit(&mut |var| vars.extend(var)));
-            vars.into_iter().unique()
-        };
-        let in_parts = self.parts.iter().flat_map(|part| mentioned(part, Vec::new()));
-        mentioned(&self.main, Vec::from_iter(argument)).chain(in_parts).duplicates().collect()
+        let in_parts = self.parts.iter().flat_map(|part| mentioned(part));
+        argument.into_iter().chain(mentioned(&self.main)).unique().chain(in_parts).duplicates().collect()
     }
 
     fn steps(&mut self, block: &'a [Stmt]) -> Vec<Step<'a>> {
-        let kernels = self.kernels;
-        let mut nested = |block| {
-            let steps = self.steps(block);
-            self.lighten(steps)
-        };
         let steps = block.iter().filter(|stmt| !matches!(stmt, Stmt::Array { .. })).map(|stmt| match stmt {
-            Stmt::If { condition, then, otherwise } => Step::If(condition, nested(then), nested(otherwise)),
-            Stmt::For(header) => Step::For(header, nested(&header.body)),
-            Stmt::Run { kernel, chunks } => Step::Run(chunks, *kernel, &kernels[*kernel].parameters),
+            Stmt::If { condition, then, otherwise } => {
+                let mut arms = [then, otherwise].map(|arm| self.nested(arm));
+                let has_vectors = arms.iter().flatten().any(Step::has_vectors);
+                if has_vectors && (arms.iter().flatten().any(Step::calls) || weigh(arms.iter().flatten()) > weight::MAX)
+                {
+                    arms = arms.map(|arm| self.move_out(arm, Step::has_vectors));
+                }
+                let [then, otherwise] = arms;
+                Step::If(condition, then, otherwise)
+            }
+            Stmt::For(header) => Step::For(header, self.nested(&header.body)),
+            Stmt::Run { kernel, chunks } => Step::Run(chunks, *kernel, &self.kernels[*kernel].parameters),
             _ => Step::Plain(stmt),
         });
         steps.collect()
     }
 
+    fn nested(&mut self, block: &'a [Stmt]) -> Vec<Step<'a>> {
+        let steps = self.steps(block);
+        self.lighten(steps)
+    }
+
     /// Replaces steps that weigh too much by calls.
-    fn lighten(&mut self, steps: Vec<Step<'a>>) -> Vec<Step<'a>> {
-        if steps.iter().map(Step::weight).sum::<usize>() <= MAX_WEIGHT {
-            return steps;
+    fn lighten(&mut self, mut steps: Vec<Step<'a>>) -> Vec<Step<'a>> {
+        if steps.iter().any(Step::calls) || weigh(&steps) > weight::MAX {
+            steps = self.move_out(steps, Step::has_vectors);
         }
-        let (first, mut room) = (self.parts.len(), 0);
-        for step in steps {
-            let weight = step.weight();
-            match self.parts[first..].last_mut() {
-                Some(part) if weight <= room => part.push(step),
-                _ => {
-                    self.parts.push(vec![step]);
-                    room = MAX_WEIGHT;
-                }
+        while weigh(&steps) > weight::MAX {
+            steps = self.pack(steps).collect();
+        }
+        steps
+    }
+
+    /// Makes methods of each run of steps that calls nothing, if one of them `must_go`.
+    fn move_out(&mut self, steps: Vec<Step<'a>>, must_go: fn(&Step<'a>) -> bool) -> Vec<Step<'a>> {
+        let mut left = Vec::new();
+        for (_, run) in &steps.into_iter().chunk_by(Step::calls) {
+            let run = run.collect_vec();
+            if run.iter().any(must_go) { left.extend(self.pack(run)) } else { left.extend(run) }
+        }
+        left
+    }
+
+    /// Fills one method after another, and gives the calls.
+    fn pack(&mut self, steps: Vec<Step<'a>>) -> impl Iterator<Item = Step<'a>> + use<'a> {
+        let vectors = |step: &Step| mentioned(slice::from_ref(step)).into_iter().filter(|var| var.ty.lanes().is_some());
+        let last_uses: FxHashMap<_, _> =
+            steps.iter().enumerate().flat_map(|(at, step)| vectors(step).map(move |var| (var, at))).collect();
+        let (first, mut filled, mut seen) = (self.parts.len(), 0, FxHashSet::default());
+        for (at, step) in steps.into_iter().enumerate() {
+            // Each vector that comes from another method is a load, and each that goes on to one may be a store.
+            let own = written(slice::from_ref(&step));
+            let cost = |seen: &FxHashSet<Var>| {
+                let loaded = vectors(&step).filter(|var| !seen.contains(var) && !own.contains(&(*var, true)));
+                weigh([&step]) + loaded.count() * weight::VECTOR_ACCESS
+            };
+            let stores = seen.iter().filter(|var| last_uses[var] > at).count() * weight::VECTOR_ACCESS;
+            if self.parts.len() == first || filled + cost(&seen) + stores > weight::MAX {
+                self.parts.push(Vec::new());
+                (filled, seen) = (0, FxHashSet::default());
             }
-            room = room.saturating_sub(weight);
+            filled += cost(&seen);
+            seen.extend(vectors(&step));
+            self.parts.last_mut().into_iter().zip([step]).for_each(|(part, step)| part.push(step));
         }
-        self.lighten((first..self.parts.len()).map(Step::Call).collect())
+        (first..self.parts.len()).map(Step::Call)
     }
 }
 
-fn fixed_arrays<'a>(block: &'a [Stmt], found: &mut Vec<&'a Stmt>) {
+pub fn mentioned(steps: &[Step]) -> Vec<Var> {
+    let mut vars = Vec::new();
+    steps.iter().for_each(|step| step.visit(&mut |_, var| vars.extend(var)));
+    vars.into_iter().unique().collect()
+}
+
+/// The variables that the steps give a value, each with whether they declare it.
+pub fn written(steps: &[Step]) -> Vec<(Var, bool)> {
+    let of_step = |step: &Step| match step {
+        Step::Plain(Stmt::Assign(var, _)) => vec![(*var, false)],
+        Step::Plain(stmt) => stmt.declared().map(|var| (var, true)).into_iter().collect(),
+        Step::If(_, then, otherwise) => [written(then), written(otherwise)].concat(),
+        Step::For(header, body) => [vec![(header.index, true)], written(body)].concat(),
+        Step::Run(..) | Step::Call(_) => Vec::new(),
+    };
+    steps.iter().flat_map(of_step).collect()
+}
+
+fn weigh<'s, 'a: 's>(steps: impl IntoIterator<Item = &'s Step<'a>>) -> usize {
+    let mut total = 0;
+    steps.into_iter().for_each(|step| step.visit(&mut |weight, _| total += weight));
+    total
+}
+
+/// Each with its cells.
+pub fn fixed_arrays(block: &[Stmt], found: &mut Vec<(Var, usize)>) {
     for stmt in block {
         match stmt {
-            Stmt::Array { .. } => found.push(stmt),
+            Stmt::Array { var, cells, .. } => found.push((*var, *cells)),
             Stmt::If { then, otherwise, .. } => [then, otherwise].iter().for_each(|block| fixed_arrays(block, found)),
             Stmt::For(header) => fixed_arrays(&header.body, found),
             _ => {}
@@ -95,19 +156,31 @@ fn fixed_arrays<'a>(block: &'a [Stmt], found: &mut Vec<&'a Stmt>) {
     }
 }
 
-/// Sees each operand and operation, with its variable if it has one.
-type Visitor<'v> = &'v mut dyn FnMut(Option<Var>);
-
 impl Step<'_> {
-    fn weight(&self) -> usize {
-        let mut weight = 0;
-        self.visit(&mut |_| weight += 1);
-        weight
+    pub fn calls(&self) -> bool {
+        match self {
+            Self::Call(_) => true,
+            Self::If(_, then, otherwise) => then.iter().chain(otherwise).any(Self::calls),
+            Self::For(_, body) => body.iter().any(Self::calls),
+            Self::Plain(_) | Self::Run(..) => false,
+        }
+    }
+
+    fn has_vectors(&self) -> bool {
+        match self {
+            Self::Plain(stmt) => (*stmt).clone().exprs().into_iter().any(|expr| {
+                let mut found = false;
+                expr.walk(&mut |part| found |= part.ty.lanes().is_some());
+                found
+            }),
+            Self::If(_, then, otherwise) => then.iter().chain(otherwise).any(Self::has_vectors),
+            Self::For(_, body) => body.iter().any(Self::has_vectors),
+            Self::Run(..) | Self::Call(_) => false,
+        }
     }
 
     fn visit(&self, see: Visitor) {
         match self {
-            Self::Plain(Stmt::Source(_)) => {}
             Self::Plain(stmt) => visit_statement(stmt, see),
             Self::If(condition, then, otherwise) => {
                 visit_all([], [*condition], see);
@@ -118,56 +191,7 @@ impl Step<'_> {
                 body.iter().for_each(|step| step.visit(see));
             }
             Self::Run(chunks, _, arguments) => visit_all(arguments.iter().copied(), [*chunks], see),
-            Self::Call(_) => see(None),
+            Self::Call(_) => see(1, None),
         }
-    }
-}
-
-fn visit_statement(stmt: &Stmt, see: Visitor) {
-    match stmt {
-        Stmt::Let(var, value) | Stmt::Assign(var, value) => visit_all([*var], [value], see),
-        Stmt::Declare(var, value) => visit_all([*var], value, see),
-        Stmt::Store { to, at, value } => visit_all([*to], [at, value], see),
-        Stmt::Fault { order, values, .. } => {
-            // Building the exception and each of its words takes code too.
-            (0..4 + 3 * values.len()).for_each(|_| see(None));
-            visit_all([], values.iter().chain([order]), see);
-        }
-        Stmt::Print { order, items, .. } => {
-            visit_all([], [order], see);
-            items.iter().for_each(|item| match item {
-                Printed::Scalar(value) => visit_all([], [value], see),
-                Printed::Array { pointer, sizes } => visit_all([*pointer], sizes, see),
-            });
-        }
-        Stmt::Allocate { var, sizes } => visit_all([*var], sizes, see),
-        Stmt::Array { var, .. } | Stmt::Release(var) | Stmt::Input { var, .. } => visit_all([*var], [], see),
-        Stmt::Duplicate { var, of } | Stmt::Open { var, buffer: of, .. } => visit_all([*var, *of], [], see),
-        Stmt::Output { value, .. } => visit_all([], [value], see),
-        Stmt::Source(_)
-        | Stmt::If { .. }
-        | Stmt::For(_)
-        | Stmt::Run { .. }
-        | Stmt::Do(..)
-        | Stmt::Stream(_)
-        | Stmt::Native { .. } => {}
-    }
-}
-
-fn visit_all<'a>(vars: impl IntoIterator<Item = Var>, exprs: impl IntoIterator<Item = &'a Expr>, see: Visitor) {
-    see(None);
-    vars.into_iter().for_each(|var| see(Some(var)));
-    exprs.into_iter().for_each(|expr| visit_expr(expr, see));
-}
-
-fn visit_expr(expr: &Expr, see: Visitor) {
-    match &expr.kind {
-        ExprKind::Var(var) => see(Some(*var)),
-        ExprKind::Load { from, at } => visit_all([*from], [&**at], see),
-        ExprKind::Op { op, .. } => {
-            see(None);
-            (**op).as_ref().map(|operand| visit_expr(operand, see));
-        }
-        ExprKind::Constant(_) | ExprKind::Extern { .. } | ExprKind::Intrinsic(..) => see(None),
     }
 }

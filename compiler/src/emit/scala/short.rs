@@ -32,6 +32,10 @@ impl Short {
     }
 
     fn holds(&self, expr: &Expr) -> bool {
+        let is_natural = |expr: &Expr| match &expr.kind {
+            ExprKind::Op { op, wraps: false } => matches!(**op, ir::Expr::Binary(BinaryOp::Mod, ..)),
+            _ => expr.as_integer() >= Some(0),
+        };
         match &expr.kind {
             _ if expr.ty.element() != ScalarType::I64 => matches!(expr.ty.element(), ScalarType::U8 | ScalarType::I32),
             ExprKind::Constant(scalar) => scalar.integer() <= Some(i32::MAX.into()),
@@ -39,7 +43,7 @@ impl Short {
             ExprKind::Op { op, wraps } => match &**op {
                 ir::Expr::Binary(BinaryOp::Min, a, b) => self.holds(a) || self.holds(b),
                 ir::Expr::Binary(BinaryOp::Max, a, b) | ir::Expr::Select(_, a, b) => self.holds(a) && self.holds(b),
-                ir::Expr::Binary(BinaryOp::Sub, a, b) => !wraps && self.holds(a) && b.as_integer() >= Some(0),
+                ir::Expr::Binary(BinaryOp::Sub, a, b) => !wraps && self.holds(a) && is_natural(b),
                 ir::Expr::Binary(BinaryOp::Add, a, b) => {
                     !wraps && self.holds(a) && b.as_integer().is_some_and(|b| b <= 0)
                 }

@@ -36,7 +36,8 @@ impl Planner<'_> {
         let collected = lanes.collected.iter().map(|sink| self.sinks[sink].results[0]);
         for array in lanes.transposed.iter().map(|pair| pair.0).chain(collected) {
             let width = self.values.estimated_cells(&self.values[array].shape[1..]).unwrap_or(1) as f64;
-            tile += width * self.registers(array, lanes) * (2.0 + width.min(lanes.native as f64).log2());
+            let in_registers = self.registers(array, lanes) * (2.0 + width.min(lanes.native as f64).log2());
+            tile += width * if self.cpu.on_jvm { 2.0 * count } else { in_registers };
         }
         let cells = lanes.private.iter().map(|sink| self.values.cells(&self.sinks[sink].shape).unwrap_or(1));
         let folding = cells.sum::<usize>() as f64 * (2.0 * count.log2() + 1.0);
@@ -76,7 +77,7 @@ impl Planner<'_> {
     /// Masked adds come four to a cycle and wait for nothing, so they count for less than other operations.
     fn keyed_cost(&self, node: &Node, lanes: &Lanes) -> f64 {
         match &node.op {
-            Op::Emit { .. } => 0.75 * (lanes.count / lanes.native) as f64,
+            Op::Emit { .. } => (if self.cpu.on_jvm { 2.5 } else { 0.75 }) * (lanes.count / lanes.native) as f64,
             Op::Read { array, indices }
                 if indices.first().is_some_and(|&row| lanes.transposed.contains(&(*array, row))) =>
             {
@@ -99,6 +100,7 @@ impl Planner<'_> {
             };
         match (&node.op, &node.results[..]) {
             (Op::Scalar(_) | Op::Read { .. }, &[result]) if spreads.get(result) != Spread::Varying => own_cost(node),
+            _ if self.is_lane_by_lane(node, lanes) => (own_cost(node) + 5.0) * lanes.count as f64 + MISPREDICTION,
             (Op::Scalar(Expr::Binary(BinaryOp::FloorDiv | BinaryOp::Mod, a, b)), &[result]) => {
                 let is_narrow = self.values[result].element.bytes() <= 4 || self.values.divides_narrowly(*a, *b);
                 own_cost(node) * lanes.count as f64 / if is_narrow { lanes.native as f64 / 2.0 } else { 1.0 }
@@ -138,6 +140,23 @@ impl Planner<'_> {
                 let inner = node.blocks().into_iter().flat_map(|block| &block.nodes);
                 own_cost(node) + self.trips(node) * (inner.map(|node| self.lane_cost(node, lanes)).sum::<f64>() + 1.0)
             }
+        }
+    }
+
+    /// Whether the JVM must take a node's lanes through memory, where other targets have instructions.
+    fn is_lane_by_lane(&self, node: &Node, lanes: &Lanes) -> bool {
+        let spreads = &lanes.spreads;
+        match &node.op {
+            _ if !self.cpu.on_jvm => false,
+            Op::Scalar(op) => !self.cpu.does_in_lanes(op.map(|operand| self.values[operand].element)),
+            Op::Read { array, indices } => {
+                let is_turned = spreads.are_in_rows(indices) && lanes.transposed.contains(&(*array, indices[0]));
+                !(is_turned || spreads.are_uniform(indices) || spreads.are_adjacent(indices))
+            }
+            Op::Emit { sink, indices, .. } => {
+                node.is_running() || self.is_packed(indices) || !self.sinks[sink].is_commutative()
+            }
+            _ => false,
         }
     }
 

@@ -20,6 +20,9 @@ const LONG_TRIPS: f64 = 4096.0;
 /// Operations below which a whole kernel is not worth the time to compile it with lanes.
 const LEAST_WORK: f64 = 2000.0;
 
+/// On the JVM, lanes are slow until they have run often enough to be compiled.
+const LEAST_JVM_WORK: f64 = 100_000.0;
+
 /// Operations lost when a loop ends where the processor did not expect.
 const MISPREDICTION: f64 = 40.0;
 
@@ -84,7 +87,7 @@ impl Lanes {
 }
 
 pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, cpu: Cpu, mapping: &mut Mapping) {
-    if Work::fixed(node, values).is_some_and(|work| work < LEAST_WORK) {
+    if Work::fixed(node, values).is_some_and(|work| work < if cpu.on_jvm { LEAST_JVM_WORK } else { LEAST_WORK }) {
         mapping.refusal = Some("it is too small to gain from SIMD".into());
         return;
     }
@@ -161,7 +164,7 @@ impl Planner<'_> {
             for lanes in self.candidates(node, parallel) {
                 let in_lanes = self.loop_cost(parallel, &lanes, self.trips(node), &inner);
                 // A small gain is not worth the time that it takes to compile.
-                if in_lanes < cost.best.min(0.9 * without_own_lanes) {
+                if in_lanes < cost.best.min(if self.cpu.on_jvm { 0.7 } else { 0.9 } * without_own_lanes) {
                     cost.best = in_lanes;
                     self.chosen.insert(parallel.index, lanes);
                 }
@@ -254,8 +257,11 @@ impl Planner<'_> {
                 || ((keeps_order || !private.is_empty()) && (is_segment || !self.is_often_short(parallel.extent)));
             let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
             let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
+            // The JVM fills a register with 32-bit lanes at little cost, and does few lanes one by one.
+            let (widest, least) =
+                if self.cpu.on_jvm { (widest.max(self.cpu.vector_bytes / 4), native) } else { (widest, 4) };
             let local_bytes = self.local_bytes(&in_lanes);
-            let counts = std::iter::successors(Some(widest), |count| (*count > 4).then_some(count / 2));
+            let counts = std::iter::successors(Some(widest), |count| (*count > least).then_some(count / 2));
             for count in counts.filter(|count| *count <= native || count * local_bytes <= LOCAL_BYTES) {
                 let fills = self.values.cells(&[parallel.extent]).is_some_and(|trips| trips % count == 0);
                 let may_be_short = is_segment
@@ -265,7 +271,13 @@ impl Planner<'_> {
                 // Rows left to run without lanes are rare where an inner loop's last tile overlaps.
                 let is_overlapped =
                     only_writes && parallel.index != self.outermost && !self.is_often_short(parallel.extent);
-                let masks = [(fills || !has_loops || is_overlapped).then_some(false), may_mask.then_some(true)];
+                // A mask costs the JVM several instructions at each use, so a long loop does without.
+                let is_long = self.cpu.on_jvm
+                    && parallel.index == self.outermost
+                    && self.values.estimate(parallel.extent).is_none_or(|rows| rows >= 64 * count as i128);
+                let may_mask = may_mask && !is_long;
+                let masks =
+                    [(fills || !has_loops || is_overlapped || is_long).then_some(false), may_mask.then_some(true)];
                 candidates.extend(masks.into_iter().flatten().map(|masked| Lanes {
                     count,
                     native: native.min(count),

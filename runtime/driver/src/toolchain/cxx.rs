@@ -199,7 +199,7 @@ fn link_flags(config: &Config, notes: Notes) -> Vec<String> {
 }
 
 /// What `-march=native` depends on, so that unlike machines can share a home folder.
-fn processor() -> String {
+pub(super) fn processor() -> String {
     let keys = ["vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features"];
     let lines =
         File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));

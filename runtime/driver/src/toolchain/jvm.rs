@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::cxx::processor;
 use super::{fetched, files_named, home_of, output_of, stamp};
 use crate::cache::Cache;
 use crate::config::Config;
@@ -12,6 +13,9 @@ use crate::{Error, folders};
 
 /// The Scala compiler's jars, its run-time library first.
 pub const SCALA_JARS: [&str; 3] = ["scala-library", "scala-reflect", "scala-compiler"];
+
+/// The widths of vector for which there can be a version of a program.
+pub const VECTOR_BITS: [usize; 3] = [512, 256, 128];
 
 const OLDEST_JAVA: u32 = 17;
 
@@ -50,6 +54,22 @@ impl Java {
         format!("Java {} ({})", self.version, self.program.display())
     }
 
+    /// The widest vectors that its JIT compiles here, with a fused multiply-add. Otherwise 0.
+    pub fn vector_bits(&self, cache: &Cache) -> usize {
+        let options = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"]
+            .map(|name| std::env::var(name).unwrap_or_default());
+        let list = || output_of(Command::new(&self.program).args(["-XX:+PrintFlagsFinal", "-version"]));
+        let flags = cache.get("flags", &[&stamp(&self.program), &processor(), &options.join("\n")], list);
+        let flags = flags.map(|entry| String::from_utf8_lossy(&entry.contents).into_owned()).unwrap_or_default();
+        let flag =
+            |name| flags.lines().find_map(|line| line.split_whitespace().skip_while(|&word| word != name).nth(2));
+        let number = |name| flag(name).and_then(|value| value.parse::<usize>().ok());
+        let is_able = flag("UseFMA") == Some("true")
+            && number("TieredStopAtLevel") == Some(4)
+            && number("UseAVX").is_none_or(|level| level >= 2);
+        number("MaxVectorSize").filter(|_| is_able).map_or(0, |bytes| 8 * bytes)
+    }
+
     fn ask(program: PathBuf, cache: &Cache) -> Option<Self> {
         let list = || output_of(Command::new(&program).arg("--list-modules"));
         let modules = String::from_utf8(cache.get("modules", &[&stamp(&program)], list).ok()?.contents).ok()?;
@@ -85,6 +105,15 @@ impl Scalac {
         let version = properties.lines().find_map(|line| line.strip_prefix("maven.version.number="))?;
         version.starts_with("2.13.").then(|| Self { jars, version: version.into() })
     }
+}
+
+/// The widths that `<arch>` lists, unless it is `auto`.
+pub fn listed_widths(config: &Config) -> Result<Option<Vec<usize>>, Error> {
+    let Some(arch) = config.arch.as_deref().filter(|&arch| arch != "auto") else { return Ok(None) };
+    let words: Vec<_> = arch.split(',').map(str::trim).filter(|&word| word != "scalar").collect();
+    let widths: Vec<_> = VECTOR_BITS.into_iter().filter(|bits| words.contains(&&*bits.to_string())).collect();
+    let complaint = format!("<arch> in {} is `{arch}`: use auto, scalar, or some of 128, 256 and 512", config.file);
+    if widths.len() == words.len() { Ok(Some(widths)) } else { Err(Error::Toolchain(complaint)) }
 }
 
 fn missing(what: &str, target: &str) -> Error {

@@ -18,7 +18,7 @@ pub use arch::{Arch, ArchSetting, Code};
 pub use cxx::Cxx;
 pub(crate) use install::{install_jdk, install_nvrtc, install_scala, install_spark};
 use itertools::Itertools;
-pub use jvm::{Java, Scalac};
+pub use jvm::{Java, Scalac, VECTOR_BITS, listed_widths};
 pub use nvrtc::Nvrtc;
 pub use scala::Scala;
 pub use spark::Spark;

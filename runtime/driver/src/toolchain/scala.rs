@@ -25,7 +25,7 @@ pub(super) const QUIET: &[&str] = &["-Xlog:disable", "-XX:+DisplayVMOutputToStde
 const FOR_COMPILING: &[&str] =
     &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmn128m", "-XX:MaxRAMPercentage=50", "-Xss256m"];
 
-const FOR_RUNNING: &[&str] = &["-XX:MaxRAMPercentage=75", "-XX:-DontCompileHugeMethods"];
+const FOR_RUNNING: &[&str] = &["-XX:MaxRAMPercentage=75"];
 
 const SCALAC_FLAGS: &[&str] = &["-nowarn", "-encoding", "UTF-8"];
 
@@ -65,8 +65,14 @@ impl Scala {
 
     /// A jar of `program` and `support`. The support code is compiled once for all programs.
     pub fn compile(&self, program: &str, support: &[SourceFile]) -> Result<Vec<u8>, Error> {
+        self.compile_files(&[("Main.scala", program)], support)
+    }
+
+    pub fn compile_files(&self, files: &[SourceFile], support: &[SourceFile]) -> Result<Vec<u8>, Error> {
+        let texts = |files: &[SourceFile]| files.iter().map(|(_, text)| text).join("\0");
         let identity = iter::once(&self.java.program).chain(&self.scalac.jars).map(|path| stamp(path)).join("\n");
-        let key = [&identity, &self.flags.join("\0"), &support.iter().map(|(_, text)| text).join("\0"), program];
+        let key = [identity, self.flags.join("\0"), texts(support), texts(files)];
+        let key = key.each_ref().map(String::as_str);
         let entry = self.cache.get("jar", &key, || {
             // The JVM can save the compiler's classes as it exits, which halves the time of each later run.
             let (archive, mut compiled) = (self.path("scalac.jsa"), None);
@@ -77,17 +83,19 @@ impl Scala {
             let shared = classes.path.map(|path| option("-XX:SharedArchiveFile=", &path));
             let make = || compiled.map_or_else(|| self.run_scalac(support, None, shared.clone()), Ok);
             let library = self.cache.get("jar", &key[..3], make)?.contents;
-            let own =
-                self.run_scalac(&[("Main.scala", program)], Some(self.write("support.jar", &library)?), shared)?;
+            let own = self.run_scalac(files, Some(self.write("support.jar", &library)?), shared)?;
             merge([own, library]).map_err(|error| Error::Toolchain(format!("cannot read scalac's jar: {error}")))
         });
         Ok(entry?.contents)
     }
 
     /// Needs a main class as its next argument. `self` must live until the JVM has started, and opened the jar.
-    pub fn command(&self, jar: &[u8]) -> Result<Command, Error> {
+    pub fn command(&self, jar: &[u8], vector_bits: Option<usize>) -> Result<Command, Error> {
         let mut command = self.java(&[self.write("program.jar", jar)?, self.scalac.jars[0].clone()])?;
         command.args(FOR_RUNNING);
+        if let Some(bits) = vector_bits {
+            command.arg("--add-modules=jdk.incubator.vector").arg(format!("-Draddle.lanes={bits}"));
+        }
         Ok(command)
     }
 

@@ -1,0 +1,3 @@
+<Raddle>
+  <arch> 128 </arch>
+</Raddle>

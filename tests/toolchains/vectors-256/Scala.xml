@@ -1,0 +1,3 @@
+<Raddle>
+  <arch> 256 </arch>
+</Raddle>
