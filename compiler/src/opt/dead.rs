@@ -66,9 +66,9 @@ impl Liveness<'_> {
                 Op::Repeat(repeat) => {
                     [repeat.count, repeat.body.results[0]].into_iter().for_each(|value| self.add(value));
                     self.add_where_used(&repeat.state, &node.results);
-                    self.add_where_used(&repeat.body.results[1..], &repeat.state);
                     let carried = |live: &Self| repeat.state.iter().filter(|state| live.used.contains(state)).count();
                     let before = carried(self);
+                    self.add_where_used(&repeat.body.results[1..], &repeat.state);
                     self.mark(&repeat.body);
                     self.again |= carried(self) > before;
                     self.add_where_used(&repeat.initial, &repeat.state);
