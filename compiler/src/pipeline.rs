@@ -133,6 +133,12 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("offers", always, &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("windows", always, &opt::carry_windows),
         ("fuse", always, &|program| opt::fuse(program, &needs_cpu)),
+        ("turns", always, &|program| {
+            if opt::take_turns(program, appetite) {
+                opt::fuse(program, &needs_cpu);
+            }
+        }),
+        ("farewells", always, &opt::defer_farewells),
         ("tables", always, &opt::tabulate_invariants),
         ("products", on_gpu, &opt::separate_products),
         ("widen", on_gpu, &opt::widen_stencils),
@@ -147,6 +153,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("interiors", in_lanes, &opt::split_interiors),
         ("enclose", !on_gpu, &opt::enclose_small_steps),
         ("localize", always, &opt::localize),
+        ("unroll", in_lanes, &opt::unroll_windows),
         ("tune-best", always, &|program| opt::tune_best(program, !on_gpu)),
         ("jam", always, &|program| opt::jam(program, !on_gpu, &needs_cpu)),
         ("reciprocals", has_fast_f64, &opt::multiply_by_reciprocals),
@@ -159,8 +166,8 @@ pub(crate) fn run(passes: &[Pass], program: &mut Program, trace: Trace) {
     for (name, _, pass) in passes.iter().filter(|pass| pass.1) {
         stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
             pass(program);
-            debug_assert_eq!(program.verify(), Ok(()), "after the pass `{name}`");
             trace(name, program);
+            debug_assert_eq!(program.verify(), Ok(()), "after the pass `{name}`");
         });
     }
 }
@@ -173,6 +180,7 @@ pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 const CPU_APPETITE: Appetite = Appetite {
     rows: 128,
+    turns: 32,
     piece_work: 262_144.0,
     flat_maps: false,
     has_tiles: false,
@@ -181,6 +189,7 @@ const CPU_APPETITE: Appetite = Appetite {
 };
 const GPU_APPETITE: Appetite = Appetite {
     rows: 16384,
+    turns: 1024,
     piece_work: 16384.0,
     flat_maps: true,
     has_tiles: true,

@@ -21,6 +21,9 @@ template <class T, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N> x) {
   if constexpr (rd_is_split<T, N>) rd_store(to, x.low), rd_store(to + N / 2, x.high);
   else {
     auto* const whole = reinterpret_cast<typename rd_unaligned<T, N>::type*>(to);
+#if defined(__AVX512F__) && !defined(__clang__)
+    if constexpr (sizeof(T) == 1 && N == 16) return void(*whole = (rd_vector<u8, N>)__builtin_ia32_pmovdb512_mask(x.v, rd_vector<char, N>{}, -1));
+#endif
     if constexpr (sizeof(T) == 1) *whole = __builtin_convertvector(__builtin_convertvector(x.v, rd_vector<short, N>), rd_vector<u8, N>);
     else *whole = x.v;
   }
@@ -43,8 +46,8 @@ template <int N, class T, class B> RD_INLINE rd_lanes<T, N> rd_load(const T* fro
     if constexpr (sizeof(T) == 8 && N == 8) return {(V)__builtin_ia32_loaddqudi512_mask((const i64*)from, rd_vector<i64, 8>{}, active)};
 #endif
 #if defined(__AVX2__)
-    if constexpr (sizeof(T) == 4 && N == 8) return {(V)__builtin_ia32_maskloadd256((const rd_vector<i32, 8>*)from, bits.v)};
-    if constexpr (sizeof(T) == 8 && N == 4) return {(V)__builtin_ia32_maskloadq256((const rd_vector<i64, 4>*)from, bits.v)};
+    if constexpr (sizeof(T) == 4 && N == 8) return {(V)__builtin_ia32_maskloadd256((const rd_vector<i32, 8>*)from, rd_as_lanes(bits).v)};
+    if constexpr (sizeof(T) == 8 && N == 4) return {(V)__builtin_ia32_maskloadq256((const rd_vector<i64, 4>*)from, rd_as_lanes(bits).v)};
 #endif
     if (active == (1u << N) - 1) return rd_load<N>(from);
     T some[N] = {};
@@ -114,7 +117,7 @@ template <class T, class I, class B, int N> RD_INLINE rd_lanes<T, N> rd_gather_r
   } else {
     typedef rd_vector<T, N> V;
     const rd_vector<rd_signed<T>, N> zeros = {};
-    const unsigned active = rd_lane_bits(rd_convert<I>(mask.bits));
+    const unsigned active = rd_lane_bits(rd_convert<rd_signed<I>>(mask.bits));
     if constexpr (sizeof(T) == 4 && sizeof(I) == 4) return {(V)__builtin_ia32_gathersiv16si(zeros, from, at.v, active, 4)};
     else if constexpr (sizeof(T) == 4) return {(V)__builtin_ia32_gatherdiv16si(zeros, from, at.v, active, 4)};
     else if constexpr (sizeof(I) == 4) return {(V)__builtin_ia32_gathersiv8di(zeros, from, at.v, active, 8)};
@@ -166,7 +169,7 @@ template <class T, class I, class B, int N> RD_INLINE void rd_scatter(T* to, rd_
   I at[N];
   T all[N];
   B active[N];
-  rd_store(at, indices), rd_store(all, x), rd_store(active, mask.bits);
+  rd_store(at, indices), rd_store(all, x), rd_store(active, rd_as_lanes(mask.bits));
   if (rd_any(!mask)) {
     for (int lane = 0; lane < N; lane++)
       if (active[lane]) to[at[lane] * stride] = all[lane];

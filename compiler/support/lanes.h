@@ -228,105 +228,6 @@ RD_BINARY(rd_shr, a >> (b & T(8 * sizeof(T) - 1)))
 RD_BINARY(rd_floordiv, rd_quotient<T>(a, b))
 RD_BINARY(rd_mod, b == 0 ? b : a - rd_quotient<T>(a, b) * b)
 
-// A mask has all bits set in its true lanes. Its lanes are as wide as those that were compared.
-template <class B, int N> struct rd_mask {
-  rd_lanes<B, N> bits;
-  template <class C> __attribute__((always_inline)) operator rd_mask<C, N>() const { return {rd_convert<C>(bits)}; }
-};
-
-// The first `count` lanes.
-template <int N> struct rd_prefix : rd_mask<i32, N> { i64 count; };
-
-#define RD_COMPARISON(op, name) \
-  template <class T, int N> RD_INLINE rd_lanes<rd_signed<T>, N> name(rd_lanes<T, N> x, rd_lanes<T, N> y) { \
-    if constexpr (rd_is_split<T, N>) return {name(x.low, y.low), name(x.high, y.high)}; \
-    else return {(rd_vector<rd_signed<T>, N>)(x.v op y.v)}; \
-  } \
-  template <class T, int N> RD_INLINE rd_mask<rd_signed<T>, N> operator op(rd_lanes<T, N> x, rd_lanes<T, N> y) { return {name(x, y)}; } \
-  RD_WITH_SCALARS(op)
-RD_COMPARISON(==, rd_equal) RD_COMPARISON(!=, rd_unequal) RD_COMPARISON(<, rd_less) RD_COMPARISON(<=, rd_at_most)
-
-template <int N> RD_INLINE rd_prefix<N> rd_first_lanes(i64 count) { return {rd_iota<i32, N>() < i32(count), count}; }
-
-#define RD_MASK_OPERATOR(op, result) \
-  template <class B, class C, int N> RD_INLINE rd_mask<C, N> operator op(rd_mask<B, N> x, rd_mask<C, N> y) { \
-    const auto a = rd_convert<C>(x.bits), b = y.bits; \
-    return {result}; \
-  }
-RD_MASK_OPERATOR(&, a & b) RD_MASK_OPERATOR(|, a | b) RD_MASK_OPERATOR(^, a ^ b)
-RD_MASK_OPERATOR(!=, a ^ b) RD_MASK_OPERATOR(==, ~(a ^ b))
-
-template <class B, int N> RD_INLINE rd_mask<B, N> operator!(rd_mask<B, N> x) { return {~x.bits}; }
-template <int N> RD_INLINE rd_mask<i32, N> rd_splat_mask(bool x) { return {rd_splat<i32, N>(-i32(x))}; }
-template <class B, int N> RD_INLINE bool rd_lane(const rd_mask<B, N>& x, i64 lane) { return rd_lane(x.bits, lane); }
-template <int Part, int M, class B, int N> RD_INLINE rd_mask<B, M> rd_part(const rd_mask<B, N>& x) { return {rd_part<Part, M>(x.bits)}; }
-
-template <class T, int N> RD_INLINE rd_lanes<T, N> rd_blend(rd_lanes<rd_signed<T>, N> bits, rd_lanes<T, N> a, rd_lanes<T, N> b) {
-  if constexpr (rd_is_split<T, N>) return {rd_blend(bits.low, a.low, b.low), rd_blend(bits.high, a.high, b.high)};
-  else return {bits.v ? a.v : b.v};
-}
-
-template <class B, class T, int N> RD_INLINE rd_lanes<T, N> rd_select(rd_mask<B, N> mask, rd_lanes<T, N> a, rd_lanes<T, N> b) {
-  return rd_blend(rd_convert<rd_signed<T>>(mask.bits), a, b);
-}
-
-template <class B, class C, class D, int N> RD_INLINE auto rd_select(rd_mask<B, N> mask, rd_mask<C, N> a, rd_mask<D, N> b) {
-  return (mask & a) | (!mask & b);
-}
-
-template <class To, class B, int N> RD_INLINE rd_lanes<To, N> rd_convert(rd_mask<B, N> x) {
-  return rd_select(x, rd_splat<To, N>(1), rd_splat<To, N>(0));
-}
-
-template <class T, int N> RD_INLINE rd_lanes<T, N> rd_abs(rd_lanes<T, N> x) {
-  if constexpr (rd_is_float<T>) return rd_bitcast<T>(rd_bitcast<rd_signed<T>>(x) & rd_greatest<rd_signed<T>>);
-  else return rd_select(x < T(0), -x, x);
-}
-
-template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_truncate(rd_lanes<T, N> x) {
-  const auto low = x <= T(rd_least<To>), high = T(rd_greatest<To>) <= x;
-  const auto whole = rd_convert<To>(rd_select(low | high | (x != x), rd_splat<T, N>(0), x));
-  return rd_select(low, rd_splat<To, N>(rd_least<To>), rd_select(high, rd_splat<To, N>(rd_greatest<To>), whole));
-}
-
-// A bit for each lane of one register.
-template <class B, int N> RD_INLINE unsigned rd_lane_bits(rd_lanes<B, N> x) {
-  constexpr int bytes = sizeof(B) * N;
-#if defined(__AVX512DQ__)
-  if constexpr (bytes == 64 && N == 16) return __builtin_ia32_cvtd2mask512(x.v);
-  if constexpr (bytes == 64 && N == 8) return __builtin_ia32_cvtq2mask512(x.v);
-#endif
-#if defined(__AVX__)
-  if constexpr (bytes == 32 && N == 8) return __builtin_ia32_movmskps256((rd_vector<f32, 8>)x.v);
-  if constexpr (bytes == 32 && N == 4) return __builtin_ia32_movmskpd256((rd_vector<f64, 4>)x.v);
-#endif
-#if defined(__SSE2__)
-  if constexpr (bytes == 16 && N == 4) return __builtin_ia32_movmskps((rd_vector<f32, 4>)x.v);
-  if constexpr (bytes == 16 && N == 2) return __builtin_ia32_movmskpd((rd_vector<f64, 2>)x.v);
-#endif
-  unsigned bits = 0;
-  for (int lane = 0; lane < N; lane++) bits |= unsigned(x.v[lane]) & 1u << lane;
-  return bits;
-}
-
-template <class B, int N> RD_INLINE bool rd_any(rd_mask<B, N> x) {
-  if constexpr (rd_is_split<B, N>) return rd_any(rd_mask<B, N / 2>{x.bits.low | x.bits.high});
-#if defined(__aarch64__)
-  else if constexpr (sizeof(x) == 16) return (((rd_vector<u64, 2>)x.bits.v)[0] | ((rd_vector<u64, 2>)x.bits.v)[1]) != 0;
-#endif
-  else return rd_lane_bits(x.bits) != 0;
-}
-
-template <class B, int N> RD_INLINE i64 rd_first_lane(rd_mask<B, N> x) {
-  if constexpr (!rd_is_split<B, N>) return __builtin_ctz(rd_lane_bits(x.bits));
-  else return rd_any(rd_part<0, N / 2>(x)) ? rd_first_lane(rd_part<0, N / 2>(x)) : N / 2 + rd_first_lane(rd_part<1, N / 2>(x));
-}
-
-template <class B, int N> RD_INLINE i64 rd_count(rd_mask<B, N> x) {
-  if constexpr (rd_is_split<B, N>) return rd_count(rd_part<0, N / 2>(x)) + rd_count(rd_part<1, N / 2>(x));
-  else return __builtin_popcount(rd_lane_bits(x.bits));
-}
-
 // The last `By` lanes of `before`, a power of two, and then the first lanes of `x`.
 template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_slide(rd_lanes<T, N> before, rd_lanes<T, N> x) {
   if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<N - By, 1>, rd_held<T>, N>(before.v, x.v, rd_up_to<N>{})};
@@ -335,11 +236,9 @@ template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_slide(rd_lanes<T, 
 }
 
 template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_shift(rd_lanes<T, N> x, rd_scalar<T> fill) { return rd_slide<By>(rd_splat<T, N>(fill), x); }
-template <int By, class B, int N> RD_INLINE rd_mask<B, N> rd_shift(rd_mask<B, N> x, bool fill) { return {rd_shift<By>(x.bits, -B(fill))}; }
 
 template <int First, class T, int N> RD_INLINE rd_lanes<T, N / 2> rd_alternate(rd_lanes<T, N> x) {
   if constexpr (!rd_is_split<T, N>) return {rd_shuffle<rd_every<First, 2>, rd_held<T>, N>(x.v, x.v, rd_up_to<N / 2>{})};
   else if constexpr (rd_is_split<T, N / 2>) return {rd_alternate<First>(x.low), rd_alternate<First>(x.high)};
   else return {rd_shuffle<rd_every<First, 2>, rd_held<T>, N / 2>(x.low.v, x.high.v, rd_up_to<N / 2>{})};
 }
-template <int First, class B, int N> RD_INLINE rd_mask<B, N / 2> rd_alternate(rd_mask<B, N> x) { return {rd_alternate<First>(x.bits)}; }

@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use super::lifetimes::{Plan, Step};
 use super::sink::{OpenSink, Rule};
 use super::{Host, Stop};
-use crate::ir::{Def, Feature, Loop, Op, Program, Repeat, Sink, SinkId, SinkKind, Value, Values};
+use crate::ir::{Def, Feature, Loop, Op, Program, Repeat, Role, Sink, SinkId, SinkKind, Value, Values};
 
 pub struct Machine<'a> {
     values: &'a Values,
@@ -150,7 +150,9 @@ impl<'a> Machine<'a> {
                     None => self.open_write(sink, parallel)?,
                 },
                 SinkKind::Reduce { operator, identity } => {
-                    OpenSink::reduce(operator, self.scalars_of(identity), &self.sizes(&sink.shape)?, &mut operators)?
+                    let (shape, in_order) =
+                        (self.sizes(&sink.shape)?, self.values[parallel.index].role == Role::InOrder);
+                    OpenSink::reduce(operator, self.scalars_of(identity), &shape, in_order, &mut operators)?
                 }
             };
             self.sinks.resize_with(self.sinks.len().max(sink.id.index() + 1), || None);

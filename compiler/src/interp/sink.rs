@@ -44,15 +44,16 @@ impl<'a> OpenSink<'a> {
         Self { cells: vec![base], rule: Rule::Patch { emitted: Vec::new() } }
     }
 
-    /// `bodies` gives the plan of the next custom operator.
+    /// `bodies` gives the plan of the next custom operator. A sum that is `in_order` rounds as a `for` loop does.
     pub fn reduce(
         operator: &'a Operator,
         mut identity: Vec<Scalar>,
         shape: &[usize],
+        in_order: bool,
         bodies: &mut impl Iterator<Item = &'a Plan<'a>>,
     ) -> Result<Self, Stop> {
         let rule = match operator {
-            Operator::Binary(BinaryOp::Add) if identity[0].ty().is_float() => {
+            Operator::Binary(BinaryOp::Add) if identity[0].ty().is_float() && !in_order => {
                 let element = identity[0].ty();
                 identity = vec![wide(identity[0].float()), wide(0.0)];
                 Rule::FloatSum(element)

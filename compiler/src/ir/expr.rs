@@ -4,6 +4,8 @@ use raddle_value::{Scalar, ScalarType};
 
 use super::Value;
 
+const FUNCTION_COST: usize = 24;
+
 /// A pure operation that cannot fail, so it may run anywhere that its operands exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Expr<T = Value> {
@@ -105,13 +107,18 @@ impl<T> Expr<T> {
         all
     }
 
+    /// Whether it is a function such as `exp`, which takes a polynomial.
+    pub fn is_function(self) -> bool {
+        self.cost() >= FUNCTION_COST
+    }
+
     /// Roughly how many simple instructions it takes.
     pub fn cost(self) -> usize {
         use {BinaryOp::*, UnaryOp::*};
         match self {
             Self::Unary(Sqrt | Rsqrt, _) | Self::Binary(Div | FloorDiv | Mod, ..) => 8,
             Self::Unary(Neg | Not | Abs | Popcount | Floor | Ceil | Round, _) => 1,
-            Self::Unary(..) | Self::Binary(Fmod | Pow | Atan2, ..) => 24,
+            Self::Unary(..) | Self::Binary(Fmod | Pow | Atan2, ..) => FUNCTION_COST,
             _ => 1,
         }
     }

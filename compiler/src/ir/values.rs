@@ -34,7 +34,7 @@ pub struct ValueInfo {
     pub(super) depth: usize,
 }
 
-/// What a pass knows about a loop. It guides the mapping, and changes no result.
+/// What a pass knows about a loop. It guides the mapping, and only `InOrder` bears on a result.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Free,

@@ -59,7 +59,7 @@ impl<'a> Lowering<'a> {
         for (position, arm) in arms.iter_mut().enumerate() {
             let kept = arm.mask.clone().filter(|_| diverges && position == 1);
             let (mask, outcomes) = (arm.mask.clone(), std::mem::take(&mut arm.outcomes));
-            self.writing(&mut arm.code, |this| this.under(mask, |this| this.meet(&meetings, outcomes, kept)));
+            self.writing(&mut arm.code, |this| this.under(mask, |this| this.meet(meetings.iter().zip(outcomes), kept)));
         }
         let [first, second] = arms;
         match (first.mask, second.mask) {
@@ -101,28 +101,33 @@ impl<'a> Lowering<'a> {
             let mask = alive.map(|alive| Expr::from(this.snapshot("active", alive.into())));
             this.under(mask.clone().or(this.mask()), |this| {
                 this.nodes(&repeat.body.nodes);
-                let stop = Expr::from(this.snapshot("", this.get(stop)));
+                let stays = Expr::from(this.snapshot("", this.opposite(stop)));
                 let unless_stopped = next_unless_stopped(repeat, this.values);
                 let next = unless_stopped.as_deref().unwrap_or(&repeat.body.results[1..]);
-                let mut next = next.iter().map(|&next| this.outcome(next)).collect_vec();
+                let loose = this.loose_state(repeat, results);
+                let next = next.iter().zip(&loose).map(|(&next, loose)| loose.unwrap_or(next));
+                let mut next = next.map(|next| this.outcome(next)).collect_vec();
                 let trades = this.trades(repeat, &meetings, &mut next);
                 let next = next
                     .into_iter()
                     .enumerate()
                     .map(|(at, next)| this.set_aside(next, at, &meetings, repeat.state[at]));
-                let next = next.collect_vec();
-                let goes_on = alive
-                    .map(|alive| this.atom("goes_on", Expr::from(alive).binary(BinaryOp::And, stop.clone().negated())));
+                let next = meetings.iter().zip(next.collect_vec()).zip(loose);
+                let (loose, held): (Vec<_>, Vec<_>) = next.partition(|(_, loose)| loose.is_some());
+                let [loose, held] = [loose, held].map(|part| part.into_iter().map(|(pair, _)| pair));
+                let goes_on =
+                    alive.map(|alive| this.atom("goes_on", Expr::from(alive).binary(BinaryOp::And, stays.clone())));
+                this.meet(loose, None);
                 match (unless_stopped, &goes_on) {
-                    (None, _) => this.meet(&meetings, next, mask),
-                    (Some(_), Some(_)) => this.meet(&meetings, next, goes_on.clone()),
-                    (Some(_), None) => this.when(stop.clone().negated(), |this| this.meet(&meetings, next, None)),
+                    (None, _) => this.meet(held, mask),
+                    (Some(_), Some(_)) => this.meet(held, goes_on.clone()),
+                    (Some(_), None) => this.when(stays.clone(), |this| this.meet(held, None)),
                 }
                 trades.into_iter().for_each(|(pointer, other)| this.assign(pointer, other.into()));
                 if let Some((alive, goes_on)) = alive.zip(goes_on) {
                     this.assign(alive, goes_on.binary(BinaryOp::And, has_rounds(Expr::from(index) + 1)));
                 }
-                until.into_iter().for_each(|until| this.assign(until, alive.map_or(stop.clone(), is_over)));
+                until.into_iter().for_each(|until| this.assign(until, alive.map_or(stays.clone().negated(), is_over)));
             });
         });
         let unroll =
@@ -130,6 +135,33 @@ impl<'a> Lowering<'a> {
         let end = if counts_vary { Expr::integer(i64::MAX) } else { count };
         self.push(Stmt::For(For { index, start: 0.into(), end, step: 1.into(), until, unroll, body }));
         results.iter().zip(&meetings).for_each(|(&result, meeting)| self.bind_meeting(result, meeting));
+    }
+
+    fn opposite(&self, condition: Value) -> Expr {
+        match self.values[condition].def {
+            Def::Scalar(ir::Expr::Unary(UnaryOp::Not, inner)) => self.get(inner),
+            _ => self.get(condition).negated(),
+        }
+    }
+
+    /// For each scalar of the state that nothing reads after the loop, its next value if the loop goes on. It may as well
+    /// take that in lanes that have ended, so that the next round need not wait for the test.
+    fn loose_state(&self, repeat: &Repeat, results: &[Value]) -> Vec<Option<Value>> {
+        let (values, stop) = (self.values, repeat.body.results[0]);
+        // Values that run away would send a function down its slow path.
+        let has_function = repeat.body.any(&mut |node| matches!(node.op, ir::Op::Scalar(expr) if expr.is_function()));
+        let next = results.iter().zip(&repeat.body.results[1..]).map(|(result, &next)| {
+            (!has_function && !values.is_array(next) && !self.used.contains(result)).then(|| match values[next].def {
+                Def::Scalar(ir::Expr::Select(condition, _, staying)) if condition == stop => staying,
+                Def::Scalar(ir::Expr::Select(condition, staying, _))
+                    if values[stop].def == Def::Scalar(ir::Expr::Unary(UnaryOp::Not, condition)) =>
+                {
+                    staying
+                }
+                _ => next,
+            })
+        });
+        next.collect()
     }
 
     /// Whether a loop's state is a large array with a twin, for which it could be swapped by its pointer.
@@ -217,7 +249,7 @@ impl<'a> Lowering<'a> {
             let axes = self.values.own_sizes(value).map(|(axis, _)| axis).collect_vec();
             let meeting =
                 Meeting::Moving(pointer, axes.into_iter().map(|axis| (axis, self.declare("size", 0.into()))).collect());
-            self.meet(std::slice::from_ref(&meeting), initial.into_iter().collect(), None);
+            self.meet(initial.map(|initial| (&meeting, initial)), None);
             meeting
         } else {
             Meeting::Fixed(reused.unwrap_or_else(|| self.new_array(value)))
@@ -265,8 +297,8 @@ impl<'a> Lowering<'a> {
     }
 
     /// Scalars change only in the lanes of `mask`.
-    fn meet(&mut self, meetings: &[Meeting], outcomes: Vec<Outcome>, mask: Option<Expr>) {
-        for (meeting, outcome) in meetings.iter().zip(outcomes) {
+    fn meet<'m>(&mut self, outcomes: impl IntoIterator<Item = (&'m Meeting, Outcome)>, mask: Option<Expr>) {
+        for (meeting, outcome) in outcomes {
             match (meeting, outcome) {
                 (&Meeting::Scalar(var), Outcome::Scalar(value)) => {
                     self.assign(var, mask.clone().unwrap_or(Expr::truth(true)).select(value, var.into()));

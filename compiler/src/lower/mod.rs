@@ -40,7 +40,10 @@ use crate::lir::{Expr, Module, Stmt, Type};
 use crate::mapping::{Mapping, Sort};
 
 pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &FxHashMap<Value, Sort>) -> Module {
+    let mut used = FxHashSet::default();
+    program.body.uses(&mut |value| _ = used.insert(value));
     let mut lowering = Lowering {
+        used,
         values: &program.values,
         mappings,
         sorts,
@@ -76,6 +79,8 @@ struct Lowering<'a> {
     mappings: &'a FxHashMap<Value, Mapping>,
     /// The native routines that the GPU runs, by their first result.
     sorts: &'a FxHashMap<Value, Sort>,
+    /// The values that some node or block names.
+    used: FxHashSet<Value>,
     module: Module,
     /// The block being written.
     code: Vec<Stmt>,

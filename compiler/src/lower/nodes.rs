@@ -175,6 +175,17 @@ impl<'a> Lowering<'a> {
                 return Expr::op(expr.map(|side| self.narrowed(side).cast(ScalarType::I32)), wraps)
                     .cast(ScalarType::I64);
             }
+            Binary(op, a, b) if op.compares() && self.compares_lane_numbers(a, b) => {
+                let (ramp, count) =
+                    (if self.spread(a) == Spread::Ramp { a } else { b }, self.lane_type(ScalarType::I32));
+                expr.map(|side| match side == ramp {
+                    true => Expr::iota(count),
+                    false => {
+                        let lane = self.get(side) - self.first_lane(ramp);
+                        lane.max(Expr::integer(-1)).min(count.lanes().unwrap_or(1).into()).cast(ScalarType::I32)
+                    }
+                })
+            }
             Binary(op, a, b) if op.compares() && self.values.fits_i32(a) && self.values.fits_i32(b) => {
                 let is_narrow = [a, b].iter().any(|&side| self.narrowed(side).ty.element() == ScalarType::I32);
                 expr.map(|side| if is_narrow { self.narrowed(side).cast(ScalarType::I32) } else { self.get(side) })
@@ -182,6 +193,14 @@ impl<'a> Lowering<'a> {
             _ => expr.map(|operand| self.get(operand)),
         };
         Expr::op(operands, wraps)
+    }
+
+    /// Whether one side is a ramp and the other uniform, so that narrow lanes can compare their own numbers with the gap.
+    fn compares_lane_numbers(&self, a: Value, b: Value) -> bool {
+        let is_moderate = |side: Value| -(1 << 61) < self.values[side].range.0 && self.values[side].range.1 < 1 << 61;
+        matches!((self.spread(a), self.spread(b)), (Spread::Ramp, Spread::Uniform) | (Spread::Uniform, Spread::Ramp))
+            && is_moderate(a)
+            && is_moderate(b)
     }
 
     pub(super) fn read(&self, array: Value, indices: &[Value]) -> Expr {

@@ -9,7 +9,6 @@ use super::path::Path;
 use crate::ir::{BinaryOp, Block, Builder, Def, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
 
 const DIVISION_COST: usize = 8;
-const FUNCTION_COST: usize = 24;
 
 /// An inner loop this long costs more than a pass to see whether any row needs it.
 const LONG_LOOP: i128 = 64;
@@ -133,7 +132,7 @@ fn is_costly(node: &Node, in_sequence: bool, values: &Values) -> bool {
         node.as_loop().into_iter().flat_map(|map| &map.body.nodes).filter(|inner| in_sequence && is_short(inner));
     let rows = rows.collect_vec();
     node.any(&mut |node| match &node.op {
-        Op::Scalar(expr) => expr.cost() >= if in_sequence { FUNCTION_COST } else { DIVISION_COST },
+        Op::Scalar(expr) => expr.is_function() || (!in_sequence && expr.cost() >= DIVISION_COST),
         Op::Loop(_) if rows.iter().any(|&row| std::ptr::eq(row, node)) => false,
         Op::Loop(parallel) => parallel.sinks.iter().any(|sink| sink.operator().is_some()),
         op => matches!(op, Op::Repeat(_) | Op::Extern { .. } | Op::Native { .. }),

@@ -24,6 +24,8 @@ const LEVELS: usize = 3;
 pub struct Appetite {
     /// With fewer rows than this, some of it would be idle.
     pub rows: i128,
+    /// The most heavy rows that run one after another.
+    pub turns: i128,
     /// The operations in a piece.
     pub piece_work: f64,
     /// Whether each element of a nest of maps should be a row, for neighbouring threads to touch neighbouring memory.

@@ -1,34 +1,89 @@
-//! Writes out a reduction of a short list, such as `min([a, b, c])`, so that it is plain arithmetic.
+//! Writes out short reductions, so that they are plain arithmetic.
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::apply;
-use crate::ir::{Loop, Node, Op, Operator, Pass, Plain, Program, Rewriter, Value};
+use crate::ir::{Loop, Node, Op, Operator, Pass, Program, Rewriter, Value, Values};
 
-const MOST_TERMS: usize = 8;
+const LIST_TERMS: usize = 8;
+const WINDOW_TERMS: usize = 49;
 
+/// For the reductions of a list, such as `min([a, b, c])`.
 pub fn unroll_lists(program: &mut Program) {
-    apply(program, &mut Unroller::default());
+    apply(program, &mut Lists::default());
+}
+
+/// For those of a window that slides over an array. What a row of windows shares, such as a wrapped or clamped index,
+/// then leaves the loop along that row.
+pub fn unroll_windows(program: &mut Program) {
+    apply(program, &mut Windows::default());
 }
 
 #[derive(Default)]
-struct Unroller {
-    lists: FxHashSet<Value>,
+struct Lists(FxHashSet<Value>);
+
+impl Pass for Lists {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        self.0.extend(matches!(node.op, Op::Vector(_)).then(|| node.results[0]));
+        let reduces_list = |Loop { index, body, .. }: &Loop| {
+            let reads_list = |node: &Node| matches!(&node.op, Op::Read { array, indices } if self.0.contains(array) && indices[..] == [*index]);
+            body.nodes.iter().any(reads_list)
+                && !body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Check { .. }))
+        };
+        let is_short = || terms(node, &rewriter.build.values).is_some_and(|terms| terms <= LIST_TERMS);
+        match node.as_loop().is_some_and(reduces_list) && is_short() {
+            true => WriteOut.visit(rewriter, node),
+            false => rewriter.copy(self, node),
+        }
+    }
 }
 
-impl Pass for Unroller {
+/// The indices of the enclosing loops.
+#[derive(Default)]
+struct Windows(Vec<Value>);
+
+impl Pass for Windows {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
-        self.lists.extend(matches!(node.op, Op::Vector(_)).then(|| node.results[0]));
-        let terms =
-            |reduction: &Loop| rewriter.build.values.cells(&[reduction.extent]).filter(|&terms| terms <= MOST_TERMS);
-        let Some((reduction, terms)) =
-            node.as_loop().filter(|_| self.reduces_list(node)).and_then(|found| Some((found, terms(found)?)))
-        else {
+        let (Some(parallel), values) = (node.as_loop(), &rewriter.build.values) else {
             return rewriter.copy(self, node);
         };
+        let slides = |&index: &Value| {
+            values.depends_on(index, parallel.index) && self.0.iter().any(|&outer| values.depends_on(index, outer))
+        };
+        if terms(node, values).is_some_and(|terms| terms <= WINDOW_TERMS)
+            && node.any(&mut |node| matches!(&node.op, Op::Read { indices, .. } if indices.iter().any(slides)))
+        {
+            return WriteOut.visit(rewriter, node);
+        }
+        self.0.push(parallel.index);
+        rewriter.copy(self, node);
+        self.0.pop();
+    }
+}
+
+/// How many terms a nest of reductions to scalars has, if that is a constant and they do nothing else.
+fn terms(node: &Node, values: &Values) -> Option<usize> {
+    let Loop { extent, sinks, body, .. } = node.as_loop()?;
+    let trips = values.cells(&[*extent]).filter(|&trips| trips <= WINDOW_TERMS)?;
+    let inner = body.nodes.iter().map(|node| match &node.op {
+        Op::Scalar(_) | Op::Read { .. } | Op::Check { .. } => Some(0),
+        Op::Emit { sink, .. } => (!node.is_running() && sinks.iter().any(|own| own.id == *sink)).then_some(0),
+        _ => terms(node, values),
+    });
+    let is_plain =
+        sinks.iter().all(|sink| sink.shape.is_empty() && matches!(sink.operator(), Some(Operator::Binary(_))));
+    inner.sum::<Option<usize>>().filter(|_| is_plain)?.max(1).checked_mul(trips)
+}
+
+/// Takes only what has [`terms`].
+struct WriteOut;
+
+impl Pass for WriteOut {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Some(reduction) = node.as_loop() else { return rewriter.copy(self, node) };
         let mut totals = reduction.sinks.iter().map(|sink| rewriter.get_all(sink.identity())).collect_vec();
-        for term in 0..terms {
+        for term in 0..rewriter.build.values.cells(&[reduction.extent]).unwrap_or(0) {
             let index = rewriter.build.integer(term as i64);
             rewriter.bind(reduction.index, index);
             for node in &reduction.body.nodes {
@@ -36,23 +91,10 @@ impl Pass for Unroller {
                     (Op::Emit { values, .. }, Some(at)) => {
                         totals[at] = rewriter.combine(&reduction.sinks[at], &totals[at], &rewriter.get_all(values))
                     }
-                    _ => rewriter.splice_nodes(&mut Plain, [node]),
+                    _ => rewriter.splice_nodes(self, [node]),
                 }
             }
         }
         reduction.sinks.iter().zip(totals).for_each(|(sink, total)| rewriter.bind_all(&sink.results, &total));
-    }
-}
-
-impl Unroller {
-    fn reduces_list(&self, node: &Node) -> bool {
-        let Some(Loop { index, sinks, body, .. }) = node.as_loop() else { return false };
-        let is_plain =
-            |node: &Node| matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Emit { .. }) && !node.is_running();
-        let reads_list = |node: &Node| matches!(&node.op, Op::Read { array, indices } if self.lists.contains(array) && indices[..] == [*index]);
-        sinks.iter().all(|sink| sink.shape.is_empty() && matches!(sink.operator(), Some(Operator::Binary(_))))
-            && body.nodes.iter().all(is_plain)
-            && body.nodes.iter().any(reads_list)
-            && node.outer_sinks().is_empty()
     }
 }

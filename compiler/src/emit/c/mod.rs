@@ -23,6 +23,8 @@ const SCALAR: &str = include_str!("../../../support/scalar.h");
 const HOST: &str = include_str!("../../../support/host.h");
 const MATH: &str = include_str!("../../../support/math.h");
 const LANES: &str = include_str!("../../../support/lanes.h");
+const LANE_TRUTHS: &str = include_str!("../../../support/lane_truths.h");
+const LANE_MASKS: &str = include_str!("../../../support/lane_masks.h");
 const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
 const LANE_TURNS: &str = include_str!("../../../support/lane_turns.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
@@ -67,6 +69,8 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
     if printer.uses_lanes {
         support.extend([
             format!("#define RD_REGISTER_BYTES {}\n{LANES}", cpu.vector_bytes),
+            LANE_TRUTHS.to_owned(),
+            LANE_MASKS.to_owned(),
             LANE_MEMORY.to_owned(),
             LANE_TURNS.to_owned(),
         ]);

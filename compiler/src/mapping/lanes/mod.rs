@@ -32,6 +32,9 @@ const BRANCH: f64 = MISPREDICTION / 4.0;
 /// A tile whose rows are filtered is long, since the end of those that remain is mispredicted.
 const FILTERED_LANES: usize = 64;
 
+/// A longer body would run out of registers if it were widened for the sake of its bytes.
+const SHORT_BODY: usize = 48;
+
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
 
@@ -257,6 +260,14 @@ impl Planner<'_> {
                 || ((keeps_order || !private.is_empty()) && (is_segment || !self.is_often_short(parallel.extent)));
             let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
             let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
+            // A register holds few bytes, so several share the cost of finding them.
+            let is_byte =
+                |node: &&Node| matches!(node.op, Op::Read { array, .. } if self.values[array].element.bytes() == 1);
+            let widest = if !has_loops && in_lanes.len() <= SHORT_BODY && in_lanes.iter().any(is_byte) {
+                widest.max(self.cpu.vector_bytes)
+            } else {
+                widest
+            };
             // The JVM fills a register with 32-bit lanes at little cost, and does few lanes one by one.
             let (widest, least) =
                 if self.cpu.on_jvm { (widest.max(self.cpu.vector_bytes / 4), native) } else { (widest, 4) };
