@@ -129,6 +129,7 @@ pub enum Intrinsic {
     },
     /// The whole work of a block in a sort.
     Sort(SortStep),
+    Short(Short),
     Jvm(OnJvm),
 }
 
@@ -151,6 +152,27 @@ impl OnJvm {
     pub fn of(self, ty: Type, arguments: impl Into<Vec<Expr>>) -> Expr {
         Expr::intrinsic(ty, Intrinsic::Jvm(self), arguments.into())
     }
+}
+
+/// A function of `support/lane_shorts.h`, on 16-bit lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Short {
+    /// `(scalar)`
+    Splat,
+    /// `(pointer to bytes)`
+    Load,
+    /// `(pointer to bytes, shorts)`
+    Store,
+    /// `(shorts)`: the same numbers as `i32`s.
+    Widen {
+        is_signed: bool,
+    },
+    Binary {
+        op: BinaryOp,
+        is_signed: bool,
+    },
+    /// `(truths, shorts, shorts)`
+    Select,
 }
 
 /// A function of `support/sort.cuh`, with the constants that it is made for.

@@ -5,7 +5,7 @@
 mod expr;
 mod tidy;
 
-pub use expr::{Expr, ExprKind, Intrinsic, OnJvm, SortStep, Turn};
+pub use expr::{Expr, ExprKind, Intrinsic, OnJvm, Short, SortStep, Turn};
 use raddle_value::{Routine, ScalarType};
 pub(crate) use tidy::walk;
 

@@ -18,6 +18,7 @@ mod products;
 mod resident;
 mod rows;
 mod scans;
+mod shorts;
 mod sinks;
 mod sorts;
 mod teams;

@@ -28,6 +28,7 @@ impl<'a> Lowering<'a> {
             if let Some(key) = self.kernel.is_none().then(|| node.task_key()).flatten() {
                 self.module.makers.push((first_var..self.module.names.len() as u32, key));
             }
+            self.shorten(node);
         }
     }
 
@@ -222,7 +223,12 @@ impl<'a> Lowering<'a> {
         let (failed, values) = (self.get(condition).negated(), self.get_all(values));
         // Outside the kernel's loop, a fault comes after every line that the loop printed.
         let order = self.order.clone().unwrap_or_else(|| Expr::integer(i64::MAX - 1));
-        if self.tile.is_none() {
+        // Some lane is always active, unless the tile runs for an empty loop.
+        if self.tile.as_ref().is_none_or(|tile| {
+            !tile.lanes.always_runs
+                && values.iter().chain([&failed]).all(|expr| expr.ty.lanes().is_none())
+                && tile.key.is_none()
+        }) {
             return self.when(failed, |this| this.push(Stmt::Fault { site, order, values }));
         }
         let failed = self.atom("failed", self.among_active(failed));

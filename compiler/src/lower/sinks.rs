@@ -100,6 +100,9 @@ impl<'a> Lowering<'a> {
             Some((key, Cell::Same(rest))) => Cell::Same(key.value.clone() * self.cells(&shape[1..]) + rest),
             _ => self.cell_in(&store.places[0], shape, indices),
         };
+        if store.sink.operator().is_none() && self.store_short(&store.places[0], &cell, values[0]) {
+            return;
+        }
         let narrowed = |(&value, place): (&Value, &Place)| match place.element() {
             ScalarType::I32 => self.narrowed(value).cast(ScalarType::I32),
             element => self.get(value).cast(element),

@@ -22,6 +22,8 @@ pub struct Tile<'a> {
     pub collected: FxHashMap<SinkId, Place>,
     pub prefetched: Vec<(Value, Vec<Value>)>,
     pub packed: FxHashMap<Value, Packed>,
+    /// Each value so far in 16-bit lanes, if it has them.
+    pub shorts: FxHashMap<Value, Option<Expr>>,
     pub key: Option<Key>,
 }
 
@@ -62,6 +64,7 @@ impl<'a> Lowering<'a> {
                 collected: FxHashMap::default(),
                 prefetched: Vec::new(),
                 packed: FxHashMap::default(),
+                shorts: FxHashMap::default(),
                 key: None,
             });
             this.at_index(parallel, first.clone(), |this| {

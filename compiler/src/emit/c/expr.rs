@@ -5,7 +5,7 @@ use raddle_value::{Scalar, ScalarType};
 
 use super::Printer;
 use crate::ir::{self, BinaryOp, UnaryOp};
-use crate::lir::{Expr, ExprKind, Intrinsic, SortStep, Type, Var};
+use crate::lir::{Expr, ExprKind, Intrinsic, Short, SortStep, Type, Var};
 
 /// How tightly an expression holds together. Comparisons and bitwise operators are always put in brackets.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -119,6 +119,15 @@ impl Printer<'_> {
                     format!("rd_{}<{is_ordered}, {threads}, {items}>", step.name())
                 }
             },
+            Intrinsic::Short(operation) => {
+                self.uses_shorts = true;
+                match operation {
+                    Short::Splat | Short::Load => format!("rd_short_{operation:?}<{lanes}>").to_lowercase(),
+                    Short::Store | Short::Select => format!("rd_short_{operation:?}").to_lowercase(),
+                    Short::Widen { is_signed } => format!("rd_short_widen<{is_signed}>"),
+                    Short::Binary { op, is_signed } => format!("rd_short_{}<{is_signed}>", op.name()),
+                }
+            }
             Intrinsic::Across(op) => format!("rd_across_{}", op.name()),
             Intrinsic::Peers(bits) => format!("rd_peers<{bits}>"),
             Intrinsic::Split { apart } => format!("rd_split<{apart}>"),

@@ -26,6 +26,7 @@ const LANES: &str = include_str!("../../../support/lanes.h");
 const LANE_TRUTHS: &str = include_str!("../../../support/lane_truths.h");
 const LANE_MASKS: &str = include_str!("../../../support/lane_masks.h");
 const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
+const LANE_SHORTS: &str = include_str!("../../../support/lane_shorts.h");
 const LANE_TURNS: &str = include_str!("../../../support/lane_turns.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
 const SORT: &str = include_str!("../../../support/sort.cuh");
@@ -74,6 +75,7 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
             LANE_MEMORY.to_owned(),
             LANE_TURNS.to_owned(),
         ]);
+        support.extend(printer.uses_shorts.then(|| LANE_SHORTS.to_owned()));
         let lifted = printer.math.iter().map(|(name, is_binary)| match is_binary {
             true => format!("RD_BINARY({name}, {name}(a, b))\n"),
             false => format!("RD_UNARY({name}, {name}(a))\n"),
@@ -137,6 +139,7 @@ struct Printer<'a> {
     out: Writer,
     is_cuda: bool,
     uses_lanes: bool,
+    uses_shorts: bool,
     /// The bytes laid out so far, in a kernel that gets its shared memory from its launch.
     shared_used: Option<usize>,
     uses_tensor_cores: bool,
@@ -159,6 +162,7 @@ impl<'a> Printer<'a> {
             out,
             is_cuda,
             uses_lanes: false,
+            uses_shorts: false,
             uses_tensor_cores: false,
             shared_used: None,
             math: BTreeSet::new(),

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::{UNKNOWN_TRIPS, Work, is_open_ended, own_cost};
 use super::{Feeds, Mapping, Spread, Spreads, Stages};
-use crate::ir::{Loop, Node, Op, Role, Sink, SinkId, SinkKind, Value, Values};
+use crate::ir::{Expr, Loop, Node, Op, Role, Sink, SinkId, SinkKind, Value, Values};
 use crate::target::Cpu;
 
 /// The guess for a length that is unknown but the same throughout a kernel.
@@ -31,9 +31,6 @@ const BRANCH: f64 = MISPREDICTION / 4.0;
 
 /// A tile whose rows are filtered is long, since the end of those that remain is mispredicted.
 const FILTERED_LANES: usize = 64;
-
-/// A longer body would run out of registers if it were widened for the sake of its bytes.
-const SHORT_BODY: usize = 48;
 
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
@@ -159,6 +156,10 @@ impl Planner<'_> {
         if matches!(node.op, Op::If { .. }) && !node.is_rare(self.values) {
             cost = Cost { plain: cost.plain + BRANCH, best: cost.best + BRANCH };
         }
+        // Without lanes, the C++ compiler tends to choose between floats by a branch.
+        if matches!(node.op, Op::Scalar(Expr::Select(..))) && self.values[node.results[0]].element.is_float() {
+            cost = Cost { plain: cost.plain + BRANCH / 2.0, best: cost.best + BRANCH / 2.0 };
+        }
         if let Op::Loop(parallel) = &node.op {
             if self.usual_length(parallel).is_some() {
                 cost = Cost { plain: cost.plain + MISPREDICTION, best: cost.best + MISPREDICTION };
@@ -260,14 +261,7 @@ impl Planner<'_> {
                 || ((keeps_order || !private.is_empty()) && (is_segment || !self.is_often_short(parallel.extent)));
             let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
             let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
-            // A register holds few bytes, so several share the cost of finding them.
-            let is_byte =
-                |node: &&Node| matches!(node.op, Op::Read { array, .. } if self.values[array].element.bytes() == 1);
-            let widest = if !has_loops && in_lanes.len() <= SHORT_BODY && in_lanes.iter().any(is_byte) {
-                widest.max(self.cpu.vector_bytes)
-            } else {
-                widest
-            };
+            let widest = if has_loops { widest } else { widest.max(self.lanes_for_bytes(&in_lanes)) };
             // The JVM fills a register with 32-bit lanes at little cost, and does few lanes one by one.
             let (widest, least) =
                 if self.cpu.on_jvm { (widest.max(self.cpu.vector_bytes / 4), native) } else { (widest, 4) };

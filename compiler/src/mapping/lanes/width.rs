@@ -15,6 +15,9 @@ const LONG_CHAIN: f64 = 16.0;
 /// An array of at most this many cells stays in registers.
 const SHORT_ROW: usize = 8;
 
+/// A longer body would run out of registers if it took a whole register of bytes at a time.
+const SHORT_BODY: usize = 48;
+
 impl Planner<'_> {
     /// The bytes in a lane of the type that most of the arithmetic has.
     pub(super) fn main_width(&self, nodes: &[&Node], spreads: &Spreads) -> usize {
@@ -36,6 +39,16 @@ impl Planner<'_> {
             });
         }
         if lead_of_wide > 0 { 8 } else { 4 }
+    }
+
+    /// The lanes that suit straight-line work on bytes, which may get 16 bits each. For other work, none.
+    pub(super) fn lanes_for_bytes(&self, nodes: &[&Node]) -> usize {
+        let mut elements = nodes.iter().flat_map(|node| &node.results).map(|&value| self.values[value].element);
+        match (elements.clone().any(|element| element == ScalarType::U8), nodes.len() <= SHORT_BODY) {
+            (true, true) => self.cpu.vector_bytes,
+            (true, false) if !elements.any(ScalarType::is_float) => self.cpu.vector_bytes / 2,
+            _ => 0,
+        }
     }
 
     /// The bytes of the arrays that one lane makes.
