@@ -66,6 +66,7 @@ struct rd_context {
   // Either may be null. `watch` hears the number of each site that starts, with the bytes of its arrays, and -1 as one ends.
   void (*watch)(rd_context*, int site, rd_word bytes);
   volatile rd_rounds* rounds;
+  long long threads;  // how many run the chunks of `parallel`. No result may depend on it
   // The runtime's own fields follow.
 };
 

@@ -10,7 +10,8 @@ use libtest_mimic::Trial;
 use crate::case::Case;
 use crate::{at, check_run_with};
 
-const CASES: [&str; 5] = [
+const CASES: [&str; 6] = [
+    "mapping/byte_arithmetic",
     "mapping/every_type_in_lanes",
     "mapping/lanes_that_diverge",
     "mapping/outer_products",

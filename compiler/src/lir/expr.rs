@@ -90,6 +90,8 @@ pub enum Intrinsic {
     Columns(Turn),
     /// `(matrix, from, first, count, width, streams)`: the reverse, for the first `count` lanes.
     Rows(Turn),
+    /// `()`: how many threads the CPU's chunks run on.
+    Threads,
     /// `()`: this thread's number in its block.
     Thread,
     /// Also ends the block if one of its threads has met a fault.

@@ -1,5 +1,5 @@
-//! A loop shared out among CPU threads. Chunk borders depend on sizes alone, and partial results merge in order, so
-//! every thread count gives the same bits.
+//! A loop shared out among CPU threads. Wherever chunk borders could change a result they depend on sizes alone, and
+//! partial results merge in order, so every thread count gives the same bits.
 
 use itertools::Itertools;
 use raddle_value::ScalarType::{F64, I64};
@@ -10,7 +10,7 @@ use super::kernel::Launch;
 use super::place::Place;
 use super::sinks::Store;
 use crate::ir::Operator;
-use crate::lir::Expr;
+use crate::lir::{Expr, Intrinsic};
 use crate::mapping::{Processor, Work};
 
 /// The operations that repay handing a chunk to another thread.
@@ -22,6 +22,9 @@ const WORK_PER_CELL: f64 = 8.0;
 /// Beyond this many, chunks grow until their partial results cost next to nothing.
 const FEW_CHUNKS: usize = 8;
 const AMPLE_WORK_PER_CELL: f64 = 128.0;
+
+/// With more cells than this, clearing and merging a copy costs more than uneven shares do.
+const MANY_CELLS: usize = 32 << 10;
 
 /// The cells that are merged at once, where there are lanes.
 const MERGED_LANES: usize = 8;
@@ -56,6 +59,13 @@ impl<'a> Lowering<'a> {
         let wanted = [8, 4, 2]
             .into_iter()
             .fold(wanted.clone(), |fewer, limit| wanted.clone().less(limit.into()).select((limit / 2).into(), fewer));
+        let wanted = match self.counts_threads(launch, &results) {
+            true => {
+                let threads = Expr::intrinsic(wanted.ty, Intrinsic::Threads, Vec::new());
+                Expr::from(MANY_CELLS).less(cells.clone()).select(wanted.clone().min(threads), wanted)
+            }
+            false => wanted,
+        };
         let rows = extent.clone().div_ceil(wanted).max(1.into()).div_ceil(tile.into()) * tile;
         let rows = self.atom("rows_per_chunk", rows);
         let chunks =
@@ -84,6 +94,16 @@ impl<'a> Lowering<'a> {
             self.run(written, mergers);
         }
         buffers.iter().for_each(|buffer| self.release(buffer));
+    }
+
+    /// Whether the chunks may depend on the threads, since the results are integers that no grouping can change.
+    fn counts_threads(&self, launch: Launch, results: &[Store]) -> bool {
+        let is_exact = |result: &Store| {
+            matches!(result.sink.operator(), Some(Operator::Binary(_))) && !result.elements()[0].is_float()
+        };
+        matches!(launch.mapping.processor, Processor::Simd(cpu) if !cpu.on_jvm)
+            && results.iter().all(is_exact)
+            && results.iter().any(|result| !result.sink.shape.is_empty())
     }
 
     /// Merges one merger's share of the cells.

@@ -98,6 +98,7 @@ impl Printer<'_> {
     pub(super) fn intrinsic(&mut self, intrinsic: Intrinsic, ty: Type, arguments: &[Expr]) -> String {
         let (element, lanes) = (element_name(ty.element()), ty.lanes().unwrap_or(1));
         let function = match intrinsic {
+            Intrinsic::Threads => return "rd_run->threads".to_owned(),
             Intrinsic::Thread => return "i64(threadIdx.x)".to_owned(),
             Intrinsic::Splat if ty.element() == ScalarType::Bool => format!("rd_splat_mask<{lanes}>"),
             Intrinsic::Splat => format!("rd_splat<{element}, {lanes}>"),
