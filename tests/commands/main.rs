@@ -15,6 +15,7 @@ mod scala;
 #[path = "../shim/mod.rs"]
 mod shim;
 mod shim_faults;
+mod spark;
 mod streams;
 mod toolchains;
 

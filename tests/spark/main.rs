@@ -17,34 +17,35 @@ use libtest_mimic::{Arguments, Trial};
 use raddle_driver::{Error, Options, Request, Source, SparkOptions, Target};
 use raddle_value::json_form;
 
-/// With these, even a few rows are cut into blocks, and whatever can be shuffled is.
-const CRAMPED: [&str; 3] = ["spark.raddle.blockBytes=1", "spark.raddle.maxBlocks=3", "spark.raddle.smallBytes=0"];
-
 fn main() -> io::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
-    let own = env::var("SPARK_CONF").unwrap_or_default();
-    let conf = CRAMPED.into_iter().chain(own.split_whitespace()).map(String::from).collect();
-    let master = Some(env::var("SPARK_MASTER").unwrap_or("local-cluster[2,1,1024]".into()));
-    let options = Options {
-        target: Target::Spark,
-        spark: SparkOptions { master, conf, ..Default::default() },
-        ..Default::default()
-    };
-
+    let least = cramped(0);
+    // The apps take hundreds of steps, which would each be several shuffles.
+    let folders = [("tests/cases", least.clone()), ("tests/spark/programs", least), ("apps", cramped(600))];
     let mut trials = Vec::new();
-    for path in [programs(&root.join("tests/cases"))?, programs(&root.join("apps"))?].concat() {
-        let name = path.strip_prefix(&root).unwrap_or(&path).with_extension("").display().to_string();
-        for (number, (folder, words)) in calls(&root, &path)?.into_iter().enumerate() {
-            let (path, options) = (path.clone(), options.clone());
-            let name = format!("{}::{}", name.trim_start_matches("tests/"), number + 1);
-            trials.push(
-                Trial::test(name, move || Ok(compare(&path, &folder, &words, &options)?)).with_ignored_flag(true),
-            );
+    for (folder, options) in &folders {
+        for path in programs(&root.join(folder))? {
+            let name = path.strip_prefix(&root).unwrap_or(&path).with_extension("").display().to_string();
+            for (number, (start, words)) in calls(&root, &path)?.into_iter().enumerate() {
+                let (path, options) = (path.clone(), options.clone());
+                let name = format!("{}::{}", name.trim_start_matches("tests/"), number + 1);
+                let trial = Trial::test(name, move || Ok(compare(&path, &start, &words, &options)?));
+                trials.push(trial.with_ignored_flag(true));
+            }
         }
     }
     let conclusion = libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials);
-    drop(options);
+    drop(folders);
     conclusion.exit()
+}
+
+/// Even a few rows are cut into blocks, and whatever is over `small_bytes` is shuffled.
+fn cramped(small_bytes: usize) -> Options {
+    let settings = [("blockBytes", 1), ("maxBlocks", 3), ("smallBytes", small_bytes)];
+    let conf = settings.iter().map(|(key, value)| format!("spark.raddle.{key}={value}")).collect();
+    let master = Some(env::var("SPARK_MASTER").unwrap_or("local-cluster[2,1,1024]".into()));
+    let spark = SparkOptions { master, conf, ..SparkOptions::default() };
+    Options { target: Target::Spark, spark, ..Options::default() }
 }
 
 fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -64,7 +64,6 @@ pub fn on_driver(nodes: &[Node], values: &Values, lengths: &Lengths) -> Vec<Plac
                 [SHORT.to_owned()].into_iter().chain(wholes(&access, values)).join("; ")
             }
             Op::Repeat(_) => needs_all("it is a sequential loop, and none of its steps is along a long axis"),
-            Op::Update { .. } if !long.is_empty() => needs_all("it writes one element"),
             Op::Print { .. } if !long.is_empty() => needs_all("it prints"),
             _ => return Vec::new(),
         };

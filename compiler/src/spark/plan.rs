@@ -35,6 +35,7 @@ pub struct Step {
 pub enum Action {
     OnDriver { call: Call, results: Vec<Value>, site: usize },
     Element { array: Value, indices: Vec<Value>, result: Value },
+    Update { array: Value, indices: Vec<Value>, value: Value, result: Value },
     Sort { keys: Vec<Value>, results: Vec<Value>, gives_order: bool },
     Branch { condition: Value, arms: [Body; 2], results: Vec<Value> },
     Repeat { count: Value, index: Value, state: Vec<Value>, initial: Vec<Value>, body: Body, results: Vec<Value> },

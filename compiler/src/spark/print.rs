@@ -10,11 +10,11 @@ use crate::Sources;
 use crate::emit::writer::Writer;
 use crate::ir::{Def, Program, Value, Values};
 
-pub fn scala(plan: &Plan, program: &Program, sources: &Sources) -> String {
+pub fn scala(plan: &Plan, program: &Program, sources: &Sources, vector_bits: usize) -> String {
     let values = &program.values;
     let mut printer = Printer { values, sources, out: Writer::default(), steps: 0, numbers: FxHashMap::default() };
-    printer.out.open("final class Steps extends spark.Plan");
-    printer.out.line("import spark.Plan._\n");
+    printer.out.open("final class Steps extends _root_.raddle.spark.Plan");
+    printer.out.line("import _root_.raddle.spark.Plan._\n");
     printer.out.line("def inputs = Seq(");
     for input in &program.interface.inputs {
         let (name, sizes) = (printer.name(input.value), printer.operands(&values[input.value].shape));
@@ -25,7 +25,9 @@ pub fn scala(plan: &Plan, program: &Program, sources: &Sources) -> String {
     printer.out.line(format_args!("\n  def body = {body}\n"));
     for (number, piece) in plan.pieces.iter().enumerate() {
         let ranks = seq(&piece.ranks);
-        printer.out.line(format_args!("private def piece{number} = Piece(classOf[Piece{number}.Main], {ranks})"));
+        printer.out.line(format_args!(
+            "private def piece{number} = Piece(classOf[Piece{number}.Main], {ranks}, {vector_bits})"
+        ));
     }
     printer.out.close();
     for (number, piece) in plan.pieces.iter().enumerate() {
@@ -72,6 +74,9 @@ impl Printer<'_> {
             }
             Action::Element { array, indices, result } => {
                 ("Element", vec![self.name(*array), self.operands(indices), self.name(*result)])
+            }
+            Action::Update { array, indices, value, result } => {
+                ("Update", vec![self.name(*array), self.operands(indices), self.operand(*value), self.name(*result)])
             }
             Action::Sort { keys, results, gives_order } => {
                 let is_unsigned = matches!(self.values[keys[0]].element.range(), Some((0, _)));

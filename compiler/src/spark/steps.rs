@@ -60,7 +60,7 @@ impl Planner<'_> {
     fn is_step(&self, node: &Node) -> bool {
         let lengths = &self.lengths;
         match &node.op {
-            Op::Read { array, .. } => lengths.has_long_axis(*array),
+            Op::Read { array, .. } | Op::Update { array, .. } => lengths.has_long_axis(*array),
             Op::Loop(parallel) if !lengths.is_long(parallel.extent) => {
                 !Access::of(node, parallel, &self.program.values, lengths).fetches.is_empty()
             }
@@ -77,6 +77,9 @@ impl Planner<'_> {
         match &node.op {
             Op::Read { array, indices } => {
                 Action::Element { array: *array, indices: indices.clone(), result: results[0] }
+            }
+            Op::Update { array, indices, value } => {
+                Action::Update { array: *array, indices: indices.clone(), value: *value, result: results[0] }
             }
             Op::Loop(parallel) => Action::Loop(Box::new(self.row_loop(node, parallel))),
             Op::Native { routine, arguments, .. } => {

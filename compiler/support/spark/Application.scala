@@ -84,6 +84,8 @@ object Application {
     thread
   }
 
+  val TooLargeMessage = "the driver or one block needs an array of 2^31 elements or more, which the JVM cannot hold"
+
   private val LostExecutor = "(?s).*(ExecutorLostFailure|Master removed our application|SparkContext was shut down|cancellation of all jobs).*"
 
   /** Runs `work`, which reads or writes `file` if there is one. All that it throws is then Raddle's own. */
@@ -92,10 +94,10 @@ object Application {
       val causes = LazyList.iterate(failure)(_.getCause).takeWhile(_ != null).take(20)
       val messages = causes.map(cause => Option(cause.getMessage).getOrElse(cause.toString))
       val why = messages.last.linesIterator.nextOption().getOrElse("").replaceAll("""^\[[A-Z_.]+\] | SQLSTATE.*|.*most recent failure: """, "").take(400)
-      throw causes.collectFirst { case own @ (_: Fault | _: TooLarge | _: Refusal) => own }.getOrElse {
+      throw causes.collectFirst { case own @ (_: Fault | _: TooLarge | _: Refusal | _: RaddleException) => own }.getOrElse {
         if (causes.exists(_.isInstanceOf[OutOfMemoryError]) || messages.exists(_.matches("(?s).*(exited with code 52|OutOfMemoryError).*")))
           new Refusal("out of memory in a Spark task: raise spark.executor.memory, or for local[*] spark.driver.memory")
-        else if (file.nonEmpty && !messages.exists(_.matches(LostExecutor))) new Refusal(s"${file.get}: $why")
+        else if (file.nonEmpty && !messages.exists(_.matches(LostExecutor))) new Refusal(s"${Source.shown(file.get)}: $why")
         else new Refusal(s"Spark failed: $why", isInData = false)
       }
   }

@@ -57,6 +57,30 @@ final case class Dense(cells: AnyRef, shape: Seq[Long]) {
     picked
   }
 
+  def position(indices: Seq[Long]): Int =
+    indices.zip(shape).foldLeft(0L) { case (outer, (index, size)) => outer * size + index }.toInt
+
+  def updated(indices: Seq[Long], word: Long): Dense = {
+    val changed = blank(shape.head)
+    System.arraycopy(cells, 0, changed.cells, 0, size.toInt)
+    System.arraycopy(vectorOf(Array(word), 1).cells, 0, changed.cells, position(indices), 1)
+    changed
+  }
+
+  /** A vector of this type, from the first `count` of some scalars' words. */
+  def vectorOf(words: Array[Long], count: Int): Dense = {
+    val vector = flat.blank(count.toLong)
+    vector.cells match {
+      case array: Array[Long]    => System.arraycopy(words, 0, array, 0, count)
+      case array: Array[Double]  => for (at <- array.indices) array(at) = Rd.fromBits(words(at))
+      case array: Array[Float]   => for (at <- array.indices) array(at) = Rd.fromBits(words(at).toInt)
+      case array: Array[Int]     => for (at <- array.indices) array(at) = words(at).toInt
+      case array: Array[Byte]    => for (at <- array.indices) array(at) = words(at).toByte
+      case array: Array[Boolean] => for (at <- array.indices) array(at) = words(at) != 0
+    }
+    vector
+  }
+
   /** A cell's bytes, as a scalar has them. */
   def word(at: Int): Long = cells match {
     case array: Array[Long]    => array(at)
@@ -159,5 +183,9 @@ final class Spread(val blocks: RDD[Block], val slot: Int, val borders: Borders, 
   var held: Option[Held] = None
   var elementsRead = 0
 
-  def caches: Iterable[RDD[Block]] = Seq(blocks)
+  /** The blocks of the last pass in which it went with a larger array, and a copy that lies beside those. */
+  var followed: Option[Borders] = None
+  var beside: Option[Spread] = None
+
+  def caches: Iterable[RDD[Block]] = blocks +: beside.map(_.blocks).toSeq
 }

@@ -40,6 +40,9 @@ final class Cluster(val context: SparkContext) {
 
   private[this] val cached = mutable.Set.empty[RDD[Block]]
 
+  /** What stays cached though no running program holds it. */
+  var pinned: Seq[Data] = Nil
+
   def stage(count: Int, feeds: Feed*)(task: (Int, Seq[Any]) => Block): Stage = new Stage(context, count, feeds)(task)
 
   /** Runs one job. The values that the executors keep come back as outlines. */
@@ -58,7 +61,7 @@ final class Cluster(val context: SparkContext) {
 
   /** Drops all from the executors' caches but what these values use. */
   def keepOnly(values: Iterable[Any]): Unit = {
-    val used = values.flatMap { case data: Data => data.caches; case _ => Nil }.toSet
+    val used = (values ++ pinned).flatMap { case data: Data => data.caches; case _ => Nil }.toSet
     for (blocks <- cached.toSeq if !used(blocks)) {
       cached -= blocks
       // Nothing else holds a local checkpoint. Spark drops it when no lineage needs it.
@@ -123,10 +126,25 @@ final class Cluster(val context: SparkContext) {
     }
   }
 
+  /** The same for one of several arrays. One that goes with the largest again is moved beside it, once. */
+  def rowsAmong(array: Data, all: Seq[Data], borders: Borders): Feed = array match {
+    case follower: Spread if !leaderOf(all).exists(_.blocks == follower.blocks) =>
+      val clipped = Borders(borders.starts.map(_.min(array.rows)))
+      if (!follower.followed.contains(clipped)) follower.beside = None
+      else if (!follower.beside.exists(copy => cached(copy.blocks))) {
+        val blocks = cache(stage(clipped.count, rows(follower, borders))((_, given) => Block(given)))
+        follower.beside = Some(new Spread(blocks, 0, clipped, follower.model))
+      }
+      follower.followed = Some(clipped)
+      rows(follower.beside.getOrElse(follower), borders)
+    case _ => rows(array, borders)
+  }
+
+  private def leaderOf(arrays: Seq[Data]) = arrays.collect { case array: Spread => array }.maxByOption(_.model.bytes)
+
   /** The blocks for a pass over `rows` rows of these arrays: those of the largest that is spread, as far as it goes. */
   def bordersFor(rows: Long, arrays: Seq[Data], bytes: Double, least: Double = 1): Borders = {
-    val leader = arrays.collect { case array: Spread => array }.maxByOption(_.model.bytes)
-    val own = leader.fold(Vector(0L))(_.borders.starts.map(_.min(rows)).toVector)
+    val own = leaderOf(arrays).fold(Vector(0L))(_.borders.starts.map(_.min(rows)).toVector)
     val share = (rows - own.last).toDouble / rows
     Borders((own ++ cut(rows - own.last, bytes * share, least * share).starts.map(_ + own.last)).distinct)
   }

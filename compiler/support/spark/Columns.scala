@@ -158,17 +158,8 @@ final class Column(val name: String, val element: String, val width: Option[Long
   }
 
   private def flush(): Unit = if (pending > 0) {
-    val part = model.blank(pending.toLong)
-    part.cells match {
-      case array: Array[Long]    => System.arraycopy(words, 0, array, 0, pending)
-      case array: Array[Double]  => for (at <- array.indices) array(at) = Rd.fromBits(words(at))
-      case array: Array[Float]   => for (at <- array.indices) array(at) = Rd.fromBits(words(at).toInt)
-      case array: Array[Int]     => for (at <- array.indices) array(at) = words(at).toInt
-      case array: Array[Byte]    => for (at <- array.indices) array(at) = words(at).toByte
-      case array: Array[Boolean] => for (at <- array.indices) array(at) = words(at) != 0
-    }
+    append(model.vectorOf(words, pending))
     pending = 0
-    append(part)
   }
 
   private def append(part: Dense): Unit = {

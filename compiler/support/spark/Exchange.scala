@@ -43,19 +43,19 @@ final case class Combiner(piece: Plan.Piece, captured: Seq[Any]) {
 }
 
 object Exchange {
-  /** Each block of `senders` holds parcels. The feed gives each of `count` blocks its own, in order of sender. */
+  /** Each block of `senders` holds parcels. The feed gives each of `count` blocks its own. */
   def deliver(senders: Stage, count: Int): Feed = {
     val posted = senders.mapPartitionsWithIndex { (sender, blocks) =>
       blocks.flatMap(_.values).map { case parcel: Parcel => (parcel.peer, parcel.copy(peer = sender)) }
     }
-    new Feed.Source(new ShuffledRDD[Int, Parcel, Parcel](posted, new HashPartitioner(count)))
+    new Feed.Delivery(new ShuffledRDD[Int, Parcel, Parcel](posted, new HashPartitioner(count)))
   }
 
-  def received(delivery: Any): Seq[Parcel] = delivery.asInstanceOf[Iterator[(Int, Parcel)]].map(_._2).toSeq.sortBy(_.peer)
+  def received(delivery: Any): Seq[Parcel] = delivery.asInstanceOf[Seq[Parcel]]
 
   /** A parcel for each block among `owners`, with its rows of each array in their order. */
   def deal(owners: Dense, arrays: Seq[Dense]): Seq[Parcel] = {
-    val order = Sorts.order(Seq(owners.longs), owners.rows)
+    val order = SampleSort.order(Seq(owners))
     Seq.unfold(0) { first =>
       Option.when(first < order.length) {
         val owner = owners.longs(order(first))

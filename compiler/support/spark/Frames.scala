@@ -15,7 +15,7 @@ object Frames {
   /** A column for each array, which all have as many rows. Further axes are lists, or for `isText` columns of their own. */
   def of(spark: SparkSession, cluster: Cluster, leaves: Seq[Leaf], arrays: Seq[Data], dictionary: Array[String], isText: Boolean = false): DataFrame = {
     val fields = leaves.zip(arrays).flatMap { case (leaf, array) =>
-      val (name, scalar) = (if (leaf.name.isEmpty) "result" else leaf.name, sparkType(leaf.element))
+      val (name, scalar) = (leaf.label, sparkType(leaf.element))
       if (isText && leaf.rank > 1) (0L until array.model.rowCells).map(at => StructField(s"${name}_$at", scalar, nullable = false))
       else Seq(StructField(name, (1 until leaf.rank).foldLeft(scalar)((inner, _) => ArrayType(inner, containsNull = false)), nullable = false))
     }
@@ -24,9 +24,10 @@ object Frames {
     val borders = cluster.bordersFor(arrays.head.rows, arrays, arrays.map(_.model.bytes.toDouble).sum)
     val blocks = cluster.stage(borders.count, arrays.map(cluster.rows(_, borders)): _*)((_, given) => Block(given))
     val rows = blocks.flatMap { block =>
-      val columns = leaves.indices.map(at => (block.array(at), cellReader(leaves(at).element, block.array(at), strings.value)))
+      val (columns, texts) = (leaves.indices.map(at => (block.array(at), leaves(at).element)), strings.value)
       Iterator.range(0, block.array(0).rows).map { row =>
-        Row.fromSeq(columns.flatMap { case (array, cell) =>
+        Row.fromSeq(columns.flatMap { case (array, element) =>
+          def cell(at: Int) = boxed(element, array.word(at), texts)
           def nested(first: Int, sizes: Seq[Long]): Any =
             if (sizes.isEmpty) cell(first) else Seq.tabulate(sizes.head.toInt)(at => nested(first * sizes.head.toInt + at, sizes.tail))
           if (isText) Seq.tabulate(array.rowCells.toInt)(at => cell(row * array.rowCells.toInt + at)) else Seq(nested(row, array.shape.tail))
@@ -76,13 +77,14 @@ object Frames {
     case "str"         => StringType
   }
 
-  private def cellReader(element: String, array: Dense, strings: Array[String]): Int => Any = element match {
-    case "bool"        => array.word(_) != 0
-    case "u8" | "i32"  => array.word(_).toInt
-    case "u32" | "i64" => array.word
-    case "u64"         => at => new java.math.BigDecimal(java.lang.Long.toUnsignedString(array.word(at)))
-    case "f32"         => at => Rd.fromBits(array.word(at).toInt)
-    case "f64"         => at => Rd.fromBits(array.word(at))
-    case "str"         => at => strings(array.word(at).toInt)
+  /** A word as the value that Spark has for its type. */
+  def boxed(element: String, word: Long, strings: Array[String]): Any = element match {
+    case "f32"         => Rd.fromBits(word.toInt)
+    case "f64"         => Rd.fromBits(word)
+    case "i64" | "u32" => word
+    case "i32" | "u8"  => word.toInt
+    case "str"         => strings(word.toInt)
+    case "bool"        => word != 0
+    case "u64"         => new java.math.BigDecimal(java.lang.Long.toUnsignedString(word))
   }
 }

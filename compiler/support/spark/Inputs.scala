@@ -14,7 +14,9 @@ import org.apache.spark.sql.vectorized.ColumnarBatch
 import org.apache.spark.sql.{DataFrame, SparkSession}
 
 /** One array of an argument or a result. A lone array has no name, and a tuple's are numbered. */
-final case class Leaf(name: String, element: String, rank: Int)
+final case class Leaf(name: String, element: String, rank: Int) {
+  def label: String = if (name.isEmpty) "result" else name
+}
 
 /** The rows of one partition. `file` is empty for a DataFrame. */
 final case class Split(partition: Int, file: String, isFirst: Boolean)
@@ -92,7 +94,7 @@ abstract class Source(val label: String, val parameter: String, val leaves: Seq[
       if (isWanted(at)) new Spread(stage, wanted.indexOf(at), borders, model) else new Held(model)
     }
     val note = s"$label: $missing missing ${if (missing == 1) "value is" else "values are"} read as NaN"
-    new Loaded(arrays, leaves, tallies.flatMap(_.strings).distinct, Option.when(missing > 0)(note))
+    Loaded(arrays, leaves, tallies.flatMap(_.strings).distinct, Option.when(missing > 0)(note))
   }
 }
 
@@ -112,6 +114,10 @@ object Source {
     val exact = names.indices.filter(names(_) == wanted)
     if (exact.nonEmpty) exact else names.indices.filter(at => plain(names(at)) == plain(wanted))
   }
+
+  def shown(path: String): String = path.replaceFirst("^file:/+", "/")
+
+  def column(name: String): org.apache.spark.sql.Column = col("`" + name.replace("`", "``") + "`")
 
   private def task(splits: IndexedSeq[Split], reader: Reader, targets: Seq[Target]): (Int, Seq[Any]) => Block = (block, given) => {
     val strings = new BlockStrings
@@ -141,41 +147,54 @@ object Source {
     val parts = scan.inputRDD.asInstanceOf[FileScanRDD].filePartitions.map(part => (part.index, part.files.head))
     val isLone = parts.map(_._2.filePath).distinct.size == 1
     val splits = parts.sortBy { case (_, file) => (file.filePath.toString, file.start) }.map { case (index, file) =>
-      Split(index, if (isLone) label else file.toPath.toString.replaceFirst("^file:/+", "/"), file.start == 0)
+      Split(index, if (isLone) label else shown(file.toPath.toString), file.start == 0)
     }
     (scan, splits.toIndexedSeq)
   }
 
   /** By the name's extension, or for a folder by that of its first file. */
   def open(spark: SparkSession, path: String, parameter: String, leaves: Seq[Leaf]): Source = {
-    val lines = spark.read.text(path)
-    val first = lines.inputFiles.minOption.getOrElse(throw new Refusal(s"$path: it holds no files"))
+    val (lines, label) = (spark.read.text(path), shown(path))
+    val first = lines.inputFiles.minOption.getOrElse(throw new Refusal(s"$label: it holds no files"))
     val isText = first.toLowerCase(Locale.ROOT).matches(""".*\.(csv|tsv|txt|dat|tbl)(\.\w+)?""")
-    if (isText) new TextSource(lines, path, parameter, leaves)
-    else new FrameSource(spark.read.parquet(path), Some(path), parameter, leaves)
+    if (isText) new TextSource(lines, label, parameter, leaves)
+    else new FrameSource(spark.read.parquet(path), Some(label), parameter, leaves)
   }
 }
 
-/** An argument whose strings are still numbered within each block. */
-final class Loaded(val arrays: Seq[Data], leaves: Seq[Leaf], val strings: Seq[String], val note: Option[String]) {
+/** An argument that the executors have read. Its strings are positions in `strings`, or if it `isRaw` in each block's. */
+final case class Loaded(arrays: Seq[Data], leaves: Seq[Leaf], strings: Seq[String], note: Option[String], isRaw: Boolean = true) {
   /** `dictionary` holds every string of the run, in the order of their codes. */
   def coded(cluster: Cluster, dictionary: Array[String]): Seq[Data] = {
     val texts = arrays.zip(leaves).collect { case (array: Spread, leaf) if leaf.element == "str" => array }
     if (texts.isEmpty) return arrays
-    val (slots, shared) = (texts.map(_.slot), cluster.context.broadcast(dictionary.iterator.zipWithIndex.toMap))
-    val recoded = cluster.cache(cluster.stage(texts.head.borders.count, new Feed.Own(texts.head.blocks)) { (_, given) =>
+    val positions = dictionary.iterator.zipWithIndex.toMap
+    val (slots, shared) = (texts.map(_.slot), cluster.context.broadcast(if (isRaw) Left(positions) else Right(strings.map(positions).toArray)))
+    replaced(texts, texts.head.borders, cluster.cache(cluster.stage(texts.head.borders.count, new Feed.Own(texts.head.blocks)) { (_, given) =>
       val block = Block(given.head.asInstanceOf[Seq[Any]])
-      val codes = block.values.last.asInstanceOf[Source.Tally].strings.map(shared.value).toArray
+      val codes = shared.value.left.map(block.values.last.asInstanceOf[Source.Tally].strings.map(_).toArray).merge
       Block(slots.map(block.array).map { local =>
         val (old, cells) = (local.cells.asInstanceOf[Array[Int]], new Array[Int](local.size.toInt))
         Arrays.setAll(cells, (at: Int) => codes(old(at)))
         local.copy(cells = cells)
       })
-    })
-    arrays.map {
-      case array: Spread if texts.contains(array) => new Spread(recoded, texts.indexOf(array), array.borders, array.model)
-      case other                                  => other
-    }
+    }))
+  }
+
+  /** The same in blocks that depend on its size alone. How a DataFrame is partitioned may depend on the cluster. */
+  def recut(cluster: Cluster): Loaded = {
+    val whole = coded(cluster, strings.toArray)
+    val spread = whole.collect { case array: Spread => array }
+    if (spread.isEmpty) return this
+    val borders = cluster.cut(spread.head.rows, spread.map(_.model.bytes.toDouble).sum)
+    val blocks = cluster.stage(borders.count, spread.map(cluster.rows(_, borders)): _*)((_, given) => Block(given))
+    cluster.run(blocks, _ => true)
+    copy(arrays = copy(arrays = whole).replaced(spread, borders, blocks), isRaw = false)
+  }
+
+  private def replaced(old: Seq[Spread], borders: Borders, blocks: Stage): Seq[Data] = arrays.map {
+    case array: Spread if old.contains(array) => new Spread(blocks, old.indexOf(array), borders, array.model)
+    case other                                => other
   }
 }
 
@@ -205,7 +224,7 @@ final class FrameSource(frame: DataFrame, path: Option[String], parameter: Strin
     }
   }
 
-  private def selected(columns: Seq[Int]) = frame.select(columns.map(at => col("`" + names(at).replace("`", "``") + "`")): _*)
+  private def selected(columns: Seq[Int]) = frame.select(columns.map(at => Source.column(names(at))): _*)
 }
 
 private final class RowReader(positions: IndexedSeq[Int], kinds: IndexedSeq[DataType]) extends Reader {

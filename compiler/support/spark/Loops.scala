@@ -11,12 +11,12 @@ final class Loops(caller: Run, loop: Loop) {
   import caller.{array, bind, cluster, onDriver, value, word}
 
   private[this] val rows = word(loop.extent)
+  private[this] val own = loop.operands.collect { case Rows(name) => array(name) }
 
   def run(): Unit = blocks().fold(runOnDriver())(runOnExecutors)
 
   /** None if the loop is small, and all that it runs along is on the driver. */
   private def blocks(): Option[Borders] = {
-    val own = loop.operands.collect { case Rows(name) => array(name) }
     val bases = loop.pass.outlets.collect { case outlet: Scattered => outlet.base.map(array) }.flatten
     val fetched = loop.rounds.flatMap(_.fetches).map(fetch => array(fetch.array)).filter(isRemote).distinct
     val made = loop.pass.outlets.collect { case kept: Kept => 8.0 * kept.width }.sum
@@ -63,7 +63,7 @@ final class Loops(caller: Run, loop: Loop) {
     val counts = borders.spans.map { case (from, until) => Dense.count(until - from) }
     var feeds = Seq[Feed](new Feed.Each(counts), new Feed.Each(borders.starts)) ++ loop.operands.map {
       case Whole(operand) => whole(value(operand))
-      case Rows(name)     => cluster.rows(array(name), borders)
+      case Rows(name)     => cluster.rowsAmong(array(name), own, borders)
     }
     for (round <- loop.rounds) feeds ++= runRound(round, borders, feeds)
 

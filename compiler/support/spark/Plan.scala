@@ -16,10 +16,20 @@ object Plan {
   final case class Named(name: String) extends Operand
   final case class Size(array: String, axis: Int) extends Operand
 
-  /** A program of its own, and the rank of each of its results. */
-  final case class Piece(program: Class[_ <: Program], ranks: Seq[Int]) {
+  /** A JVM keeps to one width of vector. This asks for at most `bits`, unless it has chosen already. */
+  def vectorBits(bits: Int): Int = {
+    System.getProperties.putIfAbsent("raddle.lanes", bits.toString)
+    Hardware.vectorBits
+  }
+
+  /** A program of its own, the rank of each of its results, and the bits in its vectors or 0. */
+  final case class Piece(program: Class[_ <: Program], ranks: Seq[Int], bits: Int) {
     /** Each argument and result is a scalar's `Long` or a [[Dense]]. */
     def apply(arguments: Seq[Any], executor: Executor = new Threads(1), output: Output = null): Seq[Any] = {
+      if (bits > 0 && vectorBits(bits) != bits) throw new Refusal(
+        s"the program uses vectors of $bits bits, but one of Spark's JVMs has ${Hardware.vectorBits}: set <arch> in Scala.xml",
+        isInData = false
+      )
       val words = arguments.flatMap { case array: Dense => array.words; case word => Seq(word) }
       val results = program.getConstructor().newInstance().rd_call(words.toArray, executor, output).iterator
       ranks.map(Dense.fromWords(results, _))
@@ -37,6 +47,7 @@ object Plan {
   sealed trait Action
   final case class OnDriver(call: Call, results: Seq[String], site: Int) extends Action
   final case class Element(array: String, indices: Seq[Operand], result: String) extends Action
+  final case class Update(array: String, indices: Seq[Operand], value: Operand, result: String) extends Action
 
   /** Gives each line of the keys sorted, or else the positions that sort it. */
   final case class Sort(keys: Seq[String], results: Seq[String], givesOrder: Boolean, isUnsigned: Boolean)

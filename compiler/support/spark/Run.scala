@@ -65,9 +65,10 @@ final class Run(val cluster: Cluster, val threads: Executor, val output: Output)
   private def act(action: Action): Unit = action match {
     case OnDriver(call, results, site) => bind(results, call.piece(onDriver(call.operands.map(value), site), threads, output))
     case Element(name, indices, result) => bind(Seq(result), Seq(element(array(name), indices.map(word))))
+    case Update(name, indices, cell, result) => bind(Seq(result), Seq(updated(array(name), indices.map(word), word(cell))))
     case loop: Loop                     => new Loops(this, loop).run()
     case sort: Sort =>
-      val sorted = Sorts.run(cluster, sort.keys.map(array), sort)
+      val sorted = SampleSort.run(cluster, threads, sort.keys.map(array), sort)
       bind(sort.results, sort.results.map(_ => sorted))
     case Branch(condition, taken, otherwise, results) =>
       bind(results, within(if (word(condition) != 0) taken else otherwise, Nil, Nil))
@@ -82,10 +83,20 @@ final class Run(val cluster: Cluster, val threads: Executor, val output: Output)
       bind(results, state)
   }
 
+  private def updated(array: Data, indices: Seq[Long], word: Long): Any = array match {
+    case held: Held => held.model.updated(indices, word)
+    case spread: Spread =>
+      val (borders, owner) = (spread.borders, spread.borders.blockOf(indices.head))
+      val within = (indices.head - borders.start(owner)) +: indices.tail
+      val blocks = cluster.stage(borders.count, cluster.rows(spread, borders)) { (block, given) =>
+        Block(if (block == owner) Seq(given.head.asInstanceOf[Dense].updated(within, word)) else given)
+      }
+      cluster.run(blocks, _ => true).spread(0)
+  }
+
   /** A job for each element is slow, so after many, an array that fits comes whole. */
   private def element(array: Data, indices: Seq[Long]): Long = {
-    def at(rows: Dense, indices: Seq[Long]) =
-      rows.word(indices.zip(rows.shape).foldLeft(0L) { case (outer, (index, size)) => outer * size + index }.toInt)
+    def at(rows: Dense, indices: Seq[Long]) = rows.word(rows.position(indices))
     array match {
       case spread: Spread if spread.held.isEmpty && (spread.elementsRead < 32 || !cluster.fits(spread.model.bytes)) =>
         spread.elementsRead += 1

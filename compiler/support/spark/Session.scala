@@ -121,14 +121,12 @@ private final class Prepared(application: Application) {
   /** Which results have the most rows. None, unless it is `always` asked or some result is large and spread. */
   def longest(always: Boolean): Seq[Boolean] = {
     val isLarge = results.exists { case array: Spread => array.model.bytes > cluster.smallBytes; case _ => false }
-    val rows = results.map { case array: Data if always || isLarge => array.rows; case _ => -1L }
-    rows.map(own => own >= 0 && own == rows.max)
+    Result.longest(results).map(_ && (always || isLarge))
   }
 
   def collect(skipped: Seq[Boolean]): Unit = {
     val wanted = results.zip(skipped).map { case (array: Data, true) => new Held(array.model.blank(0)); case (value, _) => value }
-    val refuse = (needed: Long, room: Long) => new Refusal(
-      s"the result has $needed MB, but Spark's driver can take $room MB. Have the executors write it: --out result.parquet")
+    val refuse = Result.tooLarge("have the executors write it, with --out result.parquet")
     collected = cluster.collect(wanted, refuse).flatMap { case held: Held => held.model.words; case word => Seq(word) }.toArray
   }
 

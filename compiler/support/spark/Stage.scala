@@ -2,11 +2,15 @@
 package raddle
 package spark
 
+import java.io.ObjectOutputStream
+import java.nio.ByteBuffer
+
 import scala.collection.mutable
 
 import org.apache.spark.broadcast.Broadcast
+import org.apache.spark.network.util.JavaUtils
 import org.apache.spark.rdd.RDD
-import org.apache.spark.{Dependency, NarrowDependency, Partition, SparkContext, TaskContext}
+import org.apache.spark.{Dependency, NarrowDependency, Partition, SparkContext, SparkEnv, TaskContext}
 
 /** All that one partition holds. What a task prints, and a check that it fails, are values too: it may run again. */
 final case class Block(values: Seq[Any], lines: Seq[Line] = Nil, failure: Option[Failure] = None) {
@@ -20,6 +24,9 @@ final case class BadRow(line: Long, column: String, why: String) extends Failure
 /** One argument for each block's task. */
 sealed abstract class Feed extends Serializable {
   def parent: Option[RDD[_]] = None
+
+  /** The bytes that it takes from its parent, where that is known. */
+  def weight: Long = 0
 
   /** Partitions of the parent. */
   def needs(block: Int): Seq[Int] = Nil
@@ -47,13 +54,34 @@ object Feed {
       whole.get(block, open).asInstanceOf[Dense].slice(spans(block)._1, spans(block)._2)
   }
 
-  /** The iterator of one partition of any RDD. */
-  final class Source(rdd: RDD[_], partitions: IndexedSeq[Int]) extends Feed {
-    def this(rdd: RDD[_]) = this(rdd, rdd.partitions.indices)
+  /** The iterator of one partition of an RDD that reads an input. A query's plan takes milliseconds to deserialise,
+    * so it travels as bytes, which only a task that has no cached block opens.
+    */
+  final class Source(@transient private var rdd: RDD[_], partitions: IndexedSeq[Int]) extends Feed {
+    private[this] var bytes: Array[Byte] = _
 
-    override def parent: Option[RDD[_]] = Some(rdd)
+    override def parent: Option[RDD[_]] = {
+      if (rdd == null) rdd = serializer.deserialize[RDD[_]](ByteBuffer.wrap(bytes), Thread.currentThread.getContextClassLoader)
+      Some(rdd)
+    }
+
     override def needs(block: Int): Seq[Int] = Seq(partitions(block))
     def get(block: Int, open: Int => Iterator[Any]): Any = open(partitions(block))
+
+    private def serializer = SparkEnv.get.closureSerializer.newInstance()
+
+    private def writeObject(out: ObjectOutputStream): Unit = {
+      if (bytes == null) bytes = JavaUtils.bufferToArray(serializer.serialize[RDD[_]](rdd))
+      out.defaultWriteObject()
+    }
+  }
+
+  /** The parcels that a shuffle has brought to the block, in order of sender. */
+  final class Delivery(shuffled: RDD[(Int, Parcel)]) extends Feed {
+    override def parent: Option[RDD[_]] = Some(shuffled)
+    override def needs(block: Int): Seq[Int] = Seq(block)
+    def get(block: Int, open: Int => Iterator[Any]): Any =
+      open(block).asInstanceOf[Iterator[(Int, Parcel)]].map(_._2).toSeq.sortBy(_.peer)
   }
 
   /** The rows that a delivery brings, end to end. */
@@ -82,6 +110,7 @@ object Feed {
     private[this] val model = array.model
 
     override def parent: Option[RDD[_]] = Some(blocks)
+    override def weight: Long = model.bytes
     override def needs(block: Int): Seq[Int] = borders.overlapping(spans(block)._1, spans(block)._2)
 
     def get(block: Int, open: Int => Iterator[Any]): Any = {
@@ -103,8 +132,9 @@ final class Stage(@transient private val owner: SparkContext, count: Int, privat
   /** How many stages a lost block may have to run again. */
   var depth: Int = 1 + feeds.flatMap(_.parent).map(depthOf).maxOption.getOrElse(0)
 
+  /** Spark runs a task where its first parent is. */
   override protected def getDependencies: Seq[Dependency[_]] =
-    feeds.flatMap(_.parent).distinct.map(parent => new Needs(parent, feeds.filter(_.parent.contains(parent))))
+    feeds.sortBy(-_.weight).flatMap(_.parent).distinct.map(parent => new Needs(parent, feeds.filter(_.parent.contains(parent))))
 
   override protected def getPartitions: Array[Partition] = Array.tabulate(count) { block =>
     val parents = feeds.flatMap(feed => feed.parent.toSeq.flatMap(rdd => feed.needs(block).map(at => (rdd.id, at) -> rdd.partitions(at))))
@@ -136,7 +166,8 @@ final class Stage(@transient private val owner: SparkContext, count: Int, privat
 private object Stage {
   final class Part(val index: Int, val parents: Map[(Int, Int), Partition]) extends Partition
 
-  final class Needs[T](parent: RDD[T], feeds: Seq[Feed]) extends NarrowDependency(parent) {
+  /** Only the driver asks it anything. */
+  final class Needs[T](@transient override val rdd: RDD[T], feeds: Seq[Feed]) extends NarrowDependency[T](null) {
     def getParents(block: Int): Seq[Int] = feeds.flatMap(_.needs(block)).distinct
   }
 

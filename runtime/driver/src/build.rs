@@ -23,7 +23,7 @@ impl Request<'_> {
             }
             Target::Cpp | Target::Cuda => self.build_library(&staged)?,
             Target::Scala => self.build_jar(&staged)?,
-            Target::Spark => return Err(Error::Usage("build cannot make a jar for Spark".into())),
+            Target::Spark => self.build_for_spark(&staged)?,
         };
         let written = files.into_iter().map(|(name, contents)| {
             let path = folder.join(name);

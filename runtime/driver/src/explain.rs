@@ -69,7 +69,7 @@ impl Request<'_> {
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain another target".into())),
             Target::Spark => {
-                let (plan, sources) = (self.distribute(&staged, &[], &mut |_, _| {}), &self.source.sources);
+                let (plan, sources) = (self.distribute(&staged, None, &[], &mut |_, _| {}), &self.source.sources);
                 let generated = vec![(format!("{}.scala", self.source.stem), plan.source(&plan.own_package()))];
                 return Ok(Explanation {
                     sources: sources.user_files(),

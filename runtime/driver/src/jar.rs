@@ -52,7 +52,7 @@ impl Request<'_> {
     }
 
     /// Each program has its own, so that any number can share a JVM.
-    fn package(self) -> Result<String, Error> {
+    pub(crate) fn package(self) -> Result<String, Error> {
         // As the last part, one of these would hide the real package from the support code.
         let part = |name: &str| match scala::free_name(&name.replace(|c: char| !c.is_ascii(), "_").to_lowercase()) {
             name if ["java", "jdk", "scala", "raddle", "org", "generated", "spark"].contains(&&*name) => {
@@ -77,7 +77,7 @@ impl Request<'_> {
     }
 
     /// For each parameter that the caller gives, its default, if that is a constant or all later ones have one too.
-    fn defaults(self) -> Result<Vec<Option<Program>>, Error> {
+    pub(crate) fn defaults(self) -> Result<Vec<Option<Program>>, Error> {
         let parameters = &self.entry.parameters;
         let fixed = |position: usize| {
             let is_scalar = |leaf: &&raddle_value::Array| leaf.shape().is_empty() && leaf.element() != ScalarType::Str;

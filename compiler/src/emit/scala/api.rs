@@ -339,7 +339,7 @@ fn quoted(name: &str) -> String {
 }
 
 /// `tpch_q1` gives `TpchQ1`.
-fn class_name(name: &str) -> String {
+pub fn class_name(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let joined: String = words.map(|word| word[..1].to_uppercase() + &word[1..]).collect();
     if joined.starts_with(|c: char| c.is_ascii_alphabetic()) { joined } else { format!("R{joined}") }

@@ -11,7 +11,7 @@ mod weight;
 
 use std::fmt::Display;
 
-pub use api::{Library, api, constant_default, default_package, free_name, version_package};
+pub use api::{Library, api, class_name, constant_default, default_package, free_name, version_package};
 use expr::{Expressions, NATIVE_ONLY, blank, input, type_name};
 use itertools::Itertools;
 use methods::{Methods, Step};

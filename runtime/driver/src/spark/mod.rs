@@ -1,5 +1,6 @@
 //! The Spark target: compiles a program to a plan, and has a Spark application run it.
 
+mod jar;
 mod runner;
 mod session;
 
@@ -18,7 +19,7 @@ use session::Sessions;
 use crate::cache::Cache;
 use crate::config::Language;
 use crate::staging::Staged;
-use crate::toolchain::{Java, Scala, Spark};
+use crate::toolchain::{Java, Scala, Spark, listed_widths};
 use crate::{Error, Request};
 
 /// A smaller file is read as for any other target, and so need not be where the executors can see it.
@@ -83,8 +84,12 @@ impl Toolchain {
 
     /// A jar of `source` and the support code.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>, Error> {
-        self.scala.compile(source, &[scala::SUPPORT, spark::SUPPORT].concat())
+        self.scala.compile(source, &support())
     }
+}
+
+fn support() -> Vec<(&'static str, &'static str)> {
+    [scala::SUPPORT, spark::SUPPORT].concat()
 }
 
 impl Request<'_> {
@@ -98,9 +103,23 @@ impl Request<'_> {
         is_read.collect()
     }
 
+    /// Executors may be older than the driver's processor, so a cluster gets no more than 256 bits unasked.
+    fn spark_vector_bits(self, staged: &Staged) -> Result<Option<usize>, Error> {
+        let is_local = self.options.spark.master.as_deref().is_none_or(|master| master.starts_with("local"));
+        let is_asked = listed_widths(&self.config(Language::Scala)?)?.is_some();
+        Ok(self.vector_bits(staged)?.map(|bits| if is_local || is_asked { bits } else { bits.min(256) }))
+    }
+
     /// `row_shapes` has the sizes after the first of each input that executors read, as far as those are known.
-    pub(crate) fn distribute(self, staged: &Staged, row_shapes: &[Vec<usize>], trace: Trace) -> Distributed {
-        let (mut options, mut row_shapes) = (staged.options(target::Target::Scala(None)), row_shapes.iter());
+    pub(crate) fn distribute(
+        self,
+        staged: &Staged,
+        bits: Option<usize>,
+        row_shapes: &[Vec<usize>],
+        trace: Trace,
+    ) -> Distributed {
+        let (mut options, mut row_shapes) =
+            (staged.options(target::Target::Scala(bits.map(target::Cpu::jvm))), row_shapes.iter());
         for at in self.read_by_executors(staged).into_iter().positions(|is_read| is_read) {
             if let (Known::Shape(shape), row_shape) = (&mut options.known[at], row_shapes.next()) {
                 shape[0] = shape[0].or((!options.fix_all).then_some(MANY_ROWS));

@@ -71,7 +71,8 @@ impl OnSpark {
         }
 
         let started = Instant::now();
-        let plan = request.distribute(staged, &row_shapes, &mut |pass, program| debug.write_pass(pass, program));
+        let bits = request.spark_vector_bits(staged)?;
+        let plan = request.distribute(staged, bits, &row_shapes, &mut |pass, program| debug.write_pass(pass, program));
         let (package, are_read) = (plan.own_package(), request.read_by_executors(staged));
         debug.write_plan(&plan);
         let jar = session.keep_jar(&package, &toolchain.compile(&plan.source(&package))?)?;
@@ -88,7 +89,7 @@ impl OnSpark {
         let given = plan.interface.sources().zip(&are_read).filter(|pair| !pair.1).map(|pair| pair.0);
         let (inputs, strings) = (dictionary.inputs(given, &staged.leaves), dictionary.attach(found));
         let order = json!({
-            "do": "bind", "jar": jar, "plan": format!("raddle.{package}.Steps"), "areRead": are_read,
+            "do": "bind", "jar": jar, "plan": format!("{package}.Steps"), "areRead": are_read,
             "dictionary": strings.dictionary().map_or(&[][..], |strings| strings),
         });
         let reporter = Reporter::new(sources.clone(), plan.interface, dictionary);
