@@ -242,6 +242,16 @@ impl<'a> Schedule<'a> {
         let (values, parallel) = (&self.program.values, task.node.as_loop());
         let mapping = parallel.map(|parallel| (parallel, &self.mappings[&parallel.index]));
         let on_gpu = task.verdict == Verdict::Gpu;
+        let mut phrases = match task.node.op {
+            Op::Native { .. } if on_gpu => {
+                self.sorts.get(&task.node.results[0]).map(Sort::describe).unwrap_or_default()
+            }
+            Op::Native { routine, .. } => vec![format!("the native routine `{}`", routine.name())],
+            _ => mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
+        };
+        let mut earlier = self.graph.node_indices().take(at.index());
+        let rival = earlier.find(|&other| self.graph[other].excludes(task));
+        phrases.extend(rival.map(|rival| format!("runs only when node {} does not", rival.index())));
         Placement {
             name: task.node.title(values),
             device: if on_gpu { Device::Gpu } else { Device::Cpu },
@@ -256,13 +266,7 @@ impl<'a> Schedule<'a> {
             },
             unfused: self.unfused(at),
             declined: matches!(task.verdict, Verdict::Declined(_)),
-            mapping: match task.node.op {
-                Op::Native { .. } if on_gpu => {
-                    self.sorts.get(&task.node.results[0]).map(Sort::describe).unwrap_or_default()
-                }
-                Op::Native { routine, .. } => vec![format!("the native routine `{}`", routine.name())],
-                _ => mapping.map(|(parallel, mapping)| mapping.describe(parallel, values)).unwrap_or_default(),
-            },
+            mapping: phrases,
         }
     }
 }

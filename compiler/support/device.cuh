@@ -143,8 +143,16 @@ template <class T> RD_INLINE void rd_atomic_add(T* cell, T value) {
 template <class T> RD_INLINE void rd_atomic_and(T* cell, T value) { atomicAnd((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
 template <class T> RD_INLINE void rd_atomic_or(T* cell, T value) { atomicOr((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
 template <class T> RD_INLINE void rd_atomic_xor(T* cell, T value) { atomicXor((rd_unsigned<T>*)cell, rd_unsigned<T>(value)); }
-template <class T> RD_INLINE void rd_atomic_min(T* cell, T value) { atomicMin(cell, value); }
-template <class T> RD_INLINE void rd_atomic_max(T* cell, T value) { atomicMax(cell, value); }
+
+// Few values beat those before them, and a read costs less than an atomic. A stale one only lets more through.
+template <bool greatest, class T> RD_INLINE bool rd_may_beat(const T* cell, T value) {
+#ifdef __CUDACC__
+  if (!__isShared(cell)) return greatest ? value > __ldcg(cell) : value < __ldcg(cell);
+#endif
+  return true;
+}
+template <class T> RD_INLINE void rd_atomic_min(T* cell, T value) { if (rd_may_beat<false>(cell, value)) atomicMin(cell, value); }
+template <class T> RD_INLINE void rd_atomic_max(T* cell, T value) { if (rd_may_beat<true>(cell, value)) atomicMax(cell, value); }
 
 // Keeps the fault of least order. `faulted` is 2 while a thread writes.
 template <class... Values> static __device__ __noinline__ void rd_fault(rd_device_state* state, i64 order, int site, Values... values) {

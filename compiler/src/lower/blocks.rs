@@ -87,7 +87,7 @@ impl<'a> Lowering<'a> {
         let least = if results.is_empty() {
             1.into()
         } else {
-            (cells.clone() / 16 / (THREADS / plan.tile())).max((4 * plan.tile()).into())
+            (cells.clone() / 16 / (THREADS / plan.tile())).max((if plan.is_heavy { 1 } else { 4 } * plan.tile()).into())
         };
         self.push(Stmt::Let(rows, extent.clone().div_ceil(most).max(least).div_ceil(plan.tile().into()) * plan.tile()));
         let blocks = self.atom("blocks", extent.div_ceil(rows.into()));

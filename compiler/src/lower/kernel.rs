@@ -105,7 +105,7 @@ impl<'a> Lowering<'a> {
             Split::Chunks => self.launch_chunks(launch),
             Split::Blocks(blocks) => self.launch_blocks(launch, blocks),
             Split::Product(tiling) => self.launch_product(launch, tiling),
-            Split::Patches(_) => unreachable!("its sequential loop launches it"),
+            Split::Waves | Split::Patches(_) => unreachable!("its sequential loop launches it"),
         }
         self.arrays.extend(buffers);
         for (result, buffer) in results {

@@ -75,9 +75,7 @@ impl<'a> Lowering<'a> {
         };
         let fresh = || kernel.outermost.sinks.iter().filter(is_fresh);
         let is_native = matches!(kernel.mapping.processor, Processor::Simd(cpu) if !cpu.on_jvm);
-        fresh()
-            .find(|sink| sink.id == id)
-            .filter(|_| is_native && matches!(kernel.mapping.split, Split::Chunks) && !kernel.is_cached)?;
+        fresh().find(|sink| sink.id == id).filter(|_| is_native && matches!(kernel.mapping.split, Split::Chunks))?;
         let bytes = |sink: &Sink| self.cells(&sink.shape) * self.values[sink.results[0]].element.bytes();
         let is_large = Expr::from(STREAMED_BYTES).less(fresh().map(bytes).fold(0.into(), |sum: Expr, more| sum + more));
         (is_large != Expr::truth(false)).then_some(is_large)

@@ -44,7 +44,7 @@ impl<'a> Lowering<'a> {
         };
         let (node, parallel) = (stencil.node, stencil.parallel);
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
-        if !matches!(launch.mapping.split, Split::Chunks) {
+        if !matches!(launch.mapping.split, Split::Waves) {
             return false;
         }
         let rings = stencil.fields.iter().zip(&parallel.sinks).map(|(field, sink)| {

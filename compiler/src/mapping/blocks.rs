@@ -35,6 +35,8 @@ const WARP_COPIES_BYTES: usize = 48 << 10;
 /// The operations below which a row mostly waits for its reads.
 const LIGHT_WORK: f64 = 256.0;
 
+const HEAVY_WORK: f64 = 16384.0;
+
 /// The most cells that a thread keeps in registers for its group.
 const REGISTER_CELLS: usize = 64;
 
@@ -79,6 +81,8 @@ pub struct Blocks {
     pub staged: Vec<StagedRows>,
     /// The inner loops, by their indices, that a row's whole warp runs where they are long.
     pub helped: Vec<Value>,
+    /// Whether one row for each thread repays a block's start and end.
+    pub is_heavy: bool,
     /// Whether a thread reads for several rows at once.
     pub is_batched: bool,
     /// How many blocks a multiprocessor should have registers for.
@@ -207,7 +211,8 @@ impl Blocks {
         let is_short_map = is_flat
             && (may_branch || !divides_index)
             && unrolled_size(body, values).is_some_and(|size| size <= SHORT_ROW);
-        let is_light = Work::of(&body.nodes, values, &|_| true).estimate(values) < LIGHT_WORK;
+        let work = Work::of(&body.nodes, values, &|_| true).estimate(values);
+        let is_light = work < LIGHT_WORK;
         let is_batched = is_in_step && helped.is_empty() && if reductions.is_empty() { is_short_map } else { is_light };
         let taken = handed_bytes(&stages, parallel, values).unwrap_or(SHARED_BYTES) + used + CACHE_BYTES;
         let can_stage = if stages.has_late() { !is_serial } else { is_in_step && helped.is_empty() }
@@ -217,6 +222,7 @@ impl Blocks {
             staged: staged_rows(stages.early(body), node, parallel, values, room),
             resident: helped_resident(parallel, &helped),
             helped,
+            is_heavy: work > HEAVY_WORK,
             is_batched: is_batched && Batch::of(parallel, false, values, &|_| true).is_some(),
             slots: cache_slots(
                 parallel,

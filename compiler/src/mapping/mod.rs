@@ -25,7 +25,7 @@ pub use feeds::{BLOCK_ADDS, Feed, Feeds};
 pub use gathers::Gathers;
 pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
 pub use lookahead::Lookahead;
-pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS, map_steps};
+pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS};
 pub use product_tile::{ProductTile, product_batch};
 pub use products::{COLUMN, DEPTH, MOST_DEPTH, Product, ROW, STEP, Side, Stream, Term, Tiling, needed};
 pub use rows::StagedRows;
@@ -72,6 +72,8 @@ pub enum Split {
     /// One thread runs it all.
     Whole,
     Chunks,
+    /// Together with the sequential loop around it, in bands of rows.
+    Waves,
     Blocks(Box<Blocks>),
     Product(Tiling),
     /// Together with the sequential loop around it.
@@ -111,6 +113,22 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         }
     }
     mapping
+}
+
+/// Changes the mappings of the loops that are the steps of a stencil.
+pub fn map_steps(program: &Block, values: &Values, mappings: &mut FxHashMap<Value, Mapping>) {
+    program.walk(&mut |node| {
+        let Op::Repeat(repeat) = &node.op else { return };
+        if let Some(sweep) = Sweep::find(repeat, values).filter(Sweep::is_whole)
+            && let Some(mapping) = mappings.get_mut(&sweep.stencil.parallel.index).filter(|mapping| mapping.on_gpu())
+        {
+            mapping.split = Split::Patches(sweep.patches);
+        } else if let Some(stencil) = Stencil::find(repeat, values)
+            && let Some(Mapping { split: split @ Split::Chunks, .. }) = mappings.get_mut(&stencil.parallel.index)
+        {
+            *split = Split::Waves;
+        }
+    });
 }
 
 /// Whether a loop is too small to share out among a CPU's threads.
@@ -153,6 +171,7 @@ impl Mapping {
         let mut phrases = match &self.split {
             Split::Whole => vec!["one thread".to_owned()],
             Split::Chunks => vec!["chunks on all threads".to_owned()],
+            Split::Waves => vec!["bands on all threads, several steps at a time while in cache".to_owned()],
             Split::Blocks(blocks) => blocks.describe(parallel, values),
             Split::Product(tiling) => vec![tiling.describe()],
             Split::Patches(patches) => vec![patches.describe()],

@@ -4,30 +4,29 @@
 //! product is within 2^-52 of the quotient. Zeros, infinities and NaN carry over, and no reciprocal leaves an `f64`'s range.
 
 use raddle_value::{Scalar, ScalarType};
+use rustc_hash::FxHashSet;
 
 use super::apply;
-use crate::ir::{BinaryOp, Expr, Node, Op, OpenLoop, Pass, Program, Rewriter};
+use crate::ir::{BinaryOp, Expr, Node, Op, Pass, Program, Rewriter, Value};
 
 pub fn multiply_by_reciprocals(program: &mut Program) {
-    apply(program, &mut Inverter { loops: Vec::new() });
+    apply(program, &mut Inverter { varying: None });
 }
 
 struct Inverter {
-    loops: Vec<OpenLoop>,
+    /// In a kernel, what the innermost loop defines.
+    varying: Option<FxHashSet<Value>>,
 }
 
 impl Pass for Inverter {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
-            Op::Loop(parallel) => {
-                let open = rewriter.begin_loop(self, parallel);
-                self.loops.push(open);
-                rewriter.splice(self, &parallel.body);
-                self.loops.pop().into_iter().for_each(|open| rewriter.build.end_loop(open));
+            Op::Loop(_) | Op::Repeat(_) if node.as_loop().is_some() || self.varying.is_some() => {
+                rewriter.copy(&mut Self { varying: Some(node.definitions()) }, node)
             }
             &Op::Scalar(Expr::Binary(BinaryOp::Div, a, b))
                 if rewriter.build.element(a) == ScalarType::F32
-                    && self.loops.last().is_some_and(|open| rewriter.build.is_outside(rewriter.get(b), open)) =>
+                    && self.varying.as_ref().is_some_and(|varying| !varying.contains(&b)) =>
             {
                 let [a, b] = [a, b].map(|operand| rewriter.build.cast(ScalarType::F64, rewriter.get(operand)));
                 let build = &mut rewriter.build;

@@ -6,6 +6,7 @@
 use itertools::Itertools;
 
 use super::apply;
+use super::dead::slice;
 use super::running::Running;
 use super::store::store_costly_terms;
 use crate::ir::{BinaryOp, Builder, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, SinkId, Value};
@@ -49,6 +50,19 @@ fn sizes_its_own_array(node: &Node) -> bool {
     sizes.any(|&size| node.outputs().any(|own| own == size))
 }
 
+/// A loop's reductions to arrays, and then the rest of it, if the former need no running total. A warp that scans could
+/// not also keep such arrays, and so would leave its whole chunk to one thread.
+fn part_array_totals(node: &Node, parallel: &Loop, build: &Builder) -> Option<[Node; 2]> {
+    let (totals, others): (Vec<_>, Vec<_>) =
+        parallel.sinks.iter().partition(|sink| sink.operator().is_some() && !sink.shape.is_empty());
+    (!totals.is_empty() && !node.is_observable(&build.interface)).then_some(())?;
+    let [totals, others] = [totals, others].map(|sinks| {
+        let results = sinks.iter().flat_map(|sink| sink.results.clone()).collect_vec();
+        slice(node, &results, &build.values, &build.interface)
+    });
+    Some([totals.filter(|totals| !totals.any(&mut Node::is_running))?, others?])
+}
+
 struct Splitter {
     by_warps: bool,
     level: usize,
@@ -61,6 +75,13 @@ impl Pass for Splitter {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
         let running = Running::of(parallel);
+        if self.by_warps
+            && !self.in_kernel
+            && !running.sinks.is_empty()
+            && let Some(parts) = part_array_totals(node, parallel, &rewriter.build)
+        {
+            return rewriter.splice_nodes(self, &parts);
+        }
         let values = &rewriter.build.values;
         let is_long =
             values.estimate(parallel.extent).filter(|_| self.level > 0).unwrap_or(values[parallel.extent].range.1)

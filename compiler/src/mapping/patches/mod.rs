@@ -6,12 +6,12 @@
 mod near;
 
 use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 pub use self::near::{Inland, MARGIN, Neighbourhood};
 use super::blocks::SHARED_BYTES;
-use super::{Mapping, Split, Stencil, WARP, unrolled_size};
-use crate::ir::{Block, Loop, Node, Op, Repeat, Value, Values};
+use super::{Stencil, WARP, unrolled_size};
+use crate::ir::{Loop, Node, Op, Repeat, Value, Values};
 
 pub const WARPS: usize = 8;
 
@@ -167,16 +167,4 @@ impl Patches {
         let ([rows, columns], steps) = (self.own, self.steps);
         format!("a patch of {rows} by {columns} cells in each thread's registers, for up to {steps} steps at a time")
     }
-}
-
-/// Changes the mappings of the GPU's loops that are the steps of a stencil.
-pub fn map_steps(program: &Block, values: &Values, mappings: &mut FxHashMap<Value, Mapping>) {
-    program.walk(&mut |node| {
-        if let Op::Repeat(repeat) = &node.op
-            && let Some(sweep) = Sweep::find(repeat, values).filter(Sweep::is_whole)
-            && let Some(mapping) = mappings.get_mut(&sweep.stencil.parallel.index).filter(|mapping| mapping.on_gpu())
-        {
-            mapping.split = Split::Patches(sweep.patches);
-        }
-    });
 }
