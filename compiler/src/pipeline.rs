@@ -126,7 +126,11 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let cpu = if let Target::Cpp(cpu) | Target::Scala(Some(cpu)) = options.target { Some(cpu) } else { None };
     let (always, in_lanes) = (true, cpu.is_some());
     let has_fast_f64 = matches!(options.target, Target::Cuda(_, gpu) if gpu.has_fast_f64());
-    let appetite = if on_gpu { &GPU_APPETITE } else { &CPU_APPETITE };
+    let appetite = match options.target {
+        Target::Cpp(_) => &CPU_APPETITE,
+        Target::Cuda(..) => &GPU_APPETITE,
+        Target::Scala(_) => &JVM_APPETITE,
+    };
     let passes: &[Pass] = &[
         ("stage", always, &|_| {}),
         ("specialize", always, &|program| opt::specialize(program, &options.known, options.fix_all)),
@@ -186,7 +190,10 @@ const CPU_APPETITE: Appetite = Appetite {
     has_tiles: false,
     columns_per_row: 64,
     short_row: None,
+    seeks_giants: true,
 };
+/// Each further loop is slow until the JIT has come to it.
+const JVM_APPETITE: Appetite = Appetite { seeks_giants: false, ..CPU_APPETITE };
 const GPU_APPETITE: Appetite = Appetite {
     rows: 16384,
     turns: 1024,
@@ -195,4 +202,5 @@ const GPU_APPETITE: Appetite = Appetite {
     has_tiles: true,
     columns_per_row: 1,
     short_row: Some(32),
+    seeks_giants: false,
 };

@@ -48,7 +48,7 @@ impl Cpu {
         use {BinaryOp::*, Expr::*, ScalarType::*, UnaryOp::*};
         match op {
             _ if !self.on_jvm => true,
-            Unary(op, _) => !matches!(op, Popcount | Expm1 | Log1p | Log10 | Sin | Cos | Tan | Asin | Acos | Atan),
+            Unary(op, _) => !matches!(op, Expm1 | Log1p | Log10 | Sin | Cos | Tan | Asin | Acos | Atan),
             Binary(op, ..) => !matches!(op, Fmod | Pow | Atan2 | FloorDiv | Mod),
             Cast(to, F32 | F64) => !to.is_integer(),
             Cast(F32 | F64, U64) | Cast(F32, U32) => false,

@@ -120,3 +120,76 @@ fn a_loop_counts_past_the_greatest_int() {
     let folder = with_program("pub fn main(n: i64) = max([i for i in 0..n])");
     assert_eq!(folder.raddle("run p.rad n=2147483700 --scala").succeeds(), "2147483699\n");
 }
+
+const ANY_VECTORS: &str = "<Raddle><arch> 128, 256, 512 </arch></Raddle>";
+
+/// A result that is subnormal may be flushed.
+#[test]
+fn functions_in_lanes_are_within_4_ulp_and_keep_special_values() {
+    let folder = with_program(
+        "fn all_of(xs) = [exp(xs), log(xs), log2(xs), tanh(xs), erf(xs), floor(xs), ceil(xs), round(xs), rsqrt(xs)]
+        pub fn main(edges: f64[m], n: i64) = {
+            let spread = [f64(i % 5 - 2) * f64(i + 1) / n * 2.0 ** f64(i % 280 - 150) for i in 0..n]
+            let xs = concat(concat(edges, spread), [(f64(i) / n - 0.5) * [3.0, 180.0, 1430.0][i % 3] for i in 0..n])
+            [f64(all_of(f32(xs))), all_of(xs)]
+        }",
+    )
+    .with("Scala.xml", ANY_VECTORS);
+    let on = |words| {
+        let edges =
+            "0,-0.0,1,-1,0.5,-0.5,-0.3,2.5,8,5e-324,1e-45,1.7e308,88.72283,88.72284,-87.33654,709.78,inf,-inf,nan";
+        let text = folder.raddle(&format!("run p.rad edges=[{edges}] n=6000 --json {words}")).succeeds();
+        let numbers = text.split(['[', ']', ',', ' ', '\n']).filter(|word| !word.is_empty());
+        numbers.map(|word| word.parse().unwrap()).collect::<Vec<f64>>()
+    };
+    let (got, want) = (on("--scala --config . --debug"), on("--target interp"));
+    assert!(folder.read("raddle-debug/p.scala").contains("viewAsIntegralLanes"));
+    assert_eq!((got.len(), want.len()), (18 * 12019, 18 * 12019));
+    for (at, (&got, &want)) in got.iter().zip(&want).enumerate() {
+        let (ulps, least) = match at < 9 * 12019 {
+            true => ((got as f32).to_bits().abs_diff((want as f32).to_bits()).into(), f32::MIN_POSITIVE.into()),
+            false => (got.to_bits().abs_diff(want.to_bits()), f64::MIN_POSITIVE),
+        };
+        let is_flushed = got == 0.0 && want != 0.0 && want.abs() < least;
+        let allowed = if want.is_finite() && want != 0.0 { 4 } else { 0 };
+        assert!(ulps <= allowed || is_flushed, "at {at}: {got:e}, not {want:e}");
+    }
+}
+
+#[test]
+fn lanes_give_the_same_bits_on_any_threads_and_report_faults() {
+    let folder = with_program(
+        "pub fn main(n: i64, last: i64) = {
+            let table = [f32(i) / 7 for i in 0..last]
+            let xs = [exp(f32(i % 97) / 50) * table[i] for i in 0..n]
+            (sum(xs), argmax(xs), sum([popcount(i * i) + i64(popcount(u32(i) * 2654435761)) for i in 0..n]))
+        }",
+    )
+    .with("Scala.xml", ANY_VECTORS);
+    let on = |words| folder.raddle(&format!("run p.rad n=200003 --json --config . {words}"));
+    let (alone, reference) =
+        (on("last=200003 --scala --threads 1").succeeds(), on("last=200003 --target interp").succeeds());
+    assert_eq!(on("last=200003 --scala --threads 5").succeeds(), alone);
+    assert_eq!(alone.split_once(',').unwrap().1, reference.split_once(',').unwrap().1);
+    on("last=150001 --scala").fails(1, &["p.rad:3", "index 150001"]);
+}
+
+#[test]
+fn long_lines_and_many_short_ones_are_sorted_stably() {
+    let folder = with_program(
+        "fn mixed(xs) = sum([i64(x) * (i % 1009) for (i, x) in zip(0..len(xs), xs)])
+        pub fn main(n: i64, odd: f32[m]) = {
+            let keys = [(i * i * 2654435761) % 100003 - 50000 for i in 0..n]
+            let rows = [[f64(keys[i * 40 + j] % 17) for j in 0..40] for i in 0..n // 40]
+            (
+                [mixed(sort(keys)), mixed(sort(u32(keys))), mixed(sort(u8(keys))), mixed(sort(f32(keys))), mixed(sort(keys > 0))],
+                [mixed(argsort(zip(keys % 3, i32(keys)))), mixed(sum(argsort(rows), axis = 0)), mixed(sort(rows)[7])],
+                sort(odd),
+            )
+        }",
+    );
+    let on = |target| {
+        folder.raddle(&format!("run p.rad n=140000 odd=[nan,1,-inf,-2,inf,0] --json --target {target}")).succeeds()
+    };
+    assert_eq!(on("scala"), on("cpp"));
+}

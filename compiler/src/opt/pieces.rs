@@ -36,6 +36,8 @@ pub struct Appetite {
     pub columns_per_row: i128,
     /// The longest row that one thread keeps, where lengths depend on the data.
     pub short_row: Option<i64>,
+    /// Without a `short_row`, whether loops of their own look for giant rows, and share those out.
+    pub seeks_giants: bool,
 }
 
 /// The most operations that are repeated for each piece, before the inner loop.
@@ -138,7 +140,11 @@ impl Pass for Cutter<'_> {
                 let short = if has_many_warps && can_help(nest.inner, values) { HELPED_ROW } else { short };
                 nest.cut_long_rows(rewriter, short.min(length), length);
             }
-            None if is_unbounded && nest.fed.is_empty() && nest.may_have_giants(values) => {
+            None if self.appetite.seeks_giants
+                && is_unbounded
+                && nest.fed.is_empty()
+                && nest.may_have_giants(values) =>
+            {
                 nest.cut_giant_rows(rewriter, length)
             }
             _ => return rewriter.copy(&mut Plain, node),

@@ -47,7 +47,12 @@ impl Expressions {
             ExprKind::Var(var) if self.narrow.contains(var) => Code::atom(self.names.get(*var)).member("toLong"),
             ExprKind::Var(var) => Code::atom(self.names.get(*var)),
             ExprKind::Load { from, at } => wrapped(expr.ty.element(), self.cell(*from, at)),
-            ExprKind::Op { op, .. } => match &**op {
+            ExprKind::Op { op, wraps } => match &**op {
+                ir::Expr::Binary(op @ (BinaryOp::FloorDiv | BinaryOp::Mod), a, b)
+                    if !wraps && matches!(a.ty.element(), I32 | I64) =>
+                {
+                    self.value(a).infix(if *op == BinaryOp::Mod { "%" } else { "/" }, Binding::Product, self.value(b))
+                }
                 ir::Expr::Unary(op, a) => unary(*op, a.ty.element(), self.value(a)),
                 ir::Expr::Binary(op, a, b) => binary(*op, a.ty.element(), self.value(a), self.value(b)),
                 ir::Expr::Select(condition, a, b) => choice(self.value(condition), self.value(a), self.value(b)),

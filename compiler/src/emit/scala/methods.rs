@@ -1,14 +1,12 @@
 //! Divides a body into methods that are light enough for the JVM to compile well.
 
-use std::slice;
-
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::weight::{self, Visitor, visit_all, visit_statement};
-use crate::lir::{Expr, For, Kernel, Stmt, Var};
+use crate::lir::{Expr, ExprKind, For, Intrinsic, Kernel, Stmt, Var};
 
-const LONG_LOOP: usize = weight::MAX / 10;
+const LONG_LOOP: usize = weight::MAX / 12;
 
 /// One class's code. LIR has no jumps, so any run of statements can be a method, if it shares its variables as fields.
 ///
@@ -53,10 +51,10 @@ impl<'a> Methods<'a> {
         let steps = block.iter().filter(|stmt| !matches!(stmt, Stmt::Array { .. })).map(|stmt| match stmt {
             Stmt::If { condition, then, otherwise } => {
                 let mut arms = [then, otherwise].map(|arm| self.nested(arm));
-                let has_vectors = arms.iter().flatten().any(Step::has_vectors);
-                if has_vectors && (arms.iter().flatten().any(Step::calls) || weigh(arms.iter().flatten()) > weight::MAX)
-                {
-                    arms = arms.map(|arm| self.move_out(arm, Step::has_vectors));
+                if weigh(arms.iter().flatten()) > weight::MAX {
+                    arms = arms.map(|arm| self.pack(arm).collect());
+                } else if arms.iter().flatten().any(Step::calls) {
+                    arms = arms.map(|arm| self.move_vectors_out(arm));
                 }
                 let [then, otherwise] = arms;
                 Step::If(condition, then, otherwise)
@@ -76,7 +74,7 @@ impl<'a> Methods<'a> {
     /// Replaces steps that weigh too much by calls.
     fn lighten(&mut self, mut steps: Vec<Step<'a>>) -> Vec<Step<'a>> {
         if steps.iter().any(Step::calls) || weigh(&steps) > weight::MAX {
-            steps = self.move_out(steps, Step::has_vectors);
+            steps = self.move_vectors_out(steps);
         }
         while weigh(&steps) > weight::MAX {
             steps = self.pack(steps).collect();
@@ -84,28 +82,29 @@ impl<'a> Methods<'a> {
         steps
     }
 
-    /// Makes methods of each run of steps that calls nothing, if one of them `must_go`.
-    fn move_out(&mut self, steps: Vec<Step<'a>>, must_go: fn(&Step<'a>) -> bool) -> Vec<Step<'a>> {
+    /// Makes methods of each run of steps that calls nothing, if it has vectors.
+    fn move_vectors_out(&mut self, steps: Vec<Step<'a>>) -> Vec<Step<'a>> {
         let mut left = Vec::new();
         for (_, run) in &steps.into_iter().chunk_by(Step::calls) {
             let run = run.collect_vec();
-            if run.iter().any(must_go) { left.extend(self.pack(run)) } else { left.extend(run) }
+            if run.iter().any(Step::has_vectors) { left.extend(self.pack(run)) } else { left.extend(run) }
         }
         left
     }
 
     /// Fills one method after another, and gives the calls.
     fn pack(&mut self, steps: Vec<Step<'a>>) -> impl Iterator<Item = Step<'a>> + use<'a> {
-        let vectors = |step: &Step| mentioned(slice::from_ref(step)).into_iter().filter(|var| var.ty.lanes().is_some());
+        let vectors = |steps: &[Step]| mentioned(steps).into_iter().filter(|var| var.ty.lanes().is_some());
+        let units = units(steps);
         let last_uses: FxHashMap<_, _> =
-            steps.iter().enumerate().flat_map(|(at, step)| vectors(step).map(move |var| (var, at))).collect();
+            units.iter().enumerate().flat_map(|(at, unit)| vectors(unit).map(move |var| (var, at))).collect();
         let (first, mut filled, mut seen) = (self.parts.len(), 0, FxHashSet::default());
-        for (at, step) in steps.into_iter().enumerate() {
+        for (at, unit) in units.into_iter().enumerate() {
             // Each vector that comes from another method is a load, and each that goes on to one may be a store.
-            let own = written(slice::from_ref(&step));
+            let own = written(&unit);
             let cost = |seen: &FxHashSet<Var>| {
-                let loaded = vectors(&step).filter(|var| !seen.contains(var) && !own.contains(&(*var, true)));
-                weigh([&step]) + loaded.count() * weight::VECTOR_ACCESS
+                let loaded = vectors(&unit).filter(|var| !seen.contains(var) && !own.contains(&(*var, true)));
+                weigh(&unit) + loaded.count() * weight::VECTOR_ACCESS
             };
             let stores = seen.iter().filter(|var| last_uses[var] > at).count() * weight::VECTOR_ACCESS;
             if self.parts.len() == first || filled + cost(&seen) + stores > weight::MAX {
@@ -113,11 +112,33 @@ impl<'a> Methods<'a> {
                 (filled, seen) = (0, FxHashSet::default());
             }
             filled += cost(&seen);
-            seen.extend(vectors(&step));
-            self.parts.last_mut().into_iter().zip([step]).for_each(|(part, step)| part.push(step));
+            seen.extend(vectors(&unit));
+            let last = self.parts.len() - 1;
+            self.parts[last].extend(unit);
         }
         (first..self.parts.len()).map(Step::Call)
     }
+}
+
+/// Groups each loop with the statements that start its sums. Pins at the start would only load vectors for nothing.
+fn units(steps: Vec<Step>) -> Vec<Vec<Step>> {
+    let starts_sum = |step: &Step| match step {
+        Step::Plain(Stmt::Declare(var, _)) => var.ty.lanes().is_some(),
+        Step::Plain(Stmt::Let(_, value)) => matches!(value.kind, ExprKind::Intrinsic(Intrinsic::Splat, _)),
+        step => matches!(step, Step::Plain(Stmt::Source(_))),
+    };
+    let mut units: Vec<Vec<Step>> = Vec::new();
+    for step in steps.into_iter().skip_while(|step| matches!(step, Step::Plain(Stmt::Do(..)))) {
+        let mut unit = vec![step];
+        while matches!(unit.last(), Some(Step::For(..)))
+            && let Some(before) =
+                units.pop_if(|before| before.iter().all(starts_sum) && weigh(before.iter().chain(&unit)) <= weight::MAX)
+        {
+            unit.splice(..0, before);
+        }
+        units.push(unit);
+    }
+    units
 }
 
 pub fn mentioned(steps: &[Step]) -> Vec<Var> {

@@ -6,18 +6,19 @@
 use crate::ir;
 use crate::lir::{Expr, ExprKind, Intrinsic, OnJvm, Printed, Stmt, Var};
 
-/// The most weight in a run of statements. A unit takes about three bytes, and a method can hold the two runs of an `if`.
-pub const MAX: usize = 1000;
+/// The most weight in a method. A unit takes about three bytes.
+pub const MAX: usize = 1600;
 
-const VECTOR_OPERATION: usize = 3;
+const VECTOR_OPERATION: usize = 2;
 
 /// The first-tier compiler gives up at about 90 loads and stores, and the method may then never be compiled again.
-pub const VECTOR_ACCESS: usize = 15;
-const BROADCAST: usize = 6;
+pub const VECTOR_ACCESS: usize = 22;
+const BROADCAST: usize = 9;
 
 /// These go through much more of the module's code.
-const CONVERSION: usize = 20;
-const REINTERPRETATION: usize = 30;
+const SHUFFLE: usize = 20;
+const CONVERSION: usize = 32;
+const REINTERPRETATION: usize = 56;
 
 /// Sees the weight of each operand and operation, with its variable if it has one.
 pub type Visitor<'v> = &'v mut dyn FnMut(usize, Option<Var>);
@@ -52,7 +53,7 @@ pub fn visit_statement(stmt: &Stmt, see: Visitor) {
         Stmt::Array { var, .. } | Stmt::Release(var) | Stmt::Input { var, .. } => visit_all([*var], [], see),
         Stmt::Duplicate { var, of } | Stmt::Open { var, buffer: of, .. } => visit_all([*var, *of], [], see),
         Stmt::Output { value, .. } | Stmt::Run { chunks: value, .. } => visit_all([], [value], see),
-        Stmt::Do(_, arguments) => visit_all([], arguments, see),
+        Stmt::Do(_, arguments) => arguments.iter().for_each(|argument| visit_expr(argument, see)),
         Stmt::Native { operands, .. } => operands.iter().for_each(|(pointer, sizes)| visit_all([*pointer], sizes, see)),
         Stmt::If { condition, then, otherwise } => {
             visit_all([], [condition], see);
@@ -93,7 +94,7 @@ fn visit_expr(expr: &Expr, see: Visitor) {
         }
         ExprKind::Intrinsic(intrinsic, arguments) => {
             let weight = match intrinsic {
-                Intrinsic::Jvm(OnJvm::SwapHalves | OnJvm::JoinHalves) => 4 * VECTOR_OPERATION,
+                Intrinsic::Jvm(OnJvm::SwapHalves | OnJvm::JoinHalves) => SHUFFLE,
                 Intrinsic::Splat => BROADCAST,
                 _ => VECTOR_OPERATION,
             };

@@ -5,7 +5,7 @@ use raddle_value::ScalarType::{self, *};
 
 use super::{Split, Splitter};
 use crate::ir::BinaryOp;
-use crate::lir::{Expr, Intrinsic, OnJvm, Stmt, Type, Var};
+use crate::lir::{Expr, ExprKind, Intrinsic, OnJvm, Stmt, Type, Var};
 
 /// The scratch array in which a result is put together. Operands take those before it.
 const RESULT: usize = 3;
@@ -127,7 +127,12 @@ impl Splitter {
         }
         let held = self.cast(value, held_as(value.element()));
         let array = self.scratch(held.element(), slot, value.lanes);
-        self.store_whole(array, 0.into(), &held);
+        let last_change = self.code.iter().rfind(|statement| !matches!(statement, Stmt::Let(..)));
+        let is_there = matches!((last_change, &held.pieces[..]), (Some(Stmt::Store { to, at, value }), [piece])
+            if *to == array && at.as_integer() == Some(0) && value == piece && piece.is_atom());
+        if !is_there {
+            self.store_whole(array, 0.into(), &held);
+        }
         Spilled::In(array, value.element())
     }
 
@@ -225,18 +230,18 @@ impl Splitter {
                     this.when(mask.at(&lane), |this| this.write(to, position, cells.at(&lane)));
                 });
             }
+            // The numbers of a tile's rows go to an array with room for them all.
+            (Intrinsic::Pack, [Expr { kind: ExprKind::Intrinsic(Intrinsic::Iota, _), .. }, mask])
+                if at.as_integer() == Some(0) =>
+            {
+                let [active] = self.spill_all([mask]);
+                self.pack(to, &active, mask.ty, |lane| lane.clone().cast(I32));
+            }
             (Intrinsic::Pack, [value, mask]) => {
-                // Without a branch: a lane that is not kept is written over by the next.
-                let (lanes, [cells, mask]) = (mask.ty.lanes().unwrap_or(1), self.spill_all([value, mask]));
-                let packed = self.scratch(to.ty.element(), RESULT, lanes);
-                let kept = self.declare("kept", zero(I32));
-                self.each("lane", lanes, |this, lane| {
-                    this.write(packed, Expr::from(kept).cast(I64), cells.at(&lane));
-                    this.code.push(Stmt::Assign(kept, Expr::from(kept) + mask.flag(&lane)));
-                });
-                self.each("lane", Expr::from(kept).cast(I64), |this, lane| {
-                    this.write(to, at + lane.clone(), cell(packed, lane));
-                });
+                let [cells, active] = self.spill_all([value, mask]);
+                let packed = self.scratch(to.ty.element(), RESULT, mask.ty.lanes().unwrap_or(1));
+                let count = self.pack(packed, &active, mask.ty, |lane| cells.at(lane));
+                self.each("lane", count, |this, lane| this.write(to, at + lane.clone(), cell(packed, lane)));
             }
             (Intrinsic::Columns(turn) | Intrinsic::Rows(turn), [from, first, rows, width, ..]) => {
                 let (from, sizes) = (self.address(from).0, [first, rows, width].map(|size| self.scalar(size)));
@@ -248,6 +253,16 @@ impl Splitter {
             }
             _ => unreachable!("only a GPU has the others"),
         }
+    }
+
+    /// Without a branch: a lane that is not kept is written over by the next. Gives the count of those kept.
+    fn pack(&mut self, to: Var, active: &Spilled, ty: Type, value: impl Fn(&Expr) -> Expr) -> Expr {
+        let kept = self.declare("kept", zero(I32));
+        self.each("lane", ty.lanes().unwrap_or(1), |this, lane| {
+            this.write(to, Expr::from(kept).cast(I64), value(&lane));
+            this.code.push(Stmt::Assign(kept, Expr::from(kept) + active.flag(&lane)));
+        });
+        Expr::from(kept).cast(I64)
     }
 
     pub(super) fn when(&mut self, condition: Expr, write: impl FnOnce(&mut Self)) {

@@ -21,7 +21,7 @@ use crate::target::Cpu;
 
 /// A short loop is written out, so that the arrays that it indexes can become variables.
 const UNROLLED_TRIPS: usize = 8;
-const UNROLLED_WEIGHT: usize = weight::MAX / 2;
+const UNROLLED_WEIGHT: usize = weight::MAX * 2 / 5;
 
 pub fn split(module: &Module, cpu: Cpu) -> Module {
     // Temporaries lose their names, and so may be inlined again.

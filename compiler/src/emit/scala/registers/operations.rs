@@ -117,8 +117,23 @@ impl Splitter {
                 condition.clone().binary(And, a).binary(Or, condition.negated().binary(And, b))
             }
             Unary(Not, a) => negated(a),
+            Unary(Popcount, a) => self.count_bits(a),
             _ => Expr::op(op, wraps),
         }
+    }
+
+    /// Adds neighbouring bits, then pairs, then nibbles, then bytes.
+    fn count_bits(&mut self, value: Expr) -> Expr {
+        let ty = value.ty.element();
+        let word = if ty.bytes() == 8 { U64 } else { U32 };
+        let constant = |bits: u64| Expr::from(Scalar::from_integer(word, bits.into()));
+        let mut sums = value.cast(word);
+        for shift in [1, 2, 4] {
+            let (all, mask) = (self.atom(sums), constant(u64::MAX / ((1 << shift) + 1)));
+            let high = all.clone().binary(BinaryOp::Shr, constant(shift));
+            sums = all.binary(BinaryOp::And, mask.clone()) + high.binary(BinaryOp::And, mask);
+        }
+        (sums * constant(u64::MAX / 255)).binary(BinaryOp::Shr, constant(8 * word.bytes() as u64 - 8)).cast(ty)
     }
 
     pub(super) fn cast(&mut self, value: &Split, to: ScalarType) -> Split {
