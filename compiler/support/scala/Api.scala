@@ -7,7 +7,7 @@ import java.util.function.Consumer
 
 import scala.annotation.varargs
 
-/** An array of two or more axes. `data` is a flat array, such as `Array[Float]`, in row-major order. It is not copied. */
+/** An array of two or more axes. `data` is flat, such as an `Array[Float]`, in row-major order. It is not copied. */
 final class Tensor[A <: AnyRef] private[raddle] (val data: A, sizes: Array[Int]) extends Serializable {
   def rank: Int = sizes.length
 
@@ -30,7 +30,7 @@ object Tensor {
     require(data != null && data.getClass.isArray, "a tensor's data is an array")
     require(sizes.nonEmpty && sizes.forall(_ >= 0), "a tensor has sizes, and none is negative")
     val cells = Reflected.getLength(data)
-    require(sizes.map(BigInt(_)).product == cells, s"$cells cells cannot have the sizes ${sizes.mkString("[", ", ", "]")}")
+    require(sizes.map(BigInt(_)).product == cells, s"$cells cells cannot have the sizes ${sizes.mkString(", ")}")
     new Tensor(data, sizes.toArray)
   }
 
@@ -87,9 +87,11 @@ object Hardware {
   val vectorBits: Int =
     if (!ModuleLayer.boot.findModule("jdk.incubator.vector").isPresent) 0
     else {
-      val (most, wanted) = (jdk.incubator.vector.VectorShape.preferredShape.vectorBitSize, Integer.getInteger("raddle.lanes"))
+      val most = jdk.incubator.vector.VectorShape.preferredShape.vectorBitSize
+      val wanted = Integer.getInteger("raddle.lanes")
       // An x86 processor with no more than 128 bits may lack the fused multiply-add.
-      val usable = if (wanted != null) Math.min(most, wanted) else if (most > 128 || System.getProperty("os.arch") == "aarch64") most else 0
+      val hasFma = most > 128 || System.getProperty("os.arch") == "aarch64"
+      val usable = if (wanted != null) Math.min(most, wanted) else if (hasFma) most else 0
       if (usable < 128) 0 else Math.min(Integer.highestOneBit(usable), 512)
     }
 }

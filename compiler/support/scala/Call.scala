@@ -91,7 +91,8 @@ final class Call(sites: Sites, settings: Settings) {
     inputs.add((known: Dictionary) => Reflected.getLength(make(known)).toLong)
   }
 
-  private def demand(holds: Boolean, complaint: => String): Unit = if (!holds) throw new IllegalArgumentException(complaint)
+  private def demand(holds: Boolean, complaint: => String): Unit =
+    if (!holds) throw new IllegalArgumentException(complaint)
 }
 
 /** A call's strings in the order of their code points. In the program, a `str` is a position among them. */

@@ -139,7 +139,8 @@ final class Fault(val site: Int, val order: Long, val values: Long*)
     extends RuntimeException("a check failed", null, false, false)
 
 /** `length` is `Long.MaxValue` if the true one is larger still. */
-final class TooLarge(val length: Long) extends RuntimeException(s"the program needs an array of $length elements, but one on the JVM holds under 2^31")
+final class TooLarge(val length: Long)
+    extends RuntimeException(s"the program needs an array of $length elements, but one on the JVM holds under 2^31")
 
 /** The values of one `print`, in the first `count` of `words`. */
 final class Line(val site: Int, val order: Long) extends Serializable {

@@ -6,7 +6,8 @@ object Radix {
   private final val Shared = 1 << 16
 
   /** `spare` is room to work in. */
-  def sort(executor: Executor, keys: AnyRef, sorted: AnyRef, spare: AnyRef, isSigned: Boolean, lines: Long, width: Long): Unit =
+  def sort(executor: Executor, keys: AnyRef, sorted: AnyRef, spare: AnyRef, isSigned: Boolean,
+      lines: Long, width: Long): Unit =
     eachLine(executor, lines, width.toInt) { line =>
       line.sort(Keys.of(keys, isSigned), keys, Array(sorted, spare), null)
     }
@@ -14,7 +15,8 @@ object Radix {
   /** `columns` hold unsigned words, and the first counts most. */
   def order(executor: Executor, columns: Array[AnyRef], positions: Array[Long], lines: Long, width: Long): Unit = {
     val cells = (lines * width).toInt
-    val (ranks, words) = (Array(new Array[Int](cells), new Array[Int](cells)), Array.fill[AnyRef](2)(new Array[Long](cells)))
+    val ranks = Array.fill(2)(new Array[Int](cells))
+    val words = Array.fill[AnyRef](2)(new Array[Long](cells))
     eachLine(executor, lines, width.toInt) { line =>
       val (rank, word) = (ranks(0), words(0).asInstanceOf[Array[Long]])
       line.each(at => rank(at) = at)
@@ -31,11 +33,14 @@ object Radix {
 
   private def eachLine(executor: Executor, lines: Long, width: Int)(work: SortedLine => Unit): Unit =
     if (width == 0) ()
-    else if (width >= Shared) for (line <- 0 until lines.toInt) work(new SortedLine(executor, line * width, width, Math.min(width / Shared, 32)))
+    else if (width >= Shared)
+      for (line <- 0 until lines.toInt)
+        work(new SortedLine(executor, line * width, width, Math.min(width / Shared, 32)))
     else {
       val batch = Shared / width
       SortedLine.share(executor, ((lines + batch - 1) / batch).toInt) { chunk =>
-        for (line <- chunk * batch until Math.min(lines, (chunk + 1L) * batch).toInt) work(new SortedLine(executor, line * width, width, 1))
+        for (line <- chunk * batch until Math.min(lines, (chunk + 1L) * batch).toInt)
+          work(new SortedLine(executor, line * width, width, 1))
       }
     }
 }
@@ -52,11 +57,12 @@ private final class SortedLine(executor: Executor, val start: Int, width: Int, p
     }
   }
 
-  /** Leaves the keys of `source` in `rooms(0)`, which it may be. Any `ranks(0)` move with them, by way of `ranks(1)`. */
+  /** Leaves the keys of `source` in `rooms(0)`, which it may be. Any `ranks(0)` move too, by way of `ranks(1)`. */
   def sort(keys: Keys[_], source: AnyRef, rooms: Array[AnyRef], ranks: Array[Array[Int]]): Unit = {
     val varying = new Array[Long](pieces)
     inPieces((piece, from, until) => varying(piece) = keys.differences(source, start, from, until))
-    val shifts = Iterator.iterate(varying.reduce(_ | _))(bits => bits & ~((1L << digitBits) - 1 << lowest(bits))).takeWhile(_ != 0).map(lowest).toArray
+    val unsorted = Iterator.iterate(varying.reduce(_ | _))(bits => bits & ~((1L << digitBits) - 1 << lowest(bits)))
+    val shifts = unsorted.takeWhile(_ != 0).map(lowest).toArray
     var from = source
     // Where the source is neither room, the first pass can choose the one that brings the last pass to `rooms(0)`.
     var to = if (source eq rooms(0)) 1 else (shifts.length + 1) % 2
@@ -113,7 +119,8 @@ private abstract class Keys[@specialized(Boolean, Byte, Int, Long, Float, Double
     countOf(keys.asInstanceOf[Array[A]], from, until, shift, counts)
 
   /** `ranks` is null, or an array to read and one to write. */
-  final def move(keys: AnyRef, target: AnyRef, ranks: Array[Array[Int]], from: Int, until: Int, shift: Int, places: Array[Int]): Unit =
+  final def move(keys: AnyRef, target: AnyRef, ranks: Array[Array[Int]], from: Int, until: Int,
+      shift: Int, places: Array[Int]): Unit =
     moveOf(keys.asInstanceOf[Array[A]], target.asInstanceOf[Array[A]], ranks, from, until, shift, places)
 
   def differencesOf(keys: Array[A], model: Int, from: Int, until: Int): Long = {
@@ -135,7 +142,8 @@ private abstract class Keys[@specialized(Boolean, Byte, Int, Long, Float, Double
     }
   }
 
-  def moveOf(keys: Array[A], target: Array[A], ranks: Array[Array[Int]], from: Int, until: Int, shift: Int, places: Array[Int]): Unit = {
+  def moveOf(keys: Array[A], target: Array[A], ranks: Array[Array[Int]], from: Int, until: Int,
+      shift: Int, places: Array[Int]): Unit = {
     var at = from
     while (at < until) {
       val key = keys(at)
@@ -150,7 +158,7 @@ private abstract class Keys[@specialized(Boolean, Byte, Int, Long, Float, Double
 }
 
 private object Keys {
-  /** Taking the count of negative NaNs from a float's word puts those last too. */
+  /** Adding 0 makes the two zeros one. Taking the count of negative NaNs from a float's word puts those last too. */
   def of(keys: AnyRef, isSigned: Boolean): Keys[_] = keys match {
     case _: Array[Boolean] => new Keys[Boolean] { def word(key: Boolean) = Rd.word(key) }
     case _: Array[Byte]    => new Keys[Byte] { def word(key: Byte) = key & 0xffL }
@@ -161,8 +169,18 @@ private object Keys {
       val flip = if (isSigned) Long.MinValue else 0L
       new Keys[Long] { def word(key: Long) = key ^ flip }
     case _: Array[Float] =>
-      new Keys[Float] { def word(key: Float) = Rd.word((Rd.bits(key) ^ (Rd.bits(key) >> 31 | Int.MinValue)) - 0x7fffff) }
+      new Keys[Float] {
+        def word(key: Float) = {
+          val bits = Rd.bits(key + 0f)
+          Rd.word((bits ^ (bits >> 31 | Int.MinValue)) - 0x7fffff)
+        }
+      }
     case _ =>
-      new Keys[Double] { def word(key: Double) = (Rd.bits(key) ^ (Rd.bits(key) >> 63 | Long.MinValue)) - 0xfffffffffffffL }
+      new Keys[Double] {
+        def word(key: Double) = {
+          val bits = Rd.bits(key + 0.0)
+          (bits ^ (bits >> 63 | Long.MinValue)) - 0xfffffffffffffL
+        }
+      }
   }
 }

@@ -3,6 +3,7 @@ package raddle
 
 import java.math.{BigDecimal, MathContext, RoundingMode}
 import java.util.function.Consumer
+import java.util.regex.Matcher
 
 /** A program's checks and `print`s, by number. Each function makes a run of them, so that no method is too long. */
 class Sites(checkRuns: Seq[() => Seq[Check]], printRuns: Seq[() => Seq[Print]]) extends Serializable {
@@ -12,10 +13,11 @@ class Sites(checkRuns: Seq[() => Seq[Check]], printRuns: Seq[() => Seq[Print]]) 
   /** `strings` is the call's dictionary. */
   def exception(fault: Fault, strings: Array[String]): RaddleException = {
     val check = checks(fault.site)
-    val values = check.types.split(' ').iterator.zip(fault.values).map { case (name, word) => Shown.scalar(name, word, strings) }
+    val values =
+      check.types.split(' ').iterator.zip(fault.values).map { case (name, word) => Shown.scalar(name, word, strings) }
     val reason = "\\{\\{|\\}\\}|\\{\\}".r.replaceAllIn(
       check.message,
-      found => java.util.regex.Matcher.quoteReplacement(if (found.matched == "{}") values.next() else found.matched.tail)
+      found => Matcher.quoteReplacement(if (found.matched == "{}") values.next() else found.matched.tail)
     )
     val (file, line) = check.places.headOption.getOrElse(("", 0))
     new RaddleException(file, line, reason, check.places.drop(1).map(at => s"\n  called at ${at._1}:${at._2}").mkString)
@@ -39,7 +41,7 @@ class Sites(checkRuns: Seq[() => Seq[Check]], printRuns: Seq[() => Seq[Print]]) 
   }
 }
 
-/** Each `{}` of the message stands for a value of the next of `types`. The places are the check's, then its callers'. */
+/** Each `{}` of the message stands for a value of the next of `types`. Its own place precedes its callers'. */
 final class Check(val message: String, val types: String, val places: (String, Int)*)
 
 /** `warnsAt` is `FILE:LINE` for a warning, and empty for output. */
@@ -62,10 +64,12 @@ object Form {
   /** A record, or with empty names a tuple, inside tables of `rank` axes in all. */
   def group(rank: Int, fields: (String, Form)*): Form = new Form {
     def read(words: Iterator[Long], strings: Array[String]): Shown = {
-      val parts = fields.map { case (name, form) => (if (name.isEmpty) "" else name + " = ", form.read(words, strings)) }
+      val parts =
+        fields.map { case (name, form) => (if (name.isEmpty) "" else name + " = ", form.read(words, strings)) }
       val close = if (parts.length == 1 && parts.head._1.isEmpty) ",)" else ")"
       val shape = parts.map(_._2.shape).find(_.length >= rank).getOrElse(new Array[Long](rank))
-      new Shown(shape, rank, (depth, at) => parts.map(part => part._1 + part._2.text(depth, at)).mkString("(", ", ", close))
+      def cell(depth: Int, at: Long) = parts.map(part => part._1 + part._2.text(depth, at)).mkString("(", ", ", close)
+      new Shown(shape, rank, cell)
     }
   }
 }
@@ -74,7 +78,8 @@ object Form {
 private[raddle] final class Shown(val shape: Array[Long], rank: Int, cell: (Int, Long) => String) {
   def text(depth: Int, position: Long): String =
     if (depth >= rank) cell(depth, position)
-    else (0L until shape(depth)).iterator.map(at => text(depth + 1, position * shape(depth) + at)).mkString("[", ", ", "]")
+    else
+      (0L until shape(depth)).iterator.map(at => text(depth + 1, position * shape(depth) + at)).mkString("[", ", ", "]")
 }
 
 private[raddle] object Shown {
@@ -96,10 +101,12 @@ private[raddle] object Shown {
     else if (x == 0) "0.0"
     else {
       // Above a power of two the gap is wider, so the nearest digits may miss where the next ones up do not.
-      val contexts = Iterator.from(1).flatMap(digits => Seq(RoundingMode.HALF_EVEN, RoundingMode.UP).map(new MathContext(digits, _)))
-      val short = contexts.map(new BigDecimal(x, _)).dropWhile(near => parse(near.toString) != x).next().stripTrailingZeros
+      val modes = Seq(RoundingMode.HALF_EVEN, RoundingMode.UP)
+      val contexts = Iterator.from(1).flatMap(digits => modes.map(new MathContext(digits, _)))
+      val short =
+        contexts.map(new BigDecimal(x, _)).dropWhile(near => parse(near.toString) != x).next().stripTrailingZeros
       val exponent = short.precision - short.scale - 1
       if (exponent >= -4 && exponent < 16) short.setScale(Math.max(short.scale, 1)).toPlainString
-      else short.movePointLeft(exponent).toPlainString + (if (exponent < 0) "e-" else "e+") + (if (exponent.abs < 10) "0" else "") + exponent.abs
+      else short.movePointLeft(exponent).toPlainString + "e%+03d".formatLocal(java.util.Locale.ROOT, exponent)
     }
 }
