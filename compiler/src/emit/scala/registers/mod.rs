@@ -23,6 +23,9 @@ use crate::target::Cpu;
 const UNROLLED_TRIPS: usize = 8;
 const UNROLLED_WEIGHT: usize = weight::MAX * 2 / 5;
 
+/// A loop over so few cells may fill a method, since sums that stay in memory are several times slower.
+const FEW_TRIPS: usize = 4;
+
 pub fn split(module: &Module, cpu: Cpu) -> Module {
     // Temporaries lose their names, and so may be inlined again.
     let names = module.names.iter().map(|name| if name == "t" { String::new() } else { name.clone() }).collect();
@@ -203,6 +206,7 @@ impl Splitter {
         let mut prints = false;
         walk(&mut header.body.clone(), &mut |statement| prints |= matches!(statement, Stmt::Print { .. }));
         (!prints).then_some(())?;
+        let limit = if indices.len() <= FEW_TRIPS { weight::MAX } else { UNROLLED_WEIGHT };
         let was_unrolling = std::mem::replace(&mut self.is_unrolling, true);
         let rounds = indices.into_iter().flat_map(|index| {
             self.values.insert(header.index, Split::new(1, vec![Expr::integer(index)]));
@@ -210,7 +214,7 @@ impl Splitter {
         });
         let code = rounds.collect_vec();
         self.is_unrolling = was_unrolling;
-        (weight::of_block(&code) <= UNROLLED_WEIGHT).then_some(code)
+        (weight::of_block(&code) <= limit).then_some(code)
     }
 
     /// The variable to declare: a new one in each round of a loop that is written out.
