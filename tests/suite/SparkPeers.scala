@@ -57,13 +57,13 @@ object SparkPeers {
   }
 
   private def kmeans(program: Entry, frame: DataFrame, element: String): Unit = {
-    val (k, steps) = (32, 10)
+    val (k, steps) = (32, 8)
     val rows = frame.select(col("x").cast("array<double>"))
     val start = rows.head(k).map(_.getSeq[Double](0).toArray)
     val first = if (element == "f32") Tensor.fromRows(start.map(_.map(_.toFloat))) else Tensor.fromRows(start)
     val caller = program.on(spark).set("points", frame.select("x")).set("start", first)
     val centers = caller.set("steps", steps).call().frame("centers").select(col("centers").cast("array<double>")).collect()
-    eachPass("raddle")(caller.set("steps", 2 * steps).call())
+    eachPass("raddle")(caller.set("steps", 3 * steps).call())
     caller.close()
 
     val vectors = rows.rdd.map(row => Vectors.dense(row.getSeq[Double](0).toArray))

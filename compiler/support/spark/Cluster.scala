@@ -6,7 +6,7 @@ import scala.collection.mutable
 
 import org.apache.spark.rdd.RDD
 import org.apache.spark.storage.StorageLevel
-import org.apache.spark.{SparkContext, TaskContext}
+import org.apache.spark.{NarrowDependency, SparkContext, SparkEnv, TaskContext}
 
 /** What a job gave the driver from each block, and the blocks themselves. */
 final class Batch(val summaries: IndexedSeq[Block], val blocks: RDD[Block]) {
@@ -40,6 +40,9 @@ final class Cluster(val context: SparkContext) {
 
   private[this] val cached = mutable.Set.empty[RDD[Block]]
 
+  /** The executor that made each block of an RDD that is cached. */
+  private[this] val homes = mutable.Map.empty[RDD[_], IndexedSeq[String]]
+
   /** What stays cached though no running program holds it. */
   var pinned: Seq[Data] = Nil
 
@@ -48,7 +51,20 @@ final class Cluster(val context: SparkContext) {
   /** Runs one job. The values that the executors keep come back as outlines. */
   def run(stage: Stage, isKept: Int => Boolean, caches: Boolean = true): Batch = {
     if (caches) cache(stage)
-    new Batch(context.runJob(stage, new Summarise(isKept), stage.partitions.indices).toIndexedSeq, stage)
+    val groups = Option.unless(caches)(groupsOf(stage)).flatten.getOrElse(stage.partitions.indices.map(Seq(_)))
+    val summaries = context.runJob(new Grouped(stage, groups), new Summarise(isKept), groups.indices).toIndexedSeq
+    if (caches) homes(stage) = summaries.map(_._1)
+    new Batch(groups.flatten.zip(summaries.flatMap(_._2)).sortBy(_._1).map(_._2), stage)
+  }
+
+  /** A task takes milliseconds, so each core gets one, for blocks that are cached beside it. They stay apart in it. */
+  private def groupsOf(stage: Stage): Option[IndexedSeq[Seq[Int]]] = stage.dependencies.headOption.collect {
+    case leader: NarrowDependency[_] if homes.contains(leader.rdd) =>
+      val byHome = stage.partitions.indices.groupBy(leader.getParents(_).headOption.map(homes(leader.rdd)))
+      val cores = (context.defaultParallelism + byHome.size - 1) / byHome.size
+      byHome.values.flatMap(own => Borders.even(own.size, cores.min(own.size)).spans.map { case (from, until) =>
+        own.slice(from.toInt, until.toInt)
+      }).toIndexedSeq
   }
 
   /** A long lineage is cut by a checkpoint. With no folder for one, a second executor keeps a copy of each block. */
@@ -64,6 +80,7 @@ final class Cluster(val context: SparkContext) {
     val used = (values ++ pinned).flatMap { case data: Data => data.caches; case _ => Nil }.toSet
     for (blocks <- cached.toSeq if !used(blocks)) {
       cached -= blocks
+      homes -= blocks
       // Nothing else holds a local checkpoint. Spark drops it when no lineage needs it.
       if (!blocks.isCheckpointed || blocks.getCheckpointFile.nonEmpty) blocks.unpersist()
     }
@@ -158,14 +175,16 @@ private object Cluster {
 
   val OwnValues: (Int, Seq[Any]) => Block = (_, given) => Block(given.head.asInstanceOf[Seq[Any]])
 
-  /** Not a closure, which Spark would take milliseconds to clean for each job. */
-  final class Summarise(isKept: Int => Boolean) extends ((TaskContext, Iterator[Block]) => Block) with Serializable {
-    def apply(context: TaskContext, blocks: Iterator[Block]): Block = {
-      val block = blocks.toList.head
-      block.copy(values = block.values.zipWithIndex.map {
-        case (array: Dense, slot) if isKept(slot) => array.outline
-        case (value, _)                           => value
-      })
-    }
+  /** Also gives the executor's name. Not a closure, which Spark would take milliseconds to clean for each job. */
+  final class Summarise(isKept: Int => Boolean)
+      extends ((TaskContext, Iterator[Block]) => (String, Seq[Block]))
+      with Serializable {
+    def apply(context: TaskContext, blocks: Iterator[Block]): (String, Seq[Block]) =
+      SparkEnv.get.executorId -> blocks.map { block =>
+        block.copy(values = block.values.zipWithIndex.map {
+          case (array: Dense, slot) if isKept(slot) => array.outline
+          case (value, _)                           => value
+        })
+      }.toVector
   }
 }

@@ -163,7 +163,24 @@ final class Stage(@transient private val owner: SparkContext, count: Int, privat
   }
 }
 
+/** Each partition is a group of a stage's blocks. */
+final class Grouped(stage: Stage, @transient private val groups: IndexedSeq[Seq[Int]]) extends RDD[Block](stage.context, Nil) {
+  override protected def getDependencies: Seq[Dependency[_]] = Seq(new Stage.Members(stage, groups))
+
+  override protected def getPartitions: Array[Partition] =
+    Array.tabulate(groups.size)(group => new Stage.Group(group, groups(group).map(stage.partitions(_))))
+
+  override def compute(group: Partition, context: TaskContext): Iterator[Block] =
+    group.asInstanceOf[Stage.Group].members.iterator.flatMap(stage.iterator(_, context))
+}
+
 private object Stage {
+  final class Group(val index: Int, val members: Seq[Partition]) extends Partition
+
+  final class Members(stage: Stage, @transient private val groups: IndexedSeq[Seq[Int]]) extends NarrowDependency(stage) {
+    def getParents(group: Int): Seq[Int] = groups(group)
+  }
+
   final class Part(val index: Int, val parents: Map[(Int, Int), Partition]) extends Partition
 
   /** Only the driver asks it anything. */
