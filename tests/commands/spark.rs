@@ -147,21 +147,31 @@ fn explain_says_what_stays_on_the_driver() {
 }
 
 #[test]
-#[ignore = "starts Spark twice, and runs 2,000 jobs in each"]
+#[ignore = "starts Spark twice, once with executors"]
 fn a_killed_executor_changes_no_bit_and_no_line() {
     let folder = with_program(STEPS);
-    let words = "run p.rad n=100000 steps=1000 --json --target spark --conf spark.raddle.blockBytes=300000";
+    let words = "run p.rad n=100000 steps=70 --json --target spark --conf spark.raddle.blockBytes=300000";
     let alone = folder.raddle(&format!("{words} --master local[1]")).succeeds();
-    assert_eq!(alone.lines().count(), 1001);
+    assert_eq!(alone.lines().count(), 71);
 
     let mut raddle = Started::raddle(&folder, &format!("{words} --master local-cluster[2,1,1024]"));
     let mut lines = raddle.lines();
-    let mut shown: Vec<_> = lines.by_ref().take(150).collect();
+    let mut shown: Vec<_> = lines.by_ref().take(45).collect();
     let executors = raddle.executors();
     assert_eq!(executors.len(), 2);
     kill(&executors[0]);
     shown.extend(lines);
     assert_eq!(shown, alone.lines().collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "runs a thousand jobs"]
+fn an_array_can_come_from_a_thousand_steps() {
+    let source =
+        "pub fn main(n: i64, steps: i64) {\n var x = 0..n\n for step in 0..steps { x = (x * 31 + step) % 1009 }\n x\n}";
+    let (folder, words) = (with_program(source), "run p.rad n=400 steps=1000 --json --target");
+    let on_spark = folder.raddle(&format!("{words} spark --master local[1] {SMALL_BLOCKS}")).succeeds();
+    assert_eq!(on_spark, folder.raddle(&format!("{words} interp")).succeeds());
 }
 
 #[test]

@@ -13,7 +13,7 @@ import raddle.Tensor
 import raddle.spark.Entry
 
 object SparkPeers {
-  private val spark = SparkSession.builder().getOrCreate()
+  private lazy val spark = SparkSession.builder().getOrCreate()
   private val jobEnds = mutable.ArrayBuffer.empty[Long]
 
   def main(arguments: Array[String]): Unit = {

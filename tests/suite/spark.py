@@ -144,7 +144,7 @@ def main() -> int:
             continue
         done = subprocess.run([*submit, *arguments], env=environment, capture_output=True, text=True)
         if done.returncode != 0:
-            print(done.stderr[-4000:], file=sys.stderr)
+            print(done.stdout, done.stderr[max(done.stderr.find("Exception in thread"), 0) :][:4000], file=sys.stderr)
             return 1
         times = {side: float(seconds) for side, seconds in re.findall(r"^time\t(.*)\t(.*)$", done.stdout, re.MULTILINE)}
         ours = times.pop("raddle")

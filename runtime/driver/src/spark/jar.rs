@@ -6,8 +6,8 @@ use std::iter;
 use itertools::Itertools;
 use raddle_compiler::emit::scala::{self, Library};
 use raddle_compiler::spark;
-use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
+use zip::{ZipArchive, ZipWriter};
 
 use super::{Toolchain, support};
 use crate::config::Language;
@@ -47,12 +47,14 @@ impl Request<'_> {
     }
 }
 
-fn with_main_class(jar: Vec<u8>, class: &str) -> io::Result<Vec<u8>> {
+/// `spark-submit` finds a manifest only at the start.
+fn with_main_class(classes: Vec<u8>, class: &str) -> io::Result<Vec<u8>> {
     /// A manifest's line holds 72 bytes, and goes on after a space.
     const LINE_BYTES: usize = 70;
-    let mut jar = ZipWriter::new_append(Cursor::new(jar))?;
+    let mut jar = ZipWriter::new(Cursor::new(Vec::new()));
     jar.start_file("META-INF/MANIFEST.MF", SimpleFileOptions::default())?;
     let line = format!("Main-Class: {class}").into_bytes().chunks(LINE_BYTES).collect_vec().join(&b"\n "[..]);
     jar.write_all(&[b"Manifest-Version: 1.0\n", &line[..], b"\n"].concat())?;
+    jar.merge_archive(ZipArchive::new(Cursor::new(classes))?)?;
     Ok(jar.finish()?.into_inner())
 }
