@@ -122,11 +122,35 @@ fn date(text: &str) -> Option<i128> {
 }
 
 /// Days since 1970, from exactly `1998-09-02`.
-#[inline]
+#[inline(always)]
 pub fn iso_date(text: &[u8]) -> Option<i32> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
-    let digits = [a, b, c, d, e, f, g, h].map(|byte| u32::from(byte.wrapping_sub(b'0')));
+    let digits = [a, b, c, d, e, f, g, h].map(|byte| i32::from(byte.wrapping_sub(b'0')));
     let pair = |at: usize| 10 * digits[at] + digits[at + 1];
-    let date = NaiveDate::from_ymd_opt((100 * pair(0) + pair(2)) as i32, pair(4), pair(6))?;
-    digits.iter().all(|digit| *digit < 10).then(|| date.to_epoch_days())
+    let (year, month, day) = (100 * pair(0) + pair(2), pair(4), pair(6));
+    let longest = *[0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31].get(month as usize)?;
+    if digits.into_iter().max() > Some(9) {
+        return None;
+    } else if year == 0 || !(1..=longest).contains(&day) {
+        return NaiveDate::from_ymd_opt(year, month as u32, day as u32).map(|date| date.to_epoch_days());
+    }
+    // Calls to the calendar would take a tenth of the time of a file with dates. These years start in March.
+    let (year, month) = (year as u32 - u32::from(month < 3), (month as u32 + 9) % 12);
+    Some((365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5) as i32 + day - 719_469)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn iso_dates_are_those_of_the_calendar() {
+        for (year, month, day) in [0, 1, 1900, 1969, 2000, 2023, 2024, 9999]
+            .into_iter()
+            .flat_map(|year| (0..14 * 33).map(move |at| (year, at / 33, at % 33)))
+        {
+            let expected = NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(iso_date(format!("{year:04}-{month:02}-{day:02}").as_bytes()), expected);
+        }
+    }
 }

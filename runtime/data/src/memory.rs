@@ -44,14 +44,16 @@ impl Memory {
         Ok(memory)
     }
 
-    pub fn extend(&mut self, more: &[u8]) -> Result<(), String> {
+    /// Gives the page after the end, if that has just changed.
+    pub fn extend(&mut self, more: &[u8]) -> Result<Option<Page>, String> {
         let (start, end) = (self.len, self.len + more.len());
         if start / CHECKED_STEP != end / CHECKED_STEP {
             require(more.len() + 8 * CHECKED_STEP)?;
         }
         self.grow(end, (2 * end).max(CHECKED_STEP))?;
         self[start..].copy_from_slice(more);
-        Ok(())
+        let next = self.large.as_ref().and_then(|pages| pages.get(end.next_multiple_of(LARGE)..)?.first());
+        Ok(next.filter(|_| start / LARGE != end / LARGE).map(|first| Page(std::ptr::from_ref(first).addr())))
     }
 
     pub fn cells_mut<T: bytemuck::Pod>(&mut self) -> &mut [T] {
@@ -81,6 +83,20 @@ impl Memory {
         pages[..self.len].copy_from_slice(self);
         (self.small, self.large) = (Vec::new(), Some(pages));
         Ok(())
+    }
+}
+
+/// The address of a huge page that will soon be written.
+pub struct Page(usize);
+
+impl Page {
+    /// Has the system clear it now, so that this need not happen while other threads wait.
+    pub fn prepare(self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes no contents, whatever is at the address by now. An old kernel refuses it.
+        unsafe {
+            libc::madvise(self.0 as _, LARGE, libc::MADV_POPULATE_WRITE);
+        }
     }
 }
 

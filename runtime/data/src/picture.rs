@@ -25,7 +25,7 @@ pub fn read(mut file: &File, format: ImageFormat, ty: &Type) -> Result<Input, Fa
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     let image = guarded(|| decode(&bytes, format))
-        .map_err(|fault| format!("not a whole .{} file: {}", format.extensions_str()[0], fault.why))?;
+        .map_err(|fault| format!("it cannot be read as a .{} file: {}", format.extensions_str()[0], fault.why))?;
     let (height, width, color) = (image.height() as usize, image.width() as usize, image.color());
 
     let mut notes = Vec::new();

@@ -12,11 +12,31 @@ use crate::parallel::Workers;
 pub struct Strings {
     /// All are UTF-8.
     codes: FxHashMap<Box<[u8]>, u32>,
+    /// Short strings that were met lately, each in the slot that its bytes choose.
+    recent: Vec<([u64; 3], usize, u32)>,
 }
 
+const RECENT_BITS: u32 = 9;
+
 impl Strings {
-    #[inline]
+    #[inline(always)]
     pub fn code(&mut self, text: &[u8]) -> Result<u32, String> {
+        let Some(words) = short_words(text) else { return self.look_up(text) };
+        let mixed = words[0] ^ words[1].rotate_left(21) ^ words[2].rotate_left(42);
+        let slot = (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
+        match self.recent.get(slot) {
+            Some(&(known, len, code)) if (0..3).all(|at| known[at] == words[at]) && len == text.len() => Ok(code),
+            _ => {
+                let code = self.look_up(text)?;
+                self.recent.resize(1 << RECENT_BITS, ([0; 3], usize::MAX, 0));
+                self.recent[slot] = (words, text.len(), code);
+                Ok(code)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, text: &[u8]) -> Result<u32, String> {
         self.codes.get(text).copied().map_or_else(|| self.add(text), Ok)
     }
 
@@ -25,6 +45,23 @@ impl Strings {
         let code = self.codes.len() as u32;
         self.codes.insert(text.into(), code);
         Ok(code)
+    }
+}
+
+/// Words that, with its length, tell a string of up to 24 bytes from every other. They may overlap.
+#[inline(always)]
+fn short_words(text: &[u8]) -> Option<[u64; 3]> {
+    let len = text.len();
+    match len {
+        0 => Some([0; 3]),
+        1..4 => Some([0, len / 2, len - 1].map(|at| text[at].into())),
+        4..8 => {
+            Some([u32::from_le_bytes(*text.first_chunk()?).into(), u32::from_le_bytes(*text.last_chunk()?).into(), 0])
+        }
+        8..=24 => Some(
+            [*text.first_chunk()?, *text[len / 2 - 4..].first_chunk()?, *text.last_chunk()?].map(u64::from_le_bytes),
+        ),
+        _ => None,
     }
 }
 

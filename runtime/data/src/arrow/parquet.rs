@@ -71,7 +71,13 @@ pub fn read(file: File, binding: Binding) -> Result<Input, Fault> {
 }
 
 fn damaged(why: impl std::fmt::Display) -> Fault {
-    format!("not a whole .parquet file: {}", why.to_string().trim_start_matches("Parquet error: ")).into()
+    let why = why.to_string();
+    match why.rsplit("Parquet error: ").next().unwrap_or_default() {
+        why if why.ends_with("brotli") => {
+            "Brotli is not supported; compress it with Snappy, gzip, LZ4 or Zstandard".into()
+        }
+        why => format!("not a whole .parquet file: {why}").into(),
+    }
 }
 
 fn check_claims(metadata: &ParquetMetaData, file_len: u64) -> Result<(), Fault> {

@@ -84,7 +84,7 @@ impl<'a> Blocks<'a> {
                     format!("the line is longer than the limit of {} MiB", LONGEST_LINE >> 20),
                 ));
             }
-            block.resize(len + BLOCK_BYTES.max(len), 0);
+            block.resize((len + BLOCK_BYTES.max(len)).min(LONGEST_LINE + 1), 0);
             len += self.read_into(&mut block[len..])?;
             if let Some(end) = last_line_end(&block[..len]).filter(|_| !self.ended) {
                 self.rest.extend_from_slice(&block[end..len]);

@@ -2,6 +2,7 @@
 //! the finished columns grow with the file.
 
 mod blocks;
+mod digits;
 mod layout;
 mod plain;
 mod records;

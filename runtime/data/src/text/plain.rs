@@ -5,6 +5,7 @@
 
 use raddle_value::ScalarType;
 
+use super::digits;
 use super::layout::Layout;
 use super::records::{BLANKS, Dialect};
 use super::rows::Rows;
@@ -17,13 +18,14 @@ pub enum Step {
     Single(usize),
     Double(usize),
     Integer { column: usize, least: i64, most: i64, takes_dates: bool },
+    Text(usize),
     Other(usize),
 }
 
 impl Step {
     pub fn plan(layout: &Layout) -> Vec<Self> {
         let step = |column: usize| match (layout.elements[column], layout.elements[column].range()) {
-            (ScalarType::Str, _) => Self::Other(column),
+            (ScalarType::Str, _) => Self::Text(column),
             (element, Some((least, most))) => Self::Integer {
                 column,
                 least: (least as i64).max(*layout.bounds[column].start()),
@@ -40,22 +42,20 @@ impl Step {
     /// The column, the word and the length of the ordinary number that `text` starts with.
     #[inline(always)]
     fn number(self, text: &[u8]) -> Option<(usize, u64, usize)> {
-        match self {
-            Self::Single(column) => {
-                let (float, len) = fast_float2::parse_partial::<f32, _>(text).ok()?;
-                (!float.is_infinite()).then_some((column, float.to_bits().into(), len))
-            }
-            Self::Double(column) => {
-                let (float, len) = fast_float2::parse_partial::<f64, _>(text).ok()?;
-                (!float.is_infinite()).then_some((column, float.to_bits(), len))
-            }
+        let (column, (word, len)) = match self {
+            Self::Single(column) => (column, digits::single(text)?),
+            Self::Double(column) => (column, digits::double(text)?),
             Self::Integer { column, least, most, takes_dates } => {
-                let date = if takes_dates { text.get(..10).and_then(cell::iso_date) } else { None };
-                let (integer, len) = date.map(|days| (days.into(), 10)).or_else(|| integer(text))?;
-                (least..=most).contains(&integer).then_some((column, integer as u64, len))
+                let date = text
+                    .first_chunk::<10>()
+                    .filter(|date| takes_dates && date[4] == b'-')
+                    .and_then(|date| cell::iso_date(date));
+                let (integer, len) = date.map(|days| (days.into(), 10)).or_else(|| digits::integer(text))?;
+                (column, (least..=most).contains(&integer).then_some((integer as u64, len))?)
             }
-            Self::Skip | Self::Other(_) => None,
-        }
+            Self::Skip | Self::Text(_) | Self::Other(_) => return None,
+        };
+        Some((column, word, len))
     }
 }
 
@@ -106,13 +106,12 @@ impl Rows<'_> {
             }
             let (text, after) = self.plain_cell::<SPACED>(if SPACED { text } else { rest })?;
             (rest, has_value) = (after, has_value || !text.is_empty());
-            match (step, step.number(text)) {
-                (Step::Skip, _) => {}
-                (_, Some((column, word, len))) if len == text.len() => self.columns[column].push(word),
-                (
-                    Step::Single(column) | Step::Double(column) | Step::Integer { column, .. } | Step::Other(column),
-                    _,
-                ) => self.push_cell(column, text).ok()?,
+            match step {
+                Step::Skip => {}
+                Step::Text(column) => self.columns[column].push(self.strings.code(text).ok()?.into()),
+                Step::Single(column) | Step::Double(column) | Step::Integer { column, .. } | Step::Other(column) => {
+                    self.push_cell(column, text).ok()?
+                }
             }
         }
         let end = if SPACED { skip_blanks::<true>(rest) } else { rest.strip_prefix(&[separator]).unwrap_or(rest) };
@@ -166,18 +165,6 @@ fn find_stop(text: &[u8], separator: u8) -> Option<usize> {
     tail.iter().position(|&byte| byte == separator || byte == b'"' || byte <= b'\r').map(|at| 8 * words.len() + at)
 }
 
-/// An integer of up to 18 digits, which cannot overflow, and its length.
-#[inline(always)]
-fn integer(text: &[u8]) -> Option<(i64, usize)> {
-    let start = usize::from(text.first() == Some(&b'-'));
-    let (mut size, mut len) = (0i64, start);
-    while let Some(digit @ 0..10) = text.get(len).map(|byte| byte.wrapping_sub(b'0')) {
-        size = size.wrapping_mul(10).wrapping_add(digit.into());
-        len += 1;
-    }
-    (1..=18).contains(&(len - start)).then(|| (if start == 0 { size } else { -size }, len))
-}
-
 #[cfg(test)]
 mod tests {
     use ScalarType::*;
@@ -215,6 +202,8 @@ mod tests {
                 };
                 text += &format!("{}{}{}{end}", pick(&noise, 1), pick(&cells, 10), pick(&noise, 1));
             }
+            // Numbers take the short way only with bytes to spare after them.
+            text += &"\n".repeat(8);
             let read = |mut rows: Rows| {
                 let end = rows.parse(text.as_bytes()).map_err(|fault| (fault.place, fault.why))?;
                 let dictionary = crate::strings::Dictionary::merge(vec![rows.strings], &Default::default());

@@ -9,7 +9,7 @@ use raddle_value::{Array, ScalarType, Size, Tree, Type};
 use super::blocks::{Blocks, LONGEST_LINE};
 use super::layout::Layout;
 use super::rows::{Rows, Tally};
-use crate::memory::Memory;
+use crate::memory::{Memory, Page};
 use crate::parallel::Workers;
 use crate::strings::{Dictionary, Strings};
 use crate::{Fault, Input, assemble, counted, missing_note};
@@ -36,6 +36,8 @@ struct Growing {
     blocks: Vec<(usize, usize)>,
     /// The start of a row whose quotes run on into the next block.
     open: Vec<u8>,
+    /// For the thread that added the last block to prepare.
+    pages: Vec<Page>,
     fault: Option<Fault>,
 }
 
@@ -117,6 +119,9 @@ impl Shared<'_> {
             if growing.fault.is_some() {
                 return rows.strings;
             }
+            let pages = mem::take(&mut growing.pages);
+            drop(growing);
+            pages.into_iter().for_each(Page::prepare);
         }
     }
 }
@@ -135,7 +140,7 @@ impl Growing {
         }
         self.open = block[parsed?..].to_vec();
         for ((_, column), words) in self.columns.iter_mut().zip(&mut rows.columns) {
-            column.extend(words.bytes_mut())?;
+            self.pages.extend(column.extend(words.bytes_mut())?);
         }
         self.tally.add(&rows.tally);
         self.blocks.push((worker, rows.tally.rows));

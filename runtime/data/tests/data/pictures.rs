@@ -43,7 +43,7 @@ fn a_cut_image_and_a_value_out_of_range_are_refused() {
     for name in ["p.png", "p.jpg", "p.tif"] {
         let file = written(name, &picture).unwrap();
         assert_eq!(read_file(name, &file, &array(U8, 2)).unwrap().value.leaves()[0].shape(), [64, 8]);
-        assert_refused(read_file(name, &file[..file.len() - 30], &array(U8, 2)), "not a whole");
+        assert_refused(read_file(name, &file[..file.len() - 30], &array(U8, 2)), "cannot be read");
     }
     let fault = written("p.png", &value("[[1, 2], [256, 3]]", &array(I32, 2))).unwrap_err();
     assert!(fault.to_string().contains("row 1, column 0 has 256"), "{fault}");

@@ -95,6 +95,12 @@ fn rows_and_line_numbers_carry_across_blocks() {
 }
 
 #[test]
+fn a_line_past_the_limit_is_refused() {
+    let text = "1\n2\n".to_owned() + &"3".repeat((64 << 20) + 1);
+    assert_refused(read_file("v.csv", text, &array(F32, 1)), "line 3, column 1: the line is longer than the limit");
+}
+
+#[test]
 fn a_name_must_match_its_contents() {
     let ty = array(I32, 1);
     let [packed, parquet] = ["v.csv.gz", "v.parquet"].map(|name| written(name, &value("[1, 2]", &ty)).unwrap());
