@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::ir::{InputSource, Program};
 use crate::lir::{Module, Stmt, Var};
-use crate::pipeline::{self, Options};
+use crate::opt;
 use crate::schedule::Schedule;
 use crate::span::Span;
 
@@ -93,9 +93,9 @@ fn visit(block: &[Stmt], enter: &mut impl FnMut(&Stmt) -> bool) {
     }
 }
 
-/// For each input that is an argument, whether the program ignores its elements.
-pub fn unread_arguments(mut program: Program, options: &Options) -> Vec<bool> {
-    pipeline::optimise(&mut program, options, &mut |_, _| {});
+/// For each input that is an argument, whether the compiled program ignores its elements.
+pub fn unread_arguments(mut program: Program) -> Vec<bool> {
+    opt::remove_dead(&mut program.body, &program.values, &program.interface);
     let mut used: FxHashSet<_> = program.body.results.iter().copied().collect();
     program.body.nodes.iter().for_each(|node| node.uses(&mut |value| _ = used.insert(value)));
     let arguments = program.interface.inputs.iter().filter(|input| input.source == InputSource::Argument);

@@ -46,6 +46,7 @@ mod windows;
 pub use best::tune_best;
 pub use columns::store_by_column;
 pub use crowded::relieve_crowded_buckets;
+pub use dead::remove_dead;
 pub use dots::sum_by_cell;
 pub use enclose::enclose_small_steps;
 pub use farewell::defer_farewells;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use raddle_data::{Binding, Sizes};
+use raddle_data::{Binding, Hints, Sizes};
 use raddle_driver::{Error, Options, Request, Signature, Source, SparkOptions, Target};
 use raddle_value::{Size, Value};
 
@@ -14,7 +14,7 @@ use crate::console::note;
 use crate::help;
 use crate::progress::{self, Activity};
 
-/// From this size on, a file repays the work of finding out which of its columns the program never reads.
+/// From this size on, a file repays the work of finding out what the program needs of it.
 const LARGE_FILE: u64 = 8 << 20;
 
 pub struct Program {
@@ -45,14 +45,13 @@ impl Program {
         let threads = options.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let mut agreement = Sizes::default();
         sizes.iter().for_each(|(name, len)| agreement.fix(name, *len));
-        let (plain, mut picture) = (Options::default(), None);
-        let has_static_value =
-            entry.parameters.iter().zip(&values).any(|(parameter, text)| parameter.is_static && text.is_some());
-        let unread = LazyLock::new(|| {
+        let (plain, is_given, mut picture) =
+            (options.clone(), values.iter().map(Option::is_some).collect::<Vec<_>>(), None);
+        let needs = LazyLock::new(|| {
             let request =
-                Request { source: &source, entry: &entry, arguments: &[], sizes: &[], options: &plain, notes: &note };
+                Request { source: &source, entry: &entry, arguments: &[], sizes: &[], options: &plain, notes: &|_| {} };
             // A fault in the program is reported when it is compiled.
-            (!has_static_value).then(|| request.unread_leaves().ok()).flatten().unwrap_or_default()
+            request.needs(&is_given).unwrap_or_default()
         });
         let arguments = entry.parameters.iter().zip(values).enumerate().map(|(position, (parameter, text))| {
             let Some(text) = text else { return Ok(None) };
@@ -61,12 +60,16 @@ impl Program {
                 options.spark.inputs.push((parameter.name.clone(), text.into()));
                 return Ok(None);
             }
-            let is_large = || fs::metadata(text).is_ok_and(|file| file.len() >= LARGE_FILE);
-            let is_unused =
-                &|leaf: usize| is_large() && unread.get(position).is_some_and(|leaves| leaves.get(leaf) == Some(&true));
+            let hints = &|| match fs::metadata(text) {
+                Ok(file) if file.len() >= LARGE_FILE => Hints {
+                    unread: needs.unread.get(position).cloned().unwrap_or_default(),
+                    strings: needs.literals.clone(),
+                },
+                _ => Hints::default(),
+            };
             let binding = Binding {
                 progress: Some(&progress::READING),
-                is_unused,
+                hints,
                 ..Binding::new(&parameter.name, &parameter.ty, threads)
             };
             // The user may be typing standard input.
@@ -81,7 +84,7 @@ impl Program {
             Ok(Some(input.value))
         });
         let arguments = arguments.collect::<Result<_, _>>().map_err(data_fault)?;
-        drop(unread);
+        drop(needs);
         Ok(Self { source, entry, arguments, sizes, options, reading_time: started.elapsed(), picture })
     }
 

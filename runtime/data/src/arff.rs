@@ -38,7 +38,7 @@ pub fn read(source: Stream, binding: Binding) -> Result<Input, Fault> {
     }
     let elements = binding.ty.leaves().iter().map(|leaf| leaf.element).collect();
     let layout = Layout::declared(Dialect::Arff(defaults), b',', blocks.lines, destinations, elements);
-    Table::read(blocks, &layout, binding.threads)?.bind(binding.ty)
+    Table::read(blocks, &layout, binding)?.bind(binding.ty)
 }
 
 /// The name in a declaration, and the value that sparse rows leave out.

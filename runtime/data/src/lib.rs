@@ -33,6 +33,7 @@ use format::Format;
 use guard::guarded;
 pub use output::{Output, abandon_drafts, replace_file};
 pub use sizes::Sizes;
+use strings::Strings;
 
 /// Gives the value that `NAME=VALUE` stands for. Its ranks are those of `ty`; [`Sizes`] checks its sizes.
 pub fn read_value(name: &str, text: &str, ty: &Type, threads: usize) -> Result<Input, Error> {
@@ -46,13 +47,22 @@ pub struct Binding<'a> {
     pub ty: &'a Type,
     pub threads: usize,
     pub progress: Option<&'a Progress>,
-    /// Says whether the program never looks at a leaf. A reader may leave such a leaf as zeros, if it holds no fault.
-    pub is_unused: &'a (dyn Fn(usize) -> bool + Sync),
+    /// Called only by a reader that can use them.
+    pub hints: &'a (dyn Fn() -> Hints + Sync),
+}
+
+/// What is known of the program that a value is for.
+#[derive(Default)]
+pub struct Hints {
+    /// For each leaf, whether its elements are never read. A reader may leave such a leaf as zeros, if it holds no fault.
+    pub unread: Vec<bool>,
+    /// Strings that the dictionary should have too, so that its codes need not change again.
+    pub strings: Vec<String>,
 }
 
 impl<'a> Binding<'a> {
     pub fn new(name: &'a str, ty: &'a Type, threads: usize) -> Self {
-        Self { name, ty, threads, progress: None, is_unused: &|_| false }
+        Self { name, ty, threads, progress: None, hints: &Hints::default }
     }
 
     /// As [`read_value`].
@@ -62,6 +72,11 @@ impl<'a> Binding<'a> {
             return Ok(value.into());
         }
         named(if text == "-" { "standard input" } else { text }, file::read(Path::new(text), self))
+    }
+
+    fn hinted_strings(&self) -> Option<Strings> {
+        let has_strings = self.ty.leaves().iter().any(|leaf| leaf.element == ScalarType::Str);
+        has_strings.then(|| (self.hints)().strings.into_iter().collect())
     }
 
     fn expect_work(&self, total: u64) {

@@ -35,7 +35,7 @@ pub fn read(source: Stream, binding: Binding) -> Result<Input, Fault> {
     if is_listed {
         layout.bounds.splice(..2, shape.map(|len| 1..=len as i64));
     }
-    let table = Table::read(blocks, &layout, binding.threads)?;
+    let table = Table::read(blocks, &layout, binding)?;
     if table.height as u128 != count {
         let why = format!("the header promises {count} lines of data, but the file has {}", table.height);
         return Err(Fault::at(sizes_line, if is_listed { 3 } else { 1 }, why));

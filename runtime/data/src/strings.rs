@@ -1,17 +1,21 @@
 //! Strings as codes. Each thread numbers those that it meets; at the end all get their place in one sorted dictionary.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use raddle_value::{Array, ScalarType};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::cell;
 use crate::parallel::Workers;
 
 #[derive(Default)]
 pub struct Strings {
-    /// All are UTF-8.
-    codes: FxHashMap<Box<[u8]>, u32>,
+    /// The strings end to end, and where each ends.
+    text: String,
+    ends: Vec<usize>,
+    /// By the hash of a string, or by the next number that was free.
+    codes: FxHashMap<u64, u32>,
     /// Short strings that were met lately, each in the slot that its bytes choose.
     recent: Vec<([u64; 3], usize, u32)>,
 }
@@ -37,14 +41,32 @@ impl Strings {
 
     #[inline(never)]
     fn look_up(&mut self, text: &[u8]) -> Result<u32, String> {
-        self.codes.get(text).copied().map_or_else(|| self.add(text), Ok)
+        let mut key = FxBuildHasher.hash_one(text);
+        while let Some(&code) = self.codes.get(&key) {
+            if self.get(code).as_bytes() == text {
+                return Ok(code);
+            }
+            key = key.wrapping_add(1);
+        }
+        let refusal = |_| format!("{} is not UTF-8; save the file as UTF-8", cell::quoted(text));
+        let code = self.ends.len() as u32;
+        self.text += str::from_utf8(text).map_err(refusal)?;
+        self.ends.push(self.text.len());
+        self.codes.insert(key, code);
+        Ok(code)
     }
 
-    fn add(&mut self, text: &[u8]) -> Result<u32, String> {
-        str::from_utf8(text).map_err(|_| format!("{} is not UTF-8; save the file as UTF-8", cell::quoted(text)))?;
-        let code = self.codes.len() as u32;
-        self.codes.insert(text.into(), code);
-        Ok(code)
+    fn get(&self, code: u32) -> &str {
+        let start = code.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        &self.text[start..self.ends[code as usize]]
+    }
+}
+
+impl FromIterator<String> for Strings {
+    fn from_iter<I: IntoIterator<Item = String>>(texts: I) -> Self {
+        let mut strings = Self::default();
+        texts.into_iter().for_each(|text| drop(strings.look_up(text.as_bytes())));
+        strings
     }
 }
 
@@ -54,7 +76,7 @@ fn short_words(text: &[u8]) -> Option<[u64; 3]> {
     let len = text.len();
     match len {
         0 => Some([0; 3]),
-        1..4 => Some([0, len / 2, len - 1].map(|at| text[at].into())),
+        1..4 => Some([text[0].into(), text[len / 2].into(), text[len - 1].into()]),
         4..8 => {
             Some([u32::from_le_bytes(*text.first_chunk()?).into(), u32::from_le_bytes(*text.last_chunk()?).into(), 0])
         }
@@ -72,21 +94,26 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
-    pub fn merge(parts: Vec<Strings>, workers: &Workers) -> Self {
-        let mut final_codes: Vec<_> = parts.iter().map(|part| vec![0; part.codes.len()]).collect();
+    pub fn merge(mut parts: Vec<Strings>, workers: &Workers) -> Self {
+        parts.iter_mut().for_each(|part| part.codes = FxHashMap::default());
+        let mut final_codes: Vec<_> = parts.iter().map(|part| vec![0; part.ends.len()]).collect();
         let mut all = Vec::with_capacity(final_codes.iter().map(Vec::len).sum());
-        for (part, strings) in parts.into_iter().enumerate() {
-            all.extend(strings.codes.into_iter().map(|(text, code)| (prefix(&text), text, part as u32, code)));
+        for (part, strings) in (0u32..).zip(&parts) {
+            all.extend(
+                (0..strings.ends.len() as u32).map(|code| (prefix(strings.get(code)), strings.get(code), part, code)),
+            );
         }
         workers.sort(&mut all);
-        let mut strings = Vec::<String>::new();
-        for (_, text, part, code) in all {
-            if strings.last().is_none_or(|last| *last.as_bytes() != *text) {
-                strings.push(String::from_utf8(text.into()).unwrap_or_default());
-            }
-            final_codes[part as usize][code as usize] = strings.len() as u32 - 1;
+        let mut distinct = Vec::new();
+        for same in all.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            same.iter().for_each(|&(.., part, code)| final_codes[part as usize][code as usize] = distinct.len() as u32);
+            distinct.push(same[0].1);
         }
-        Self { strings: strings.into(), final_codes }
+        drop(all);
+        let runs = workers
+            .map(distinct.chunks(1 << 14).collect(), |run| run.iter().map(|&text| text.to_owned()).collect::<Vec<_>>());
+        let mut strings = runs.into_iter().flatten();
+        Self { strings: (0..distinct.len()).map(|_| strings.next().unwrap_or_default()).collect(), final_codes }
     }
 
     /// Replaces the codes that one part gave.
@@ -101,8 +128,8 @@ impl Dictionary {
 }
 
 /// Orders most strings without a look at their own memory.
-fn prefix(text: &[u8]) -> [u64; 2] {
+fn prefix(text: &str) -> [u64; 2] {
     let mut start = [0; 16];
-    start[..text.len().min(16)].copy_from_slice(&text[..text.len().min(16)]);
+    start[..text.len().min(16)].copy_from_slice(&text.as_bytes()[..text.len().min(16)]);
     bytemuck::cast::<_, [u64; 2]>(start).map(u64::from_be)
 }

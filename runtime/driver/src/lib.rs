@@ -41,7 +41,7 @@ pub use raddle_host::{GpuLimits, HeadStart};
 use raddle_value::Value;
 pub use source::Source;
 pub use spark::SparkOptions;
-pub use watch::{Site, Timings};
+pub use watch::{Needs, Site, Timings};
 
 /// Takes lines that the user should see but that are no failure, such as a fallback to the CPU.
 pub type Notes<'a> = &'a dyn Fn(&str);

@@ -1,12 +1,14 @@
 //! What can be learnt of a program besides its result: where its time goes, how far it is, and what it never reads.
 
 use itertools::Itertools;
-use raddle_compiler::target::Target;
+use raddle_compiler::ir::InputSource;
 use raddle_compiler::work;
 use raddle_host::profile::{Profile, Rounds};
 
+use crate::config::Language;
 use crate::staging::Missing;
-use crate::{Error, Prepared, Request, SourceLine, native, targets};
+use crate::toolchain::Cxx;
+use crate::{Error, Prepared, Request, SourceLine, Target, native};
 
 pub struct Timings {
     pub profile: Profile,
@@ -45,18 +47,40 @@ impl Prepared {
     }
 }
 
+/// What a reader of large inputs can use to spare work.
+#[derive(Default)]
+pub struct Needs {
+    /// For each leaf of each parameter, whether the program ignores its elements. One that is no input has no leaves here.
+    pub unread: Vec<Vec<bool>>,
+    /// The program's strings. An input whose dictionary has them all need not be given other codes.
+    pub literals: Vec<String>,
+}
+
 impl Request<'_> {
-    /// For each leaf of each parameter, whether the program ignores its elements, whatever its inputs are. A `static`
-    /// parameter is no input, and has none. The answer holds only for the `static` arguments of this request.
-    pub fn unread_leaves(self) -> Result<Vec<Vec<bool>>, Error> {
-        let staged = self.stage(Missing::Open)?;
-        let options = staged.options(Target::Cpp(targets::cpu(None)));
-        let mut unread = work::unread_arguments(staged.program, &options).into_iter();
-        let counts = self
-            .entry
+    /// For a request that has no arguments yet, and will have those that `is_given`. It fails if one of those is `static`.
+    pub fn needs(self, is_given: &[bool]) -> Result<Needs, Error> {
+        let mut entry = self.entry.clone();
+        entry
             .parameters
-            .iter()
-            .map(|parameter| if parameter.is_static { 0 } else { parameter.ty.leaves().len() });
-        Ok(counts.map(|count| unread.by_ref().take(count).collect()).collect())
+            .iter_mut()
+            .zip(is_given)
+            .filter(|pair| *pair.1)
+            .for_each(|(parameter, _)| parameter.default = None);
+        let program = Request { entry: &entry, ..self }.stage(Missing::Defaulted)?.program;
+        let literals = program.interface.sources().filter_map(|source| match source {
+            InputSource::Literal(text) => Some(text.clone()),
+            _ => None,
+        });
+        let literals = literals.collect();
+        // The interpreter also does the work whose result is never used, and its checks might fail on zeros.
+        let is_compiled = match self.options.target {
+            Target::Auto => Cxx::is_installed(&self.config(Language::Cpp)?).is_ok(),
+            target => target != Target::Interp,
+        };
+        let mut unread = work::unread_arguments(program).into_iter().map(|is_unread| is_unread && is_compiled);
+        let counts = entry.parameters.iter().map(|parameter| {
+            if parameter.is_static || parameter.default.is_some() { 0 } else { parameter.ty.leaves().len() }
+        });
+        Ok(Needs { unread: counts.map(|count| unread.by_ref().take(count).collect()).collect(), literals })
     }
 }

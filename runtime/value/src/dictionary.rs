@@ -31,7 +31,16 @@ impl Dictionary {
             _ => None,
         });
         let mut strings: Vec<_> = literals.collect();
-        strings.extend(leaves.iter().filter_map(|leaf| leaf.dictionary()).flat_map(|strings| strings.iter()));
+        let mut given: Vec<_> = leaves.iter().filter_map(|leaf| leaf.dictionary()).collect();
+        given.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        // The columns of one file share a dictionary, which may be very large.
+        if let [only] = *given
+            && only.is_sorted_by(|a, b| a < b)
+            && strings.iter().all(|text| only.binary_search(text).is_ok())
+        {
+            return Self(Arc::clone(only));
+        }
+        strings.extend(given.into_iter().flat_map(|strings| strings.iter()));
         strings.sort();
         strings.dedup();
         Self(strings.into_iter().cloned().collect())
@@ -68,9 +77,12 @@ impl Dictionary {
     }
 
     fn recode(&self, leaf: &Array) -> Array {
-        let Some(own) = leaf.dictionary().filter(|own| **own != self.0) else { return leaf.clone() };
+        let Some(own) = leaf.dictionary().filter(|own| !Arc::ptr_eq(own, &self.0) && **own != self.0) else {
+            return leaf.clone();
+        };
         let codes: Vec<_> = own.iter().map(|text| self.code(text)).collect();
-        let recoded: Vec<_> = leaf.scalars().map(|old| codes[old.word() as usize]).collect();
+        let old = leaf.bytes().as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
+        let recoded: Vec<_> = old.map(|old| codes[old as usize]).collect();
         self.attach(Array::new(ScalarType::Str, leaf.shape().into(), recoded))
     }
 }

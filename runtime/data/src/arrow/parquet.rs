@@ -14,6 +14,7 @@ use parquet::basic::{Encoding, Type as Physical};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::reader::{ChunkReader, Length};
+use rustix::buffer::spare_capacity;
 
 use super::convert::is_same;
 use super::{PIECE_CELLS, Piece, Plan};
@@ -22,8 +23,12 @@ use crate::{Binding, Fault, Input, guarded};
 /// No writer packs more rows of a column into a byte, even where all are the same.
 const MOST_ROWS_PER_BYTE: i64 = 1 << 22;
 
+const KEPT_BYTES: usize = 16 << 20;
+
 pub fn read(file: File, binding: Binding) -> Result<Input, Fault> {
     let source = Source { len: file.metadata()?.len(), file: file.into(), position: 0 };
+    // Once glibc has freed so large a block, it keeps smaller ones for reuse. Otherwise each page is new memory.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(KEPT_BYTES)));
     guarded(|| {
         let stored = ArrowReaderMetadata::load(&source, ArrowReaderOptions::new()).map_err(damaged)?;
         let (metadata, leaves) = (stored.metadata(), top_level_leaves(stored.metadata()));
@@ -197,8 +202,12 @@ impl ChunkReader for Source {
         if start.saturating_add(length as u64) > self.len {
             return Err(ParquetError::EOF(format!("{length} bytes at {start} lie past its end")));
         }
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, start)?;
+        // Unlike the standard library's, this read takes memory that has not been cleared.
+        let mut bytes = Vec::with_capacity(length.max(1));
+        rustix::io::pread(&self.file, spare_capacity(&mut bytes), start).map_err(io::Error::from)?;
+        let read = bytes.len().min(length);
+        bytes.resize(length, 0);
+        self.file.read_exact_at(&mut bytes[read..], start + read as u64)?;
         Ok(bytes.into())
     }
 }

@@ -61,7 +61,10 @@ impl<'a> Plan<'a> {
             return Err("it has no columns".into());
         }
         for (leaf, (own, ty)) in chosen.iter_mut().zip(binding.ty.leaves()).enumerate() {
-            if ty.sizes.len() == 1 && is_sound(columns[own[0]].0, ty.element) && (binding.is_unused)(leaf) {
+            if ty.sizes.len() == 1
+                && is_sound(columns[own[0]].0, ty.element)
+                && (binding.hints)().unread.get(leaf) == Some(&true)
+            {
                 own.clear();
             }
         }
@@ -129,7 +132,10 @@ impl<'a> Plan<'a> {
         let empty =
             (missing_strings > 0).then(|| format!("{} read as \"\"", counted(missing_strings, "missing string")));
         let missing = missing_note(findings.iter().map(|found| found.missing_numbers).sum());
-        let dictionary = Dictionary::merge(findings.into_iter().map(|found| found.strings).collect(), &workers);
+        let dictionary = Dictionary::merge(
+            findings.into_iter().map(|found| found.strings).chain(self.binding.hinted_strings()).collect(),
+            &workers,
+        );
         workers.map(share_out(&mut memories, &targets, &heights).into_iter().enumerate().collect(), |(piece, outs)| {
             let codes = outs.into_iter().zip(&targets).filter(|(_, target)| target.element == ScalarType::Str);
             codes.for_each(|(codes, _)| dictionary.recode(piece, codes));

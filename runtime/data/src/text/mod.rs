@@ -25,7 +25,7 @@ pub fn read(source: Stream, binding: Binding) -> Result<Input, Fault> {
     let mut blocks = Blocks::new(source)?;
     let layout = Layout::detect(blocks.peek()?, binding.name, binding.ty)?;
     blocks.skip(layout.start);
-    Table::read(blocks, &layout, binding.threads)?.bind(binding.ty)
+    Table::read(blocks, &layout, binding)?.bind(binding.ty)
 }
 
 pub fn require_flat(ty: &Type) -> Result<(), Fault> {

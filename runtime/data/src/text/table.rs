@@ -12,7 +12,7 @@ use super::rows::{Rows, Tally};
 use crate::memory::{Memory, Page};
 use crate::parallel::Workers;
 use crate::strings::{Dictionary, Strings};
-use crate::{Fault, Input, assemble, counted, missing_note};
+use crate::{Binding, Fault, Input, assemble, counted, missing_note};
 
 /// More threads than this would only wait for the one that is reading.
 const MOST_THREADS: usize = 32;
@@ -50,8 +50,8 @@ struct Shared<'a> {
 }
 
 impl Table {
-    pub fn read<'a>(blocks: Blocks<'a>, layout: &'a Layout, threads: usize) -> Result<Self, Fault> {
-        let threads = if blocks.has_read_all() { 1 } else { threads.clamp(1, MOST_THREADS) };
+    pub fn read<'a>(blocks: Blocks<'a>, layout: &'a Layout, binding: Binding) -> Result<Self, Fault> {
+        let threads = if blocks.has_read_all() { 1 } else { binding.threads.clamp(1, MOST_THREADS) };
         let columns = layout.elements.iter().map(|&element| (element, Memory::default())).collect();
         let growing =
             Growing { columns, tally: Tally { lines: blocks.lines, ..Tally::default() }, ..Growing::default() };
@@ -68,7 +68,8 @@ impl Table {
             works.for_each(|work| drop(thread::Builder::new().spawn_scoped(scope, work)));
             own.into_iter().for_each(|mut work| work());
         });
-        shared.growing.into_inner().unwrap_or_else(PoisonError::into_inner).finish(strings, layout)
+        strings.extend(binding.hinted_strings());
+        shared.growing.into_inner().unwrap_or_else(PoisonError::into_inner).finish(strings, layout, threads)
     }
 
     /// As a vector, a matrix or the columns of a table.
@@ -151,13 +152,13 @@ impl Growing {
         format!("line {} opens a quote that is never closed", self.tally.lines + 1).into()
     }
 
-    fn finish(mut self, strings: Vec<Strings>, layout: &Layout) -> Result<Table, Fault> {
+    fn finish(mut self, strings: Vec<Strings>, layout: &Layout, threads: usize) -> Result<Table, Fault> {
         if let Some(fault) = self.fault.take().or_else(|| (!self.open.is_empty()).then(|| self.open_quote())) {
             return Err(fault);
         }
         let Tally { rows: height, missing, marked, .. } = self.tally;
         let has_many_strings = height > MANY_ROWS && layout.elements.contains(&ScalarType::Str);
-        let workers = Workers::new(if has_many_strings { strings.len() } else { 1 })?;
+        let workers = Workers::new(if has_many_strings { threads } else { 1 })?;
         let dictionary = Dictionary::merge(strings, &workers);
         let mut runs = Vec::new();
         for (_, column) in self.columns.iter_mut().filter(|(element, _)| *element == ScalarType::Str) {

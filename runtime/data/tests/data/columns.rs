@@ -6,7 +6,7 @@ use arrow_array::types::{Float32Type, Int8Type};
 use arrow_array::*;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
-use raddle_data::{Binding, from_arrays, from_batches};
+use raddle_data::{Binding, Hints, from_arrays, from_batches};
 use raddle_value::ScalarType::{self, *};
 
 use crate::{array, assert_refused, outcome, read_file, table};
@@ -114,7 +114,11 @@ fn an_unused_column_is_skipped_only_if_it_can_hold_no_fault() {
     let columns = [Some(4), None].map(|last| Arc::new(Int64Array::from(vec![Some(300), last])) as ArrayRef);
     std::fs::write(&path, parquet(&batch(["full", "holed"].into_iter().zip(columns).collect()), 9)).unwrap();
     let read = |column| {
-        Binding { is_unused: &|_| true, ..Binding::new("x", &table(&[column]), 1) }.read(path.to_str().unwrap())
+        Binding {
+            hints: &|| Hints { unread: vec![true], strings: Vec::new() },
+            ..Binding::new("x", &table(&[column]), 1)
+        }
+        .read(path.to_str().unwrap())
     };
     assert_eq!(outcome(read(("full", I64))), "[(full = 0), (full = 0)]");
     assert_refused(read(("full", U8)), "cannot hold 300");
