@@ -121,6 +121,13 @@ fn date(text: &str) -> Option<i128> {
     iso_date(text.as_bytes()).or_else(|| Some(FORMATS.into_iter().find_map(spelled)?.to_epoch_days())).map(i128::from)
 }
 
+/// A date such as `03/04/2020` or `3-4-2020`, in an order that is known.
+pub fn ordered_date(text: &[u8], is_day_first: bool) -> Option<Scalar> {
+    let text = str::from_utf8(text).ok()?.replace('-', "/");
+    let date = NaiveDate::parse_from_str(&text, if is_day_first { "%d/%m/%Y" } else { "%m/%d/%Y" }).ok()?;
+    (date.year() >= 1000).then(|| Scalar::from_integer(ScalarType::I32, date.to_epoch_days().into()))
+}
+
 /// Days since 1970, from exactly `1998-09-02`.
 #[inline(always)]
 pub fn iso_date(text: &[u8]) -> Option<i32> {

@@ -26,6 +26,8 @@ pub struct Layout {
     pub bounds: Vec<RangeInclusive<i64>>,
     pub notes: Vec<String>,
     pub decimal_comma: bool,
+    /// The order in dates such as `03/04/2020`, if the file proves one.
+    is_day_first: Option<bool>,
 }
 
 impl Layout {
@@ -38,8 +40,19 @@ impl Layout {
         elements: Vec<ScalarType>,
     ) -> Self {
         let bounds = vec![i64::MIN..=i64::MAX; elements.len()];
-        let (start, notes, decimal_comma) = (0, Vec::new(), false);
-        Self { dialect, separator, start, first_line, destinations, elements, bounds, notes, decimal_comma }
+        let (start, notes, decimal_comma, is_day_first) = (0, Vec::new(), false, None);
+        Self {
+            dialect,
+            separator,
+            start,
+            first_line,
+            destinations,
+            elements,
+            bounds,
+            notes,
+            decimal_comma,
+            is_day_first,
+        }
     }
 
     pub fn detect(block: &[u8], parameter: &str, ty: &Type) -> Result<Self, Fault> {
@@ -64,6 +77,7 @@ impl Layout {
             ..Self::declared(Dialect::Delimited, separator, first_line, vec![None; width], elements)
         };
         layout.assign_columns(head.header, ty)?;
+        layout.is_day_first = layout.date_order(body);
         if let Some(title) = above.first().filter(|_| above.len() > usize::from(head.header.is_some())) {
             layout.notes.push(format!("the text on line {} is skipped as a title", title.number));
         }
@@ -71,6 +85,24 @@ impl Layout {
             layout.notes.push(format!("line {} may only number the columns, but is read as a row", layout.first_line));
         }
         Ok(layout)
+    }
+
+    /// The one order of day and month that suits all the dates, if each column of them has a day above 12.
+    fn date_order(&self, rows: &[&Line]) -> Option<bool> {
+        let takes_dates =
+            |column: &Option<usize>| column.is_some_and(|column| self.elements[column] == ScalarType::I32);
+        let columns = self.destinations.iter().enumerate().filter(|(_, column)| takes_dates(column));
+        let suits = columns.map(|(position, _)| {
+            let cells =
+                rows.iter().filter_map(|line| line.cells.get(position)).filter(|text| text.contains(['/', '-']));
+            [false, true].map(|is_day_first| {
+                cells.clone().filter_map(|text| cell::ordered_date(text.as_bytes(), is_day_first)).count()
+            })
+        });
+        let mut orders =
+            suits.filter(|counts| *counts != [0, 0]).map(|[months, days]| (months != days).then_some(days > months));
+        let first = orders.next()??;
+        orders.all(|order| order == Some(first)).then_some(first)
     }
 
     fn assign_columns(&mut self, header: Option<&Line>, ty: &Type) -> Result<(), Fault> {
@@ -101,13 +133,14 @@ impl Layout {
 
     #[inline]
     pub fn number(&self, text: &[u8], element: ScalarType) -> Option<Scalar> {
-        if !self.decimal_comma {
+        let number = if !self.decimal_comma {
             cell::parse(text, element)
         } else if text.contains(&b'.') && cell::is_number(text) {
             None
         } else {
             cell::parse(&with_point(text), element).or_else(|| cell::parse(text, element))
-        }
+        };
+        number.or_else(|| cell::ordered_date(text, self.is_day_first.filter(|_| element == ScalarType::I32)?))
     }
 
     pub fn refusal(&self, text: &[u8], element: ScalarType) -> String {

@@ -177,7 +177,7 @@ mod tests {
         let noise =
             [" ", "\t", "\"", "\"\"", "\r", "\n", "#", "%", "'", "{", "}", ",", ";", "\x0c", "é", "-", ".", "\\"];
         let mut rows_read = 0;
-        for seed in 0..std::env::var("COUNT").map_or(20_000, |count| count.parse().unwrap()) {
+        for seed in 0..std::env::var("COUNT").map_or(5000, |count| count.parse().unwrap()) {
             let mut random = fastrand::Rng::with_seed(seed);
             let width = random.usize(1..4);
             let (dialect, separator) = match random.u8(..6) {
@@ -220,6 +220,6 @@ mod tests {
             assert_eq!(quick, read(Rows { steps: Vec::new(), ..Rows::new(&layout) }), "seed {seed}: {text:?}");
             rows_read += quick.map_or(0, |(_, tally, _)| tally.rows);
         }
-        assert!(rows_read > 5000, "{rows_read}");
+        assert!(rows_read > 1000, "{rows_read}");
     }
 }

@@ -95,6 +95,15 @@ fn rows_and_line_numbers_carry_across_blocks() {
 }
 
 #[test]
+fn a_day_above_twelve_settles_the_order_of_dates() {
+    let read = |text| read_file("d.csv", text, &array(I32, 1));
+    assert_eq!(outcome(read("day\n02/01/1970\n13/01/1970\n")), "[1, 12]");
+    assert_eq!(outcome(read("2-1-1970\n1-13-1970\n")), "[31, 12]");
+    assert_refused(read("02/01/1970\n03/01/1970\n"), "order of day and month");
+    assert_refused(read("13/01/1970\n14/01/1970\n01/13/1970\n"), "line 3");
+}
+
+#[test]
 fn a_line_past_the_limit_is_refused() {
     let text = "1\n2\n".to_owned() + &"3".repeat((64 << 20) + 1);
     assert_refused(read_file("v.csv", text, &array(F32, 1)), "line 3, column 1: the line is longer than the limit");
