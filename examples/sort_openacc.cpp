@@ -5,6 +5,9 @@
 #include "sort.h"
 
 int main() {
+  // This starts the GPU's primary context. Without one, GCC's OpenACC would make a context of its own.
+  std::fprintf(stderr, "%s\n", sort_target());
+
   const int n = 1000003;
   std::vector<int32_t> key_storage(n);
   std::vector<float> value_storage(n);
@@ -34,7 +37,7 @@ int main() {
   }
 
   if (status != RADDLE_OK) return std::fprintf(stderr, "%s\n", sort_error()), 1;
-  std::fprintf(stderr, "%s pointers, %s\n", on_device ? "device" : "host", sort_target());
+  std::fprintf(stderr, "%s pointers\n", on_device ? "device" : "host");
   std::printf("%d keys, %d misplaced\n", n, misplaced);
   return misplaced != 0;
 }

@@ -13,6 +13,7 @@ mod opt;
 pub mod pipeline;
 mod schedule;
 mod signature;
+pub mod size_classes;
 mod sources;
 mod span;
 pub mod spark;

@@ -13,7 +13,6 @@
 //!
 //! So fusing loops is joining their bodies, and lowering needs to know only how each sink combines values.
 
-mod assumption;
 mod build;
 mod estimate;
 mod expr;
@@ -26,10 +25,9 @@ mod verify;
 mod verify_memory;
 mod walk;
 
-pub use assumption::Assumption;
 pub use build::{Builder, OpenLoop, OpenRepeat, Scope};
 pub use expr::{BinaryOp, Expr, UnaryOp};
-pub use raddle_value::InputSource;
+pub use raddle_value::{Assumption, InputSource};
 use raddle_value::{Routine, ScalarType, Tree};
 pub use rewrite::{Pass, Plain, Rewriter};
 pub use values::{Def, Role, SinkId, Value, ValueInfo, Values};

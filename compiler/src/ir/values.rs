@@ -127,6 +127,12 @@ impl Values {
         shape.iter().try_fold(1_usize, |cells, &size| cells.checked_mul(self.integer(size)?.try_into().ok()?))
     }
 
+    /// The most elements in a shape whose sizes are each a constant or an input's.
+    pub fn most_cells(&self, shape: &[Value]) -> Option<usize> {
+        let most = |size: Value| self.integer(size).or(self[size].expected.map(|_| self[size].range.1));
+        shape.iter().try_fold(1_usize, |cells, &size| cells.checked_mul(most(size)?.try_into().ok()?))
+    }
+
     pub fn is_array(&self, value: Value) -> bool {
         !self[value].shape.is_empty()
     }

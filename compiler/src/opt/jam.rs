@@ -150,7 +150,8 @@ impl<'a> Chooser<'a> {
                 let is_ragged =
                     shape.last().and_then(|&size| self.values.integer(size)).is_some_and(|size| size % 8 != 0);
                 let least = if is_ragged && least == LEAST_CELLS { PRIVATE_CELLS + 1 } else { least };
-                self.values.cells(shape).is_none_or(|cells| cells >= least)
+                self.values.most_cells(shape).is_none_or(|most| most > PRIVATE_CELLS.max(least))
+                    || self.values.estimated_cells(shape).is_none_or(|cells| cells >= least)
             };
             node.as_loop().is_some() && feeds.sinks().iter().all(is_dense) && feeds.sinks().iter().any(is_large)
         };

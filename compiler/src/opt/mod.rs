@@ -62,7 +62,7 @@ pub use pieces::{Appetite, cut_into_pieces};
 pub use products::separate_products;
 pub use reciprocals::multiply_by_reciprocals;
 pub use segments::flatten_segments;
-pub use specialize::specialize;
+pub use specialize::{sizing_scalars, specialize};
 pub use split::split_scans;
 pub use tables::tabulate_invariants;
 pub use turns::take_turns;

@@ -66,7 +66,7 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
 }
 
 /// The scalars that the extent of some parallel loop is computed from.
-fn sizing_scalars(program: &Program) -> FxHashSet<Value> {
+pub fn sizing_scalars(program: &Program) -> FxHashSet<Value> {
     let mut pending = Vec::new();
     program.body.walk(&mut |node| {
         if let Op::Loop(parallel) = &node.op {

@@ -27,7 +27,8 @@ impl Request<'_> {
         };
         let written = files.into_iter().map(|(name, contents)| {
             let path = folder.join(name);
-            let outcome = fs::create_dir_all(folder).and_then(|()| replace_file(&path, &contents, 0o666));
+            let outcome =
+                fs::create_dir_all(path.with_file_name("")).and_then(|()| replace_file(&path, &contents, 0o666));
             outcome.map_err(|error| Error::Data(format!("cannot write {}: {error}", path.display())))?;
             Ok(path)
         });

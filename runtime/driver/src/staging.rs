@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use raddle_compiler::ir::{Input, InputSource, Program};
 use raddle_compiler::pipeline::{self, Compiled, Known};
+use raddle_compiler::size_classes::SizeClass;
 use raddle_compiler::{Argument, Sources, target};
 use raddle_value::{Array, ArrayType, ScalarType, Size};
 
@@ -123,7 +124,13 @@ impl Staged<'_> {
         pipeline::compile(self.program.clone(), self.sources, &self.options(target), trace)
     }
 
-    /// The same, for after the request has gone.
+    pub fn compile_for(&self, class: &SizeClass, target: target::Target) -> Compiled {
+        let (mut program, mut options) = (self.program.clone(), self.options(target));
+        class.apply(&mut program, &mut options.known);
+        pipeline::compile(program, self.sources, &options, &mut |_, _| {})
+    }
+
+    /// As `compile`, for after the request has gone.
     pub fn compile_later(&self, target: target::Target) -> impl FnOnce() -> Compiled + Send + use<> {
         let (program, sources, options) = (self.program.clone(), Arc::clone(self.sources), self.options(target));
         move || pipeline::compile(program, &sources, &options, &mut |_, _| {})

@@ -35,15 +35,15 @@ pub unsafe fn call(loaded: &Loaded, request: &mut Request) -> Result<(), Failure
     let mut call = Call { loaded, leaves, threads, lines: FreshLines::new(printer), warner, warned: BTreeSet::new() };
     let may_fall_back = !uses_gpu_memory && !request.require_gpu;
     let outcome = match &loaded.on_gpu {
-        Ok(choice) => match (call.attempt(choice, &mut results), &loaded.on_cpu) {
-            (Err(Setback::GpuFull(why)), Some(on_cpu)) if may_fall_back => {
+        Ok(choices) => match call.attempt(choices, &mut results) {
+            Err(Setback::GpuFull(why)) if may_fall_back && !loaded.on_cpu.is_empty() => {
                 call.warner
                     .say(&format!("{why}. Going on with the CPU"))
                     .map_err(|why| classify(Error::Output(why)))?;
                 call.lines.rewind();
-                call.attempt(on_cpu, &mut results)
+                call.attempt(&loaded.on_cpu, &mut results)
             }
-            (outcome, _) => outcome,
+            outcome => outcome,
         },
         Err(why) if may_fall_back => call.attempt(loaded.cpu_instead(why)?, &mut results),
         Err(why) => return Err((Status::Unavailable, format!("the call needs a GPU, but {why}"))),
@@ -82,7 +82,8 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn attempt(&mut self, choice: &Choice, results: &mut Results) -> Result<(), Setback> {
+    fn attempt(&mut self, choices: &[Choice], results: &mut Results) -> Result<(), Setback> {
+        let choice = self.loaded.best(choices, &self.leaves)?;
         let (loaded, mut worker) = (self.loaded, self.loaded.worker(choice, self.threads)?);
         let outcome = self.run(&mut worker.machine, choice, &loaded.manifest.variants[choice.variant], results);
         worker.machine.rest();

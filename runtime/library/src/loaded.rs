@@ -6,6 +6,7 @@ use std::process;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use raddle_host::{CallerGpu, Cuda, Device, Entry, Error, GpuInfo, GpuLimits, Machine, Shelf, processor_features};
+use raddle_value::Array;
 
 use crate::manifest::{Manifest, Variant};
 use crate::{Failure, Program, Status};
@@ -15,8 +16,8 @@ pub struct Loaded {
     /// Present if the library has kernels and the machine has a GPU, even one that they do not suit.
     pub gpu: Option<(GpuInfo, CallerGpu)>,
     /// The error says why the CPU must do.
-    pub on_gpu: Result<Choice, String>,
-    pub on_cpu: Option<Choice>,
+    pub on_gpu: Result<Vec<Choice>, String>,
+    pub on_cpu: Vec<Choice>,
     idle: Shelf<Box<Worker>>,
     process: u32,
 }
@@ -65,8 +66,9 @@ impl Loaded {
         let features = processor_features();
         let has = |wanted: &String| features.contains(&(wanted, true));
         let choose = |suits: &dyn Fn(&Variant) -> bool| {
-            let found = manifest.variants.iter().position(|variant| suits(variant) && variant.features.iter().all(has));
-            found.map(|at| Choice::new(program, at, &manifest.variants[at])).transpose()
+            let all = manifest.variants.iter().enumerate();
+            let suitable = all.filter(|(_, variant)| suits(variant) && variant.features.iter().all(has));
+            suitable.map(|(position, variant)| Choice::new(program, position, variant)).collect::<Result<Vec<_>, _>>()
         };
 
         let has_kernels = manifest.variants.iter().any(|variant| variant.kernels.is_some());
@@ -75,12 +77,11 @@ impl Loaded {
         let on_gpu = match &gpu {
             Ok((_, GpuInfo { name, arch, .. })) => {
                 let runs = |built: u32| built / 10 == arch / 10 && built <= *arch;
-                choose(&|variant| variant.kernels.as_ref().is_some_and(|kernels| runs(kernels.arch)))?.ok_or_else(
-                    || {
-                        let arch = format!("{}.{}", arch / 10, arch % 10);
-                        format!("the library has no code for this {name}: build it with {arch} in <arch> of CUDA.xml")
-                    },
-                )
+                let choices = choose(&|variant| variant.kernels.as_ref().is_some_and(|kernels| runs(kernels.arch)))?;
+                let arch = format!("{}.{}", arch / 10, arch % 10);
+                let absent =
+                    format!("the library has no code for this {name}: build it with {arch} in <arch> of CUDA.xml");
+                if choices.is_empty() { Err(absent) } else { Ok(choices) }
             }
             Err(why) => Err(why.clone()),
         };
@@ -89,17 +90,23 @@ impl Loaded {
     }
 
     pub fn describe(&self) -> Result<String, Failure> {
-        let name = |choice: &Choice| &self.manifest.variants[choice.variant].name;
+        let machine = |choices: &[Choice]| &self.manifest.variants[choices[0].variant].machine;
         Ok(match &self.on_gpu {
-            Ok(choice) => format!("cuda {}", name(choice)),
-            Err(why) => format!("cpp {}, since {why}", name(self.cpu_instead(why)?)),
+            Ok(choices) => format!("cuda {}", machine(choices)),
+            Err(why) => format!("cpp {}, since {why}", machine(self.cpu_instead(why)?)),
         })
     }
 
     /// `why` says what keeps a call from the GPU.
-    pub fn cpu_instead(&self, why: &str) -> Result<&Choice, Failure> {
-        let absent = || (Status::Unavailable, format!("{why}, and it has no code that this processor can run alone"));
-        self.on_cpu.as_ref().ok_or_else(absent)
+    pub fn cpu_instead(&self, why: &str) -> Result<&[Choice], Failure> {
+        let absent = || (Status::Unavailable, format!("{why}, and the library has no code for this processor alone"));
+        Some(&self.on_cpu[..]).filter(|choices| !choices.is_empty()).ok_or_else(absent)
+    }
+
+    pub fn best<'a>(&self, choices: &'a [Choice], leaves: &[&Array]) -> Result<&'a Choice, Error> {
+        let conditions = |choice: &Choice| self.manifest.variants[choice.variant].conditions.iter();
+        let found = choices.iter().find(|choice| conditions(choice).all(|wanted| wanted.holds(leaves[wanted.input])));
+        found.ok_or(Error::Contract("has no variant for these sizes"))
     }
 
     pub fn worker(&self, choice: &Choice, threads: Option<NonZeroUsize>) -> Result<Box<Worker>, Error> {

@@ -1,6 +1,6 @@
 //! What a built library tells the runtime about itself. It holds this as JSON.
 
-use raddle_value::{InputSource, ScalarType, Tree};
+use raddle_value::{Assumption, InputSource, ScalarType, Tree};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -19,10 +19,12 @@ pub struct Leaf {
     pub rank: usize,
 }
 
-/// The program as compiled for one kind of processor, with or without a GPU.
+/// The program as compiled for one class of sizes and one kind of processor, with or without a GPU.
 #[derive(Serialize, Deserialize)]
 pub struct Variant {
-    pub name: String,
+    pub machine: String,
+    /// What the arguments must meet. The last variant for each machine takes any.
+    pub conditions: Vec<Assumption>,
     /// What the processor must have, among [`raddle_host::processor_features`].
     pub features: Vec<String>,
     pub kernels: Option<Kernels>,

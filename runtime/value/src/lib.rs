@@ -1,6 +1,7 @@
 //! The values that Raddle programs take and give, and their types.
 
 mod array;
+mod assumption;
 mod dictionary;
 mod json;
 mod print;
@@ -12,6 +13,7 @@ mod view;
 mod words;
 
 pub use array::{Array, Storage};
+pub use assumption::Assumption;
 pub use dictionary::{Dictionary, InputSource};
 pub use json::json_form;
 pub use print::print_form;

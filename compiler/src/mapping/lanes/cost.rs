@@ -39,7 +39,7 @@ impl Planner<'_> {
             let in_registers = self.registers(array, lanes) * (2.0 + width.min(lanes.native as f64).log2());
             tile += width * if self.cpu.on_jvm { 2.0 * count } else { in_registers };
         }
-        let cells = lanes.private.iter().map(|sink| self.values.cells(&self.sinks[sink].shape).unwrap_or(1));
+        let cells = lanes.private.iter().map(|sink| self.values.estimated_cells(&self.sinks[sink].shape).unwrap_or(1));
         let folding = cells.sum::<usize>() as f64 * (2.0 * count.log2() + 1.0);
         if self.usual_length(parallel).is_some() && lanes.masked {
             // The chance of one more tile, if lengths fall off exponentially.

@@ -62,7 +62,7 @@ impl Planner<'_> {
     ) -> Option<&'static str> {
         let sink = self.sinks[&id];
         sink.operator()?;
-        let is_small = self.values.cells(&sink.shape).is_some_and(|cells| cells <= PRIVATE_CELLS);
+        let is_small = self.values.most_cells(&sink.shape).is_some_and(|cells| cells <= PRIVATE_CELLS);
         if feeds.to(id).any(|feed| feed.is_running) {
             let is_plain = sink.lambda().is_none_or(Lambda::is_plain) && feeds.to(id).all(|feed| feed.loops.is_empty());
             (!is_plain).then_some("each iteration needs the running total of those before it")

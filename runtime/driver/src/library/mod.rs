@@ -38,7 +38,7 @@ impl Request<'_> {
         let glue = glue::source(&prototype, &Manifest { arguments, results, variants: described }, &all, &runtime);
 
         let mut files = vec![(format!("{name}.h"), header::text(&prototype, self.entry, &runtime).into_bytes())];
-        files.extend(all.iter().filter_map(|variant| Some((variant.cubin_name(name)?, variant.cubin.clone()?))));
+        files.extend(all.iter().filter_map(|variant| Some((variant.file_name(name, "cubin"), variant.cubin.clone()?))));
         let objects = objects.into_iter().enumerate().map(|(number, object)| (format!("{number}.o"), object));
         let objects = objects.collect_vec();
         let parts = files.iter().chain(&objects).map(|(name, contents)| (name.as_str(), contents.as_slice()));
@@ -73,14 +73,15 @@ impl Request<'_> {
     }
 }
 
-/// The first text of each language has the plain name, and any that differs is named after its variant.
+/// The first text of each language for all sizes has the plain name, and any that differs is named after its variant.
 fn sources_of(name: &str, variants: &[Variant]) -> Vec<File> {
+    let variants = variants.iter().sorted_by_key(|variant| !variant.takes_all_sizes()).collect_vec();
     let hosts = variants.iter().map(|variant| (variant, &variant.compiled.host)).collect_vec();
     let devices = variants.iter().filter_map(|variant| Some((variant, &variant.compiled.device.as_ref()?.source)));
     let files = [("cpp", hosts), ("cu", devices.collect())].into_iter().flat_map(|(extension, texts)| {
         texts.into_iter().unique_by(|text| text.1).enumerate().map(move |(position, (variant, text))| {
-            let middle = if position == 0 { String::new() } else { format!(".{}", variant.name()) };
-            (format!("{name}{middle}.{extension}"), text.clone().into_bytes())
+            let name = if position == 0 { format!("{name}.{extension}") } else { variant.file_name(name, extension) };
+            (name, text.clone().into_bytes())
         })
     });
     files.collect()

@@ -1,14 +1,16 @@
-//! Compiles a program for each kind of processor and GPU that its library may meet.
-
-use std::{panic, thread};
+//! Compiles a program for each kind of processor and GPU, and each class of sizes, that its library may meet.
 
 use itertools::Itertools;
 use raddle_compiler::ir::Extern;
 use raddle_compiler::pipeline::Compiled;
+use raddle_compiler::size_classes::size_classes;
 use raddle_compiler::target::Target as Machine;
 use raddle_compiler::{Diagnostic, Sources};
 use raddle_host::{GpuInfo, processor_features};
 use raddle_library::manifest::{self, Fault, Kernels, Print};
+use raddle_value::Assumption;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use crate::cache::Cache;
 use crate::config::{Config, Language};
@@ -19,6 +21,9 @@ use crate::{Error, Request, Target, targets};
 /// The values of `-march`, the best first. The last runs everywhere.
 const PROCESSORS: &[&str] =
     if cfg!(target_arch = "x86_64") { &["x86-64-v4", "x86-64-v3", "x86-64"] } else { &["armv8-a"] };
+
+/// NVRTC recurses deeply.
+const STACK_BYTES: usize = 128 << 20;
 
 pub struct Variants {
     /// The best first.
@@ -33,6 +38,8 @@ pub struct Variant {
     /// The position of its host code among the objects. Variants whose code is the same share one.
     pub object: usize,
     pub cubin: Option<Vec<u8>>,
+    class: String,
+    conditions: Vec<Assumption>,
     arch: Option<Arch>,
     processor: &'static str,
     cxx: Cxx,
@@ -54,25 +61,42 @@ impl Request<'_> {
             false => better.iter().map(compiler_for).collect::<Result<_, Error>>()?,
         };
 
-        let variant = |arch: Option<Arch>, &(processor, ref cxx): &(&'static str, Cxx)| {
-            let cpu = targets::cpu(Some(cxx));
-            let machine = arch.map_or(Machine::Cpp(cpu), |arch| targets::cuda(cpu, Some(arch)));
-            let compiled = staged.compile(machine, &mut |_, _| {});
-            Variant { compiled, object: 0, cubin: None, arch, processor, cxx: cxx.clone() }
-        };
-        let mut all = Vec::new();
+        let classes = size_classes(&staged.program, &staged.known);
+        let general = &classes[classes.len() - 1..];
+        let mut recipes = Vec::new();
         for &arch in gpu.iter().flat_map(|(_, archs)| archs).rev() {
-            let plainest = variant(Some(arch), &plainest);
             // Beside a GPU, the processor matters only to the nodes that the GPU cannot take.
-            if plainest.compiled.schedule.iter().any(|node| node.declined) {
-                all.extend(better.iter().map(|compiler| variant(Some(arch), compiler)));
-            }
-            all.push(plainest);
+            let machine = targets::cuda(targets::cpu(Some(&plainest.1)), Some(arch));
+            let is_mixed = staged.compile(machine, &mut |_, _| {}).schedule.iter().any(|node| node.declined);
+            let compilers = better.iter().filter(|_| is_mixed).chain([&plainest]).collect_vec();
+            recipes.extend(classes.iter().cartesian_product(compilers).map(|(class, cxx)| (Some(arch), cxx, class)));
         }
         if gpu.is_none() || !self.options.no_fallback {
-            all.extend(better.iter().chain([&plainest]).map(|compiler| variant(None, compiler)));
+            // Code that is only a last resort is not worth the time to compile it for every class.
+            let tuned = if gpu.is_some() { &classes[classes.len().saturating_sub(2)..] } else { &classes };
+            recipes.extend(better.iter().cartesian_product(tuned).map(|(cxx, class)| (None, cxx, class)));
+            recipes
+                .extend(if better.is_empty() { tuned } else { general }.iter().map(|class| (None, &plainest, class)));
         }
-        let objects = compile(&mut all, gpu.as_ref().map(|(nvrtc, _)| nvrtc))?;
+        let mut all = side_by_side(&recipes, |&(arch, &(processor, ref cxx), class)| {
+            let cpu = targets::cpu(Some(cxx));
+            let compiled =
+                staged.compile_for(class, arch.map_or(Machine::Cpp(cpu), |arch| targets::cuda(cpu, Some(arch))));
+            let kernels = gpu.as_ref().zip(arch).zip(compiled.device.as_ref());
+            let cubin = kernels.map(|(((nvrtc, _), arch), device)| nvrtc.compile(&device.source, Code::Cubin(arch)));
+            let (class, conditions) = (class.name.clone(), class.conditions(&staged.program));
+            Ok(Variant {
+                compiled,
+                object: 0,
+                cubin: cubin.transpose()?,
+                class,
+                conditions,
+                arch,
+                processor,
+                cxx: cxx.clone(),
+            })
+        })?;
+        let objects = compile_objects(&mut all)?;
         Ok(Variants { all, objects, linker: plainest.1 })
     }
 
@@ -94,32 +118,27 @@ impl Request<'_> {
     }
 }
 
-/// Runs all the compilers at once, and gives the objects.
-fn compile(variants: &mut [Variant], nvrtc: Option<&Nvrtc>) -> Result<Vec<Vec<u8>>, Error> {
-    let mut units: Vec<(&str, String, Cxx)> = Vec::new();
-    for Variant { compiled, object, processor, cxx, .. } in variants.iter_mut() {
-        *object = units.iter().position(|unit| unit.0 == *processor && unit.1 == compiled.host).unwrap_or(units.len());
-        units.extend((*object == units.len()).then(|| (*processor, compiled.host.clone(), cxx.clone())));
+fn compile_objects(variants: &mut [Variant]) -> Result<Vec<Vec<u8>>, Error> {
+    let mut units: Vec<(usize, &str, &str, &Cxx)> = Vec::new();
+    for Variant { compiled, object, processor, cxx, .. } in variants {
+        *object = units.iter().position(|unit| (unit.1, unit.2) == (*processor, &compiled.host)).unwrap_or(units.len());
+        units.extend((*object == units.len()).then_some((*object, *processor, &*compiled.host, &*cxx)));
     }
-    thread::scope(|scope| {
-        let objects = units.iter().enumerate().map(|(number, (_, source, cxx))| {
-            // The namespace keeps the linker from taking one processor's copy of a template for another's.
-            let source = format!("#define raddle_main rd_main_{number}\nnamespace rd_{number} {{\n{source}\n}}\n");
-            scope.spawn(move || cxx.compile_object(&source))
-        });
-        let objects = objects.collect_vec();
-        // NVRTC recurses deeply, so it keeps this thread's larger stack.
-        for variant in variants {
-            if let (Some(nvrtc), Some(arch), Some(device)) = (nvrtc, variant.arch, &variant.compiled.device) {
-                variant.cubin = Some(nvrtc.compile(&device.source, Code::Cubin(arch))?);
-            }
-        }
-        objects.into_iter().map(|object| object.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+    side_by_side(&units, |(number, _, source, cxx)| {
+        // The namespace keeps the linker from taking one processor's copy of a template for another's.
+        cxx.compile_object(&format!("#define raddle_main rd_main_{number}\nnamespace rd_{number} {{\n{source}\n}}\n"))
     })
 }
 
+fn side_by_side<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U, Error> + Sync) -> Result<Vec<U>, Error> {
+    let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
+    let pool = pool.map_err(|why| Error::Toolchain(format!("cannot start the compilers' threads: {why}")))?;
+    pool.install(|| items.par_iter().with_max_len(1).map(&work).collect())
+}
+
 impl Variant {
-    pub fn name(&self) -> String {
+    /// The machine that it is for.
+    pub fn machine(&self) -> String {
         match self.arch {
             Some(Arch(arch)) if PROCESSORS.ends_with(&[self.processor]) => format!("sm_{arch}"),
             Some(Arch(arch)) => format!("sm_{arch}.{}", self.processor),
@@ -127,8 +146,15 @@ impl Variant {
         }
     }
 
-    pub fn cubin_name(&self, library: &str) -> Option<String> {
-        self.cubin.as_ref().map(|_| format!("{library}.{}.cubin", self.name()))
+    pub fn takes_all_sizes(&self) -> bool {
+        self.class.is_empty()
+    }
+
+    pub fn file_name(&self, library: &str, extension: &str) -> String {
+        match self.takes_all_sizes() {
+            true => format!("{library}.{}.{extension}", self.machine()),
+            false => format!("by-size/{library}.{}.{}.{extension}", self.machine(), self.class),
+        }
     }
 
     pub fn describe(&self, sources: &Sources, library_of: &dyn Fn(&Extern) -> String) -> manifest::Variant {
@@ -145,7 +171,8 @@ impl Variant {
         });
         let streams = self.compiled.streams().get();
         manifest::Variant {
-            name: self.name(),
+            machine: self.machine(),
+            conditions: self.conditions.clone(),
             features: features.map(|(name, _)| name.into()).collect(),
             kernels: self.arch.zip(device.as_ref()).map(|(arch, code)| Kernels {
                 arch: arch.0,

@@ -125,7 +125,9 @@ impl Cxx {
             command.args(&self.flags).args(source.lines().any(|line| line == LONG_PROGRAM).then_some("-O1")).arg(input);
             for (name, contents) in parts {
                 let path = folder.path().join(name);
-                fs::write(&path, contents).map_err(scratch_failure)?;
+                fs::create_dir_all(path.with_file_name(""))
+                    .and_then(|()| fs::write(&path, contents))
+                    .map_err(scratch_failure)?;
                 command.args(name.ends_with(".o").then_some(path));
             }
             // The assembler looks there for what `.incbin` names.

@@ -13,8 +13,9 @@ use crate::{CallerState, Error, SharedContext};
 pub struct CallerGpu(Context);
 
 impl CallerGpu {
+    /// As CUDA's runtime does, it leaves the primary context current on a thread that had none.
     pub fn open(gpu: &GpuInfo) -> Result<Self, Error> {
-        Context::retain(gpu).map(Self).map_err(failure("start"))
+        Context::retain(gpu).and_then(|context| context.enter().map(|()| Self(context))).map_err(failure("start"))
     }
 
     /// The number of the GPU whose memory has this address. There is none for the host's memory.

@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use raddle_value::Array;
+use serde::{Deserialize, Serialize};
+
+use crate::Array;
 
 /// About one size of an input or, with no axis, about its value.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assumption {
     /// A position among the inputs that are arguments.
     pub input: usize,
