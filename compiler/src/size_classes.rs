@@ -19,6 +19,7 @@ const EXACT_WIDTHS: [i128; 6] = [2, 3, 4, 8, 16, 32];
 const NARROW: (i128, i128) = (8, 6);
 const MEDIUM: (i128, i128) = (64, 16);
 const WIDE: (i128, i128) = (1024, 128);
+const HUGE: (i128, i128) = (i32::MAX as i128, 4096);
 
 const TYPICAL_COUNT: i128 = 16;
 const TYPICAL_ROWS: i128 = 1 << 22;
@@ -81,6 +82,9 @@ pub fn size_classes(program: &Program, known: &[Known]) -> Vec<SizeClass> {
         );
         classes.extend([up_to(NARROW, few(NARROW.0)), up_to(MEDIUM, Some(WIDE.0)), up_to(WIDE, Some(WIDE.0))]);
         classes.extend((!counts.is_empty()).then(|| class("many".into(), Some((0..=WIDE.0, MEDIUM.1)), None)));
+        // Such a matrix is more often a grid than a long table.
+        let sides = [width, rows].into_iter().flatten().map(|size| Guess { size, typical: HUGE.1, range: 0..=HUGE.0 });
+        classes.push(SizeClass { name: "wide".into(), guesses: sides.collect() });
     } else if !counts.is_empty() {
         let fixed = inputs.clone().find(|(input, _)| values[input.value].shape.len() > 1).map(|(_, known)| known);
         let width = if let Some(Known::Shape(shape)) = fixed { shape.last().copied().flatten() } else { None };
@@ -93,6 +97,18 @@ pub fn size_classes(program: &Program, known: &[Known]) -> Vec<SizeClass> {
 impl SizeClass {
     /// Tells the optimiser of it. The program must then be compiled with all that is known fixed.
     pub fn apply(&self, program: &mut Program, known: &mut [Known]) {
+        // A long axis that the build has fixed is only a hint, as in a run, for which the heuristics are tuned.
+        for (input, known) in program.interface.inputs.iter().zip(&mut *known) {
+            let Known::Shape(shape) = known else { continue };
+            for (axis, (size, known)) in program.values[input.value].shape.clone().into_iter().zip(shape).enumerate() {
+                let is_long = |length: &mut usize| (WIDE.0 + 1..=HUGE.0).contains(&(*length as i128));
+                if let (None, Some(length)) = (program.values.constant(size), known.take_if(is_long)) {
+                    let info = &mut program.values[size];
+                    (info.expected, info.range) = (Some(length as i128), (0, info.range.1.min(HUGE.0)));
+                    info.is_aligned |= axis > 0 && length % 4 == 0;
+                }
+            }
+        }
         for Guess { size, typical, range } in &self.guesses {
             let info = &mut program.values[*size];
             (info.expected, info.range) = (Some(*typical), (*range.start(), info.range.1.min(*range.end())));

@@ -14,7 +14,8 @@ from ._native import GpuArray
 
 @functools.cache
 def record_class(fields: tuple[str, ...]) -> Any:
-    record: Any = namedtuple("Record", identifiers(list(fields)), rename=True)  # type: ignore[misc]
+    make: Any = namedtuple
+    record = make("Record", identifiers(list(fields)), rename=True, module="raddle")
     record.__reduce__ = lambda self: (_unpickle, (fields, tuple(self)))
     return record
 

@@ -96,6 +96,17 @@ fn a_cuda_library_takes_device_pointers_and_does_without_a_gpu() {
 }
 
 #[test]
+fn every_class_of_sizes_gives_the_right_answer() {
+    let folder = Folder::new().with("sizes.rad", include_str!("../library/sizes.rad"));
+    // One processor keeps the build short.
+    let folder = folder.with("config/CPP.xml", "<cpp><compileFlags> -march=native </compileFlags></cpp>");
+    let folder = folder.with("sizes.c", include_str!("../library/sizes.c"));
+    assert_contains(&folder.raddle("build sizes.rad --cpp --config config --out out").succeeds(), &["width-3.cpp"]);
+    tool(&folder, &format!("{STRICT_C} -O1 sizes.c -Iout -Lout -Wl,-rpath,$ORIGIN/out -lsizes -o sizes")).succeeds();
+    assert_contains(&tool(&folder, "./sizes").succeeds(), &["cpp as-configured"]);
+}
+
+#[test]
 fn build_writes_sources_and_a_cubin_for_each_arch() {
     let folder = Folder::new().with("config/CUDA.xml", "<cuda><arch> 8.0, sm_90 </arch></cuda>");
     folder.raddle("setup cuda").succeeds();

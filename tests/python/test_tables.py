@@ -46,7 +46,8 @@ def test_a_table_binds_by_name(kind: str) -> None:
 
 
 def test_an_empty_table() -> None:
-    for given in [ARROW.slice(0, 0), pl.DataFrame(COLUMNS).clear(), pd.DataFrame(COLUMNS)[:0], []]:
+    empties: list[Any] = [ARROW.slice(0, 0), pl.DataFrame(COLUMNS).clear(), pd.DataFrame(COLUMNS)[:0], []]
+    for given in empties:
         assert PROGRAM.table(given).price.shape == (0,)
 
 

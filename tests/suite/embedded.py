@@ -45,7 +45,8 @@ def library_call(
     """Builds a library. Gives a call of it, and the words that would fix each size."""
     command = [options.raddle, "build", str(program), *fixed, "--target", options.target, "--out", folder]
     subprocess.run(command + ["--no-fallback"] * (options.target == "cuda"), stdout=subprocess.DEVNULL, check=True)
-    header, values, sizes = Path(folder, f"{program.stem}.h").read_text(), flattened(inputs), {}
+    header, values = Path(folder, f"{program.stem}.h").read_text(), flattened(inputs)
+    sizes: dict[str, int] = {}
     for name, shape in re.findall(r"(\w+) has the shape \[(.*)\]", header):
         sizes |= {size: length for size, length in zip(shape.split(", "), values[name].shape, strict=True)}
     arguments: list[object] = []

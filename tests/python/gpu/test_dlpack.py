@@ -21,9 +21,15 @@ WEIGHTS = np.array([1, 2, 3], np.float32)
 
 class Tensor(ctypes.Structure):
     _fields_ = [
-        *[("data", c_uint64), ("device", c_int32 * 2), ("rank", c_int32)],
-        *[("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16)],
-        *[("shape", ctypes.POINTER(c_int64)), ("strides", ctypes.POINTER(c_int64)), ("rest", c_uint64 * 3)],
+        ("data", c_uint64),
+        ("device", c_int32 * 2),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", ctypes.POINTER(c_int64)),
+        ("strides", ctypes.POINTER(c_int64)),
+        ("rest", c_uint64 * 3),
     ]
 
 

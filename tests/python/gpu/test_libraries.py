@@ -122,7 +122,8 @@ def test_ctrl_c_stops_a_loop_of_kernels() -> None:
 
 @pytest.mark.filterwarnings("ignore")
 def test_threads_share_the_gpu_and_a_forked_child_uses_the_cpu() -> None:
-    program, x, seen = raddle.compile(SOURCE, "cuda"), torch.zeros(LARGE, device="cuda"), []
+    program, x = raddle.compile(SOURCE, "cuda"), torch.zeros(LARGE, device="cuda")
+    seen: list[float] = []
     work = lambda: seen.extend(program.bump(x + step).min().item() - step for step in range(50))  # noqa: E731
     threads = [threading.Thread(target=work) for _ in range(4)]
     for step in [threading.Thread.start, threading.Thread.join]:

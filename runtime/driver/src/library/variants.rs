@@ -73,7 +73,7 @@ impl Request<'_> {
         }
         if gpu.is_none() || !self.options.no_fallback {
             // Code that is only a last resort is not worth the time to compile it for every class.
-            let tuned = if gpu.is_some() { &classes[classes.len().saturating_sub(2)..] } else { &classes };
+            let tuned = if gpu.is_some() { &classes[classes.len().saturating_sub(3)..] } else { &classes };
             recipes.extend(better.iter().cartesian_product(tuned).map(|(cxx, class)| (None, cxx, class)));
             recipes
                 .extend(if better.is_empty() { tuned } else { general }.iter().map(|class| (None, &plainest, class)));
