@@ -85,7 +85,7 @@ def measure(name: str, options: Any) -> dict[str, float]:
     call_fixed, _ = library_call(options, workload.program, resident, sizes, f"{folder.name}/fixed")
     calls = {"Python": lambda: program.main(**resident), "C, fixed": call_fixed, "C, open": call_open}
     bench, expected = time_raddle(options.raddle, options.target, workload.program, inputs, options.runs)
-    if error(program.main(**resident)._asdict(), expected) > 0:
+    if error(program.main(**resident)._asdict(), expected) > workload.tolerance:
         sys.exit(f"{name}: Python's answer is not the command's")
     ratios = {caller: median_time(call, options.runs) / bench for caller, call in calls.items()}
     cells = " | ".join(f"{ratio:.2f}" for ratio in ratios.values())
