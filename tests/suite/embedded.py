@@ -51,7 +51,7 @@ def library_call(
         sizes |= {size: length for size, length in zip(shape.split(", "), values[name].shape, strict=True)}
     arguments: list[object] = []
     for kind, name in re.findall(r"(\S+) (\w+),", header.split(f"int {program.stem}_main(")[1].split(";")[0])[:-1]:
-        value = (values | sizes)[name]
+        value: Any = (values | sizes)[name]
         if kind in SCALARS:
             arguments.append(SCALARS[kind](value))
         else:
@@ -84,10 +84,14 @@ def measure(name: str, options: Any) -> dict[str, float]:
     call_open, sizes = library_call(options, workload.program, resident, [], f"{folder.name}/open")
     call_fixed, _ = library_call(options, workload.program, resident, sizes, f"{folder.name}/fixed")
     calls = {"Python": lambda: program.main(**resident), "C, fixed": call_fixed, "C, open": call_open}
-    bench, expected = time_raddle(options.raddle, options.target, workload.program, inputs, options.runs)
+    rounds = []
+    for _ in range(options.rounds):
+        bench, expected = time_raddle(options.raddle, options.target, workload.program, inputs, options.runs)
+        rounds.append([bench, *(median_time(call, options.runs) for call in calls.values())])
     if error(program.main(**resident)._asdict(), expected) > workload.tolerance:
         sys.exit(f"{name}: Python's answer is not the command's")
-    ratios = {caller: median_time(call, options.runs) / bench for caller, call in calls.items()}
+    bench, *times = map(min, zip(*rounds, strict=True))
+    ratios = {caller: seconds / bench for caller, seconds in zip(calls, times, strict=True)}
     cells = " | ".join(f"{ratio:.2f}" for ratio in ratios.values())
     print(f"| {name} | {bench * 1e3:.2f} | {cells} |", flush=True)
     raddle.release_memory(program)
@@ -110,6 +114,7 @@ def main() -> None:
     parser.add_argument("--target", default="cpp", choices=["cpp", "cuda"])
     parser.add_argument("--size", default="cpu", choices=["small", "cpu", "gpu"])
     parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=1, help="take turns, and keep the least median of each")
     options = parser.parse_args()
     print("| Workload | bench, ms | Python | C, sizes fixed | C, none fixed |\n|---|--:|--:|--:|--:|")
     rows = [measure(name, options) for name in options.names or WORKLOADS]

@@ -97,6 +97,7 @@ impl Printer<'_> {
 
     pub(super) fn intrinsic(&mut self, intrinsic: Intrinsic, ty: Type, arguments: &[Expr]) -> String {
         let (element, lanes) = (element_name(ty.element()), ty.lanes().unwrap_or(1));
+        self.uses_lanes |= matches!(intrinsic, Intrinsic::Columns(_) | Intrinsic::Rows(_));
         let function = match intrinsic {
             Intrinsic::Threads => return "rd_run->threads".to_owned(),
             Intrinsic::Thread => return "i64(threadIdx.x)".to_owned(),
