@@ -71,7 +71,10 @@ fn a_library_runs_on_older_processors() {
     let folder = folder();
     build_host_caller(&folder);
     for (processor, variant) in [("max,-avx512f", "cpp x86-64-v3,"), ("core2duo", "cpp x86-64,")] {
-        assert_contains(&run_bare(tool(&folder, &format!("/usr/bin/qemu-x86_64 -cpu {processor} ./host"))), &[variant]);
+        assert_contains(
+            &run_bare(tool(&folder, &format!("/usr/bin/qemu-x86_64 -cpu {processor} ./host alone"))),
+            &[variant],
+        );
     }
 }
 

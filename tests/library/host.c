@@ -68,7 +68,9 @@ static void pass_odd_values(void) {
   CHECK(strstr(odd_ones_error(), "`d` must be 2"));
 }
 
-int main(void) {
+/* With an argument it does not fork, which QEMU cannot do once there are threads. */
+int main(int count, char** words) {
+  (void)words;
   CHECK(chdir("/") == 0);
   fesetround(FE_UPWARD), feclearexcept(FE_ALL_EXCEPT);
   refuse_misuse();
@@ -81,8 +83,10 @@ int main(void) {
   for (int at = 0; at < 3; at++) pthread_join(threads[at], NULL);
 
   int status;
-  const pid_t child = fork();
-  if (child == 0) sort_often(NULL), _exit(0);
-  CHECK(waitpid(child, &status, 0) == child && status == 0);
+  if (count == 1) {
+    const pid_t child = fork();
+    if (child == 0) sort_often(NULL), _exit(0);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+  }
   return puts(sort_target()) < 0;
 }

@@ -102,3 +102,5 @@ def test_what_cannot_be_read_where_it_is_is_refused() -> None:
             PROGRAM.main(given, WEIGHTS)
     with pytest.raises(raddle.ArgumentError, match="the target is cpp"):
         raddle.compile(SOURCE, "cpp").main(Uploaded(MATRIX), WEIGHTS)
+    # The shim lets nothing be freed while these uploads are queued.
+    checked(CUDA.cuStreamSynchronize(None))
