@@ -149,7 +149,13 @@ impl Builder {
 
     /// How many pieces of `length` it takes to cover a size.
     pub fn pieces(&mut self, size: Value, length: i64) -> Value {
-        let (padding, length) = (self.integer(length - 1), self.integer(length));
+        let length = self.integer(length);
+        self.pieces_of_length(size, length)
+    }
+
+    pub fn pieces_of_length(&mut self, size: Value, length: Value) -> Value {
+        let less = self.integer(-1);
+        let padding = self.binary(BinaryOp::Add, length, less);
         let padded = self.binary(BinaryOp::Add, size, padding);
         let pieces = self.binary(BinaryOp::FloorDiv, padded, length);
         self.size(pieces)

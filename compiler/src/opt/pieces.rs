@@ -40,6 +40,10 @@ pub struct Appetite {
     pub seeks_giants: bool,
 }
 
+/// So the copies of all pieces take less room than the rows do, and one piece can be longer than any row.
+const ITERATIONS_PER_BUCKET: i64 = 4;
+const LONGEST_PIECE: i64 = 1 << 56;
+
 /// The most operations that are repeated for each piece, before the inner loop.
 const PREAMBLE_WORK: f64 = 64.0;
 
@@ -255,7 +259,8 @@ impl<'a> Nest<'a> {
 
     fn cut_evenly(&self, rewriter: &mut Rewriter, length: i64) {
         let (rows, count) = (rewriter.get(self.rows.extent), rewriter.get(self.inner.extent));
-        let each = rewriter.build.pieces(count, length);
+        let stretched = self.stretched(rewriter, length);
+        let each = rewriter.build.pieces_of_length(count, stretched);
         let all = rewriter.build.cells_of(rows, each);
         let partials = self.run_pieces(rewriter, all, length, |build, piece| {
             // Where there is a piece, a row has at least one. Saying so makes the division a plain one.
@@ -264,6 +269,22 @@ impl<'a> Nest<'a> {
             (build.binary(BinaryOp::FloorDiv, piece, each), build.binary(BinaryOp::Mod, piece, each))
         });
         self.merge_even_pieces(rewriter, &partials, each);
+    }
+
+    /// At least `length` iterations, and enough to repay a copy of the inner loop's buckets.
+    fn stretched(&self, rewriter: &mut Rewriter, length: i64) -> Value {
+        let (feeds, mut length) = (Feeds::of(&self.inner.body.nodes), rewriter.build.integer(length));
+        let most = rewriter.build.integer(LONGEST_PIECE);
+        for sink in &self.inner.sinks {
+            if !feeds.is_dense(sink.id, &rewriter.build.values) {
+                let (shape, build) = (rewriter.get_all(&sink.shape), &mut rewriter.build);
+                let each = build.integer(ITERATIONS_PER_BUCKET);
+                let needed = shape.into_iter().fold(each, |cells, size| build.cells_of(cells, size));
+                let needed = build.binary(BinaryOp::Min, needed, most);
+                length = build.binary(BinaryOp::Max, length, needed);
+            }
+        }
+        length
     }
 
     fn merge_even_pieces(&self, rewriter: &mut Rewriter, partials: &[Value], each: Value) {
@@ -286,7 +307,8 @@ impl<'a> Nest<'a> {
         self.copy_sinks(rewriter, &open, true);
         let (row, number) = locate(&mut rewriter.build, open.index);
         self.begin_row(rewriter, row);
-        let (start, count) = rewriter.build.piece(number, rewriter.get(self.inner.extent), length);
+        let length = self.stretched(rewriter, length);
+        let (start, count) = rewriter.build.piece_of_length(number, rewriter.get(self.inner.extent), length);
         let totals = self.run_span(rewriter, Some(start), count);
         let build = &mut rewriter.build;
         let partials = totals.into_iter().map(|total| {

@@ -14,8 +14,9 @@ const LEAST_ELEMENTS: i128 = 1 << 20;
 impl Nest<'_> {
     /// Whether this row is longer than `short`, and then the number of its pieces.
     fn pieces_of_row(&self, rewriter: &mut Rewriter, short: i64, length: i64) -> (Value, Value) {
+        let [short, length] = [short, length].map(|length| self.stretched(rewriter, length));
         let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
-        let (short, none, pieces) = (build.integer(short), build.integer(0), build.pieces(count, length));
+        let (none, pieces) = (build.integer(0), build.pieces_of_length(count, length));
         let is_long = build.binary(BinaryOp::Lt, short, count);
         let pieces = build.select(is_long, pieces, none);
         (is_long, build.size(pieces))
@@ -66,8 +67,8 @@ impl Nest<'_> {
         self.run_rows(rewriter, |rewriter, row| {
             let (is_long, pieces) = self.pieces_of_row(rewriter, short, length);
             // Both loops stand outside the branch, where a whole warp reaches them. One of them is empty.
+            let (short, zero) = (self.stretched(rewriter, short), rewriter.build.integer(0));
             let (count, build) = (rewriter.get(self.inner.extent), &mut rewriter.build);
-            let (short, zero) = (build.integer(short), build.integer(0));
             let count = build.binary(BinaryOp::Min, count, short);
             let count = build.select(is_long, zero, count);
             let first = rewriter.branch(is_long, |rewriter, is_long| {
