@@ -1,6 +1,8 @@
 import os
 from typing import Any, Self, final
 
+from typing_extensions import disjoint_base
+
 __all__ = ["VERSION", "Function", "GpuArray", "Source", "command", "release_idle_memory"]
 
 VERSION: str
@@ -18,6 +20,7 @@ class Source:
     ) -> Self: ...
     def entry_names(self) -> list[str]: ...
 
+@disjoint_base
 class Function:
     def __new__(cls, source: Source, name: str) -> Self: ...
     def __call__(self, *positional: Any, **named: Any) -> Any: ...

@@ -23,7 +23,9 @@ fn too_long_an_array_and_too_small_a_heap_are_explained() {
     folder.raddle("run p.rad n=2097152 d=1024 --scala").fails(1, &["2147483648 elements", "under 2^31"]);
     let mut cramped = folder.raddle("run p.rad n=100000 d=1024 --scala");
     cramped.env("JAVA_TOOL_OPTIONS", "-Xmx400m").fails(1, &["out of memory", "-Xmx"]);
-    let mut broken = folder.raddle("run p.rad n=100000 d=1024 --scala");
+    // The jar must be in the cache, or the Scala compiler would be the one to fail.
+    folder.raddle("run p.rad n=2 d=2 --scala").succeeds();
+    let mut broken = folder.raddle("run p.rad n=2 d=2 --scala");
     broken.env("JAVA_TOOL_OPTIONS", "-Xmx1k").fails(3, &["the JVM stopped", "heap"]);
 }
 

@@ -11,7 +11,8 @@ pub fn is_long(range: &For) -> bool {
 
 /// The most statements that it runs, if constants bound them.
 fn loop_steps(For { start, end, step, body, .. }: &For) -> Option<i128> {
-    let rounds = (end.as_integer()? - start.as_integer().unwrap_or(0)).max(0) / step.as_integer().unwrap_or(1) + 1;
+    let rounds =
+        (end.as_integer()? - start.as_integer().unwrap_or(0)).max(0) / step.as_integer().unwrap_or(1).max(1) + 1;
     rounds.checked_mul(steps(body)?)
 }
 
