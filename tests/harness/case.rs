@@ -1,5 +1,8 @@
 //! What the comment lines at the top of a program ask for.
 
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
 use serde_json::Value;
 
 use crate::json;
@@ -107,4 +110,19 @@ fn number(text: &str) -> Result<usize, String> {
 
 fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(String::from).collect()
+}
+
+/// The programs at any depth, apart from those in folders named `imports`.
+pub fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() && !path.ends_with("imports") {
+            found.extend(programs(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "rad") {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
 }

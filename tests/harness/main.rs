@@ -9,14 +9,14 @@ mod shim;
 mod toolchains;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, fs, io};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 
-use case::{Case, Claim, Explain, Outcome, Run};
+use case::{Case, Claim, Explain, Outcome, Run, programs};
 
 const TARGETS: [&str; 4] = ["interp", "cpp", "cuda", "scala"];
 /// The manual's examples run on only this many of the targets, the first and quickest.
@@ -40,21 +40,6 @@ fn main() -> io::Result<()> {
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
-}
-
-/// The programs at any depth, apart from those in folders named `imports`.
-fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() && !path.ends_with("imports") {
-            found.extend(programs(&path)?);
-        } else if path.extension().is_some_and(|extension| extension == "rad") {
-            found.push(path);
-        }
-    }
-    found.sort();
-    Ok(found)
 }
 
 fn trials_of(name: &str, path: &Path, case: Case, targets: &[&'static str]) -> Vec<Trial> {

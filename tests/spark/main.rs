@@ -12,7 +12,7 @@ mod json;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use case::Case;
+use case::{Case, programs};
 use libtest_mimic::{Arguments, Trial};
 use raddle_driver::{Error, Options, Request, Source, SparkOptions, Target};
 use raddle_value::json_form;
@@ -46,20 +46,6 @@ fn cramped(small_bytes: usize) -> Options {
     let master = Some(env::var("SPARK_MASTER").unwrap_or("local-cluster[2,1,1024]".into()));
     let spark = SparkOptions { master, conf, ..SparkOptions::default() };
     Options { target: Target::Spark, spark, ..Options::default() }
-}
-
-fn programs(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() && !path.ends_with("imports") {
-            found.extend(programs(&path)?);
-        } else if path.extension().is_some_and(|extension| extension == "rad") {
-            found.push(path);
-        }
-    }
-    found.sort();
-    Ok(found)
 }
 
 /// The arguments of each call in a program's header, and the folder that their paths start from.
