@@ -137,12 +137,12 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("offers", always, &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("windows", always, &opt::carry_windows),
         ("fuse", always, &|program| opt::fuse(program, &needs_cpu)),
-        ("turns", always, &|program| {
+        ("heavy-rows", always, &|program| {
             if opt::take_turns(program, appetite) {
                 opt::fuse(program, &needs_cpu);
             }
         }),
-        ("farewells", always, &opt::defer_farewells),
+        ("after-exit", always, &opt::defer_exit_work),
         ("tables", always, &opt::tabulate_invariants),
         ("products", on_gpu, &opt::separate_products),
         ("widen", on_gpu, &opt::widen_stencils),

@@ -1,41 +1,27 @@
 //! From the scheduled IR to the LIR. It is written once: a mapping says how loops are wrapped, and nothing here asks
 //! which language will be printed.
 
-mod atomics;
-mod blocks;
-mod chunks;
 mod code;
 mod control;
-mod exits;
+mod cpu;
+mod gpu;
 mod kernel;
 mod loops;
 mod nodes;
-mod outputs;
-mod patches;
 mod place;
-mod prefetch;
-mod products;
-mod resident;
-mod rows;
 mod scans;
-mod shorts;
 mod sinks;
-mod sorts;
-mod teams;
-mod tiles;
-mod warps;
-mod wavefront;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::atomics::Cache;
+use self::cpu::tiles::Tile;
+use self::gpu::atomics::Cache;
+use self::gpu::patches::Window;
+use self::gpu::teams::Group;
+use self::gpu::warps::Waiting;
 use self::kernel::OpenKernel;
-use self::patches::Window;
 use self::place::Place;
 use self::sinks::Store;
-use self::teams::Group;
-use self::tiles::Tile;
-use self::warps::Waiting;
 use crate::ir::{Program, SinkId, Value, Values};
 use crate::lir::{Expr, Module, Stmt, Type};
 use crate::mapping::{Mapping, Sort};
@@ -58,7 +44,7 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
         tile: None,
         group: None,
         window: None,
-        needless_copies: patches::needless_copies(program, mappings),
+        needless_copies: gpu::patches::needless_copies(program, mappings),
         recycled: Vec::new(),
         order: None,
         loaded: FxHashMap::default(),
@@ -70,7 +56,7 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
     lowering.nodes(&program.body.nodes);
     lowering.outputs(&program.body.results);
     let mut module = Module { main: lowering.code, ..lowering.module };
-    resident::keep_scalars_on_gpu(&mut module);
+    gpu::resident::keep_scalars_on_gpu(&mut module);
     module.tidy();
     module
 }

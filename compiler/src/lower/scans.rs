@@ -5,9 +5,9 @@ use raddle_value::ScalarType;
 
 use super::Lowering;
 use super::code::Range;
+use super::gpu::warps::{ballot, popcount, word};
 use super::place::Place;
 use super::sinks::Store;
-use super::warps::{ballot, popcount, word};
 use crate::ir::{self, BinaryOp, Loop, Value};
 use crate::lir::{Expr, Intrinsic, Type};
 use crate::mapping::{Spread, WARP, needs_order};

@@ -3,7 +3,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Apart, apply, merge};
+use super::fusion::merge;
+use super::{Apart, apply};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Role, Sink, SinkId, Value, Values};
 use crate::mapping::{Feeds, PRIVATE_CELLS, Product, Work, rows_suit_lanes};
 

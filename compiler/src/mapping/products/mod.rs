@@ -1,7 +1,7 @@
 //! Finds a loop that is a product, and cuts it into tiles for a GPU's blocks.
 //!
 //! A product reduces, for each row and column, terms whose reads are each the same for all rows or for all columns:
-//! `a @ b`, distances, shortest paths. `opt/products` brings the other spellings to this form:
+//! `a @ b`, distances, shortest paths. `opt/gpu/products` brings the other spellings to this form:
 //!
 //! ```text
 //! loop batch { loop row { loop column { loop depth { emit total <- term }; use the total }; use the row's results } }

@@ -1,0 +1,12 @@
+//! Loops on a GPU: its blocks, warps and threads.
+
+pub mod atomics;
+pub mod blocks;
+pub mod exits;
+pub mod patches;
+pub mod products;
+pub mod resident;
+pub mod rows;
+pub mod sorts;
+pub mod teams;
+pub mod warps;

@@ -1,0 +1,268 @@
+//! Swaps a map and a reduction.
+//!
+//! A map of long reductions becomes one reduction of arrays, so that the long axis is walked once and can fuse. A short
+//! reduction of long rows becomes a map of reductions, for the same reason.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use super::bucket::Keys;
+use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::opt::apply;
+
+/// A map this small cannot keep a machine busy, so any long reduction inside it goes outside.
+const FEW_CELLS: usize = 64;
+
+/// An extent above this is long.
+const SHORT: i128 = 4096;
+
+pub fn interchange(program: &mut Program) -> bool {
+    let keys = Keys::of(program);
+    let mut pass = Interchange { keys: &keys, in_kernel: false, changed: false };
+    apply(program, &mut pass);
+    pass.changed
+}
+
+struct Interchange<'a> {
+    keys: &'a Keys,
+    in_kernel: bool,
+    changed: bool,
+}
+
+/// A reduction, and the loops around it with the nodes of each that it needs.
+struct Nest<'a> {
+    levels: Vec<(&'a Loop, Vec<&'a Node>)>,
+    reduction: &'a Loop,
+}
+
+impl Pass for Interchange<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
+        let (in_kernel, keys) = (std::mem::replace(&mut self.in_kernel, true), self.keys);
+        if let Some(row) = reduced_row(node, in_kernel, &rewriter.build) {
+            self.changed = true;
+            reduce_each_cell(rewriter, parallel, row);
+        } else if !in_kernel
+            && let Some(nest) = find(&mut vec![parallel], &node.definitions(), keys, &rewriter.build.values)
+            && !node.prints()
+        {
+            self.changed = true;
+            let totals = nest.reduce_all(rewriter);
+            rewriter.copy(&mut LookUp { nest: &nest, totals }, node);
+        } else if in_kernel && keys.shrink(self, rewriter, node, parallel) {
+            self.changed = true;
+        } else {
+            rewriter.copy(self, node);
+        }
+        self.in_kernel = in_kernel;
+    }
+}
+
+/// The loop over a row's cells, if `node` reduces rows and would be better inside that loop.
+fn reduced_row<'a>(node: &'a Node, in_kernel: bool, build: &Builder) -> Option<&'a Loop> {
+    let (reduction, values) = (node.as_loop()?, &build.values);
+    let ([sink], (last, before)) = (&reduction.sinks[..], reduction.body.nodes.split_last()?) else { return None };
+    let row = last.as_loop().filter(|row| row.sinks.is_empty() && sink.shape == [row.extent])?;
+    let (emit, work) = row.body.nodes.split_last()?;
+    let is_short = |level: &Loop| values[level.extent].range.1 <= SHORT;
+    let pays = if in_kernel { strides(reduction, row) == (false, true) } else { is_short(reduction) && !is_short(row) };
+    let is_swappable = sink.operator().is_some()
+        && matches!(&emit.op, Op::Emit { indices, .. } if emit.emits_to(sink.id) && indices == &[row.index])
+        && before.iter().all(|node| is_cheap(node) && !matches!(node.op, Op::Check { .. }))
+        && work.iter().all(|node| node.outer_sinks().is_empty());
+    (pays && is_swappable && !node.is_observable(&build.interface)).then_some(row)
+}
+
+fn reduce_each_cell(rewriter: &mut Rewriter, reduction: &Loop, row: &Loop) {
+    let (sink, outer) = (&reduction.sinks[0], rewriter.begin_bare_loop(row));
+    let inner = rewriter.begin_bare_loop(reduction);
+    let Sink { results: totals, .. } = rewriter.copy_sink(&mut Plain, &inner, sink, &[]);
+    rewriter.splice_nodes(&mut Plain, &reduction.body.nodes[..reduction.body.nodes.len() - 1]);
+    rewriter.splice(&mut Narrow(sink.id), &row.body);
+    rewriter.build.end_loop(inner);
+    for (&old, total) in sink.results.iter().zip(totals) {
+        let cells = rewriter.build.write_sink(&outer, rewriter.build.element(total), &[outer.extent]);
+        rewriter.build.emit(cells.id, &[outer.index], &[total]);
+        rewriter.bind(old, cells.results[0]);
+    }
+    rewriter.build.end_loop(outer);
+}
+
+/// Drops the indices of the emits to one sink.
+struct Narrow(SinkId);
+
+impl Pass for Narrow {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Emit { sink, values, .. } if *sink == self.0 => {
+                rewriter.build.emit(rewriter.sink(*sink), &[], &rewriter.get_all(values));
+            }
+            _ => rewriter.copy(self, node),
+        }
+    }
+}
+
+/// Whether `reduction` runs down a column that `map` picks, and whether it runs along a row that `map` picks.
+fn strides(reduction: &Loop, map: &Loop) -> (bool, bool) {
+    let (mut by_column, mut by_row) = (false, false);
+    reduction.body.walk(&mut |node| {
+        if let Op::Read { indices, .. } = &node.op {
+            let axis_of = |index| indices.iter().position(|&other| other == index);
+            if let Some((reduced, picked)) = axis_of(reduction.index).zip(axis_of(map.index)) {
+                by_column |= reduced < picked;
+                by_row |= reduced > picked;
+            }
+        }
+    });
+    (by_column, by_row)
+}
+
+/// Whether it may be repeated freely.
+fn is_cheap(node: &Node) -> bool {
+    matches!(node.op, Op::Read { .. } | Op::Check { .. }) || matches!(node.op, Op::Scalar(expr) if expr.cost() == 1)
+}
+
+/// Looks for a reduction to move outside `path`, whose outermost loop defines `inside`.
+fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, keys: &Keys, values: &Values) -> Option<Nest<'a>> {
+    let is_outside = |value: &Value| !inside.contains(&values.owner(*value));
+    for node in &path[path.len() - 1].body.nodes {
+        let Some(inner) = node.as_loop().filter(|inner| is_outside(&inner.extent)) else { continue };
+        let is_movable = !inner.sinks.is_empty()
+            && inner.sinks.iter().all(|sink| {
+                let mut captures = false;
+                if let Some(lambda) = sink.lambda() {
+                    let own: FxHashSet<_> = lambda.body.nodes.iter().flat_map(Node::definitions).collect();
+                    let is_own =
+                        |value| own.contains(&value) || lambda.left.contains(&value) || lambda.right.contains(&value);
+                    lambda.body.uses(&mut |value| captures |= !is_outside(&value) && !is_own(values.owner(value)));
+                }
+                sink.operator().is_some()
+                    && sink.is_commutative()
+                    && !captures
+                    && sink.shape.iter().chain(sink.identity()).all(is_outside)
+            })
+            && node.outer_sinks().is_empty()
+            && !node.any(&mut Node::is_running);
+        if is_movable
+            && pays(path, inner, keys, values)
+            && let Some(levels) = prerequisites(path, node, values)
+        {
+            return Some(Nest { levels, reduction: inner });
+        }
+        path.push(inner);
+        if let Some(nest) = find(path, inside, keys, values) {
+            return Some(nest);
+        }
+        path.pop();
+    }
+    None
+}
+
+fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool {
+    let innermost = path[path.len() - 1];
+    if let Some(key) = keys.guarding(&reduction.body, innermost.index, values) {
+        let mut varying = FxHashSet::from_iter([innermost.index]);
+        innermost.body.walk(&mut |node| {
+            let mut varies = !node.blocks().is_empty();
+            node.operands(&mut |operand| varies |= varying.contains(operand));
+            varying.extend(node.outputs().filter(|_| varies));
+        });
+        if !varying.contains(&key) {
+            return true;
+        }
+    }
+    if values[reduction.extent].range.1 <= SHORT {
+        return false;
+    }
+    let extents = path.iter().map(|level| level.extent).collect_vec();
+    let sizes = reduction.sinks.iter().flat_map(|sink| &sink.shape).copied();
+    if values.cells(&extents.into_iter().chain(sizes).collect_vec()).is_some_and(|cells| cells <= FEW_CELLS) {
+        return true;
+    }
+    // Otherwise only where the reduction strides down columns that every level of the map picks.
+    path.iter().all(|level| strides(reduction, level) == (true, false))
+}
+
+/// For each level, the nodes that must be repeated for `target`, provided that they are cheap.
+fn prerequisites<'a>(path: &[&'a Loop], target: &Node, values: &Values) -> Option<Vec<(&'a Loop, Vec<&'a Node>)>> {
+    let mut needed: FxHashSet<_> = target.free_values(values).into_iter().map(|value| values.owner(value)).collect();
+    let mut child = target.as_loop()?.index;
+    let mut levels = Vec::new();
+    for &level in path.iter().rev() {
+        let earlier =
+            level.body.nodes.iter().take_while(|node| node.as_loop().is_none_or(|inner| inner.index != child));
+        let mut nodes = Vec::new();
+        for node in earlier.collect_vec().into_iter().rev() {
+            if matches!(node.op, Op::Check { .. }) || node.outputs().any(|output| needed.contains(&output)) {
+                if !is_cheap(node) {
+                    return None;
+                }
+                node.operands(&mut |&operand| _ = needed.insert(values.owner(operand)));
+                nodes.insert(0, node);
+            }
+        }
+        levels.insert(0, (level, nodes));
+        child = level.index;
+    }
+    Some(levels)
+}
+
+impl Nest<'_> {
+    fn position(&self, rewriter: &Rewriter) -> Vec<Value> {
+        self.levels.iter().map(|(level, _)| rewriter.get(level.index)).collect()
+    }
+
+    /// Builds the reduction outermost, and gives for each of its results the array of that result at every position.
+    fn reduce_all(&self, rewriter: &mut Rewriter) -> Vec<Value> {
+        let mut open = vec![rewriter.begin_bare_loop(self.reduction)];
+        let mut totals = Vec::new();
+        for sink in &self.reduction.sinks {
+            let shape = self.levels.iter().map(|(level, _)| level.extent).chain(sink.shape.iter().copied());
+            totals.extend(
+                rewriter.copy_sink(&mut Plain, &open[0], sink, &rewriter.get_all(&shape.collect_vec())).results,
+            );
+        }
+        for (level, nodes) in &self.levels {
+            open.push(rewriter.begin_bare_loop(level));
+            rewriter.splice_nodes(&mut Plain, nodes.iter().copied());
+        }
+        rewriter.splice(&mut Widen(self), &self.reduction.body);
+        open.into_iter().rev().for_each(|open| rewriter.build.end_loop(open));
+        totals
+    }
+}
+
+/// Puts the map's position before the indices of the reduction's emits.
+struct Widen<'a>(&'a Nest<'a>);
+
+impl Pass for Widen<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Emit { sink, indices, values } if self.0.reduction.sinks.iter().any(|own| own.id == *sink) => {
+                let indices = [self.0.position(rewriter), rewriter.get_all(indices)].concat();
+                rewriter.build.emit(rewriter.sink(*sink), &indices, &rewriter.get_all(values));
+            }
+            _ => rewriter.copy(self, node),
+        }
+    }
+}
+
+/// Replaces the reduction by views of its finished totals.
+struct LookUp<'a> {
+    nest: &'a Nest<'a>,
+    totals: Vec<Value>,
+}
+
+impl Pass for LookUp<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        if node.as_loop().is_none_or(|inner| inner.index != self.nest.reduction.index) {
+            return rewriter.copy(self, node);
+        }
+        let position = self.nest.position(rewriter);
+        for (old, &total) in node.outputs().zip(&self.totals) {
+            let shape = rewriter.build.shape(total)[position.len()..].to_vec();
+            let view = rewriter.build.tabulate(&shape, |build, cell| build.read(total, &[&position, cell].concat()));
+            rewriter.bind(old, view);
+        }
+    }
+}

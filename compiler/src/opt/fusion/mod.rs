@@ -1,0 +1,40 @@
+//! Joins loops, and reshapes them so that they can be joined. [`fuse`] repeats these passes until none changes anything.
+
+mod accumulate;
+mod alternate;
+mod bucket;
+pub mod hoist;
+pub mod inline;
+mod interchange;
+mod join;
+pub mod merge;
+mod parallelize;
+mod remake;
+mod share;
+
+use self::hoist::Worth;
+use super::{Apart, unroll};
+use crate::ir::Program;
+
+/// Each round fuses one more level of nesting, and real programs settle in a dozen.
+const MAX_ROUNDS: usize = 64;
+
+/// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like.
+pub fn fuse(program: &mut Program, apart: Apart) {
+    unroll::unroll_lists(program);
+    parallelize::parallelize(program);
+    accumulate::find_reductions(program);
+    // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
+    // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.
+    for _ in 0..MAX_ROUNDS {
+        let changed = (inline::inline_views(program) | hoist::hoist_invariants(program, Worth::Costly))
+            || inline::inline_single_uses(program, apart)
+            || interchange::interchange(program)
+            || (merge::merge_loops(program, apart) | share::share_sinks(program))
+            || remake::remake_for_readers(program, apart)
+            || (hoist::hoist_invariants(program, Worth::Any) | alternate::alternate_buffers(program));
+        if !changed {
+            break;
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Turns a nest of `for` loops into a parallel loop, where each round only writes cells of its own or adds to a tally.
+//!
+//! The answer stays the same in every bit, so a float sum or product is left to run in its written order.
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::ir::{
+    BinaryOp, Block, Def, Expr, Node, Op, Pass, Program, Repeat, Rewriter, SinkId, SinkKind, Value, Values,
+};
+use crate::opt::apply;
+use crate::opt::cost::repays_a_pass;
+
+/// With fewer rounds, the parallel loops within are the ones to share out.
+const LEAST_ROUNDS: i128 = 64;
+
+pub fn parallelize(program: &mut Program) {
+    apply(program, &mut Parallelizer { is_repeated: false });
+}
+
+struct Parallelizer {
+    is_repeated: bool,
+}
+
+/// Follows one variable of the loop's state through the body.
+struct Thread<'a> {
+    values: &'a Values,
+    uses: &'a FxHashMap<Value, usize>,
+    /// The `for` loops around the present node, with what each defines.
+    levels: Vec<(Value, FxHashSet<Value>)>,
+    plan: Plan,
+}
+
+/// How one variable changes.
+#[derive(Clone, Default)]
+struct Plan {
+    /// Each value that it takes.
+    versions: FxHashSet<Value>,
+    /// By the version that each makes.
+    changes: FxHashMap<Value, Change>,
+    /// The sinks of inner loops that write over it.
+    overwriters: Vec<SinkId>,
+}
+
+#[derive(Clone)]
+struct Change {
+    /// None for a plain write.
+    op: Option<BinaryOp>,
+    cell: Vec<Value>,
+    value: Value,
+}
+
+impl Plan {
+    fn operators(&self) -> impl Iterator<Item = Option<BinaryOp>> {
+        self.changes.values().map(|change| change.op).chain(self.overwriters.iter().map(|_| None))
+    }
+
+    fn op(&self) -> Option<BinaryOp> {
+        self.operators().next().flatten()
+    }
+}
+
+impl Pass for Parallelizer {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let plan = match &node.op {
+            Op::Repeat(repeat) => self.plan(node, repeat, &rewriter.build.values).map(|plan| (repeat, plan)),
+            _ => None,
+        };
+        let was_repeated = self.is_repeated;
+        self.is_repeated |= matches!(node.op, Op::Repeat(_) | Op::Loop(_));
+        match plan {
+            Some((repeat, plan)) => self.convert(rewriter, node, repeat, plan),
+            None => rewriter.copy(self, node),
+        }
+        self.is_repeated = was_repeated;
+    }
+}
+
+impl Parallelizer {
+    fn plan(&self, node: &Node, repeat: &Repeat, values: &Values) -> Option<Vec<Plan>> {
+        let rounds = values.firm_estimate(repeat.count);
+        let has_bulk = repeat.body.any(&mut Node::is_bulk);
+        let is_fit = repeat.state.iter().any(|&state| values.is_array(state))
+            && (!has_bulk || rounds.is_some_and(|rounds| rounds >= LEAST_ROUNDS))
+            && !node.any(&mut |node| matches!(node.op, Op::Print { .. } | Op::Native { .. }));
+        is_fit.then_some(())?;
+        let mut uses = FxHashMap::default();
+        repeat.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
+        let plans = repeat.state.iter().enumerate().map(|(at, &state)| {
+            let mut thread = Thread { values, uses: &uses, levels: Vec::new(), plan: Plan::default() };
+            thread.through_loop(node, repeat, at)?;
+            let op = thread.plan.operators().all_equal_value().ok()?;
+            // A tally is cleared and merged as a whole.
+            let repays = repays_a_pass(repeat, state, values);
+            let is_sound =
+                if op.is_some() { repays || !self.is_repeated } else { thread.plan.operators().count() == 1 };
+            (is_sound && values.own_sizes(state).next().is_none()).then_some(thread.plan)
+        });
+        let plans: Vec<_> = plans.collect::<Option<_>>()?;
+        // An inner `for` that carries a variable becomes parallel too, so it may carry nothing else.
+        let is_own = |state: &Value| plans.iter().any(|plan| plan.versions.contains(state));
+        let is_mixed =
+            |node: &Node| matches!(&node.op, Op::Repeat(inner) if !inner.state.iter().map(is_own).all_equal());
+        (!node.any(&mut { is_mixed })).then_some(plans)
+    }
+
+    fn convert(&mut self, rewriter: &mut Rewriter, node: &Node, repeat: &Repeat, plans: Vec<Plan>) {
+        let (initial, open) =
+            (rewriter.get_all(&repeat.initial), rewriter.build.begin_loop(rewriter.get(repeat.count)));
+        rewriter.bind(repeat.index, open.index);
+        let sinks = plans.iter().zip(&initial).map(|(plan, &start)| {
+            let build = &mut rewriter.build;
+            let (element, shape) = (build.element(start), build.shape(start).to_vec());
+            match plan.op() {
+                Some(op) => build.reduce_sink(&open, op, element, &shape),
+                None => build.sink(&open, SinkKind::Write { base: Some(start) }, &[element], &shape),
+            }
+        });
+        let sinks = sinks.collect_vec();
+        for (plan, &start) in plans.iter().zip(&initial) {
+            plan.versions.iter().sorted().for_each(|&version| rewriter.bind(version, start));
+        }
+        let targets = sinks.iter().map(|sink| sink.id).zip(&plans).collect();
+        rewriter.splice(&mut Emitter { outer: self, targets }, &repeat.body);
+        rewriter.build.end_loop(open);
+        for (((plan, sink), start), &result) in plans.iter().zip(sinks).zip(initial).zip(&node.results) {
+            let total = plan.op().map_or(sink.results[0], |op| {
+                rewriter.build.tabulate(&sink.shape, |build, cell| {
+                    let [before, added] = [start, sink.results[0]].map(|array| build.read(array, cell));
+                    build.binary(op, before, added)
+                })
+            });
+            rewriter.bind(result, total);
+        }
+    }
+}
+
+impl Thread<'_> {
+    fn through_loop(&mut self, node: &Node, repeat: &Repeat, at: usize) -> Option<()> {
+        self.levels.push((repeat.index, node.definitions()));
+        self.through(&repeat.body, repeat.state[at], at + 1)?;
+        self.levels.pop();
+        (self.values.integer(repeat.body.results[0]) == Some(0)).then_some(())
+    }
+
+    /// Succeeds if each version has no use but to make the next, and the last is the block's result number `at`.
+    fn through(&mut self, block: &Block, mut current: Value, at: usize) -> Option<()> {
+        let mut pending = None;
+        self.plan.versions.insert(current);
+        for node in &block.nodes {
+            let (mut uses_current, mut uses_old) = (0, false);
+            node.operands(&mut |&operand| uses_current += usize::from(operand == current));
+            let mut is_inside = false;
+            node.blocks().iter().for_each(|inner| inner.uses(&mut |value| is_inside |= value == current));
+            node.uses(&mut |value| uses_old |= value != current && self.plan.versions.contains(&value));
+            current = match &node.op {
+                _ if uses_old || uses_current > 1 => return None,
+                _ if uses_current == 0 && !is_inside => continue,
+                Op::Read { indices, .. } if pending.is_none() && self.values.is_array(current) => {
+                    pending = Some((node.results[0], indices));
+                    continue;
+                }
+                Op::Update { indices, value, .. } if self.values.is_array(current) => {
+                    let change = match pending.take() {
+                        Some((read, cell)) if cell == indices => self.tally(read, *value, indices),
+                        Some(_) => None,
+                        None => {
+                            self.is_private(indices).then(|| Change { op: None, cell: indices.clone(), value: *value })
+                        }
+                    };
+                    self.plan.changes.insert(node.results[0], change?);
+                    node.results[0]
+                }
+                _ if pending.is_some() => return None,
+                Op::Scalar(_) => {
+                    let (op, term) = self.step(current, node.results[0])?;
+                    self.plan.changes.insert(node.results[0], Change { op: Some(op), cell: Vec::new(), value: term });
+                    node.results[0]
+                }
+                Op::If { then, otherwise, .. } if uses_current == 0 => (0..node.results.len()).find_map(|at| {
+                    let (before, depth) = (self.plan.clone(), self.levels.len());
+                    let passes = [then, otherwise].into_iter().try_for_each(|side| self.through(side, current, at));
+                    if passes.is_none() {
+                        self.plan = before;
+                        self.levels.truncate(depth);
+                    }
+                    passes.map(|()| node.results[at])
+                })?,
+                Op::Repeat(inner) if !is_inside => {
+                    let at = inner.initial.iter().position(|&initial| initial == current)?;
+                    self.through_loop(node, inner, at).map(|()| node.results[at])?
+                }
+                Op::Loop(inner) if !is_inside => {
+                    let sink = inner.sinks.iter().find(|sink| sink.base() == Some(current))?;
+                    let strays = |node: &Node| matches!(&node.op, Op::Emit { indices, .. } if node.emits_to(sink.id) && !self.is_private(indices));
+                    (!node.any(&mut { strays })).then(|| self.plan.overwriters.push(sink.id))?;
+                    sink.results[0]
+                }
+                _ => return None,
+            };
+            self.plan.versions.insert(current);
+        }
+        let results = block.results.iter().positions(|result| self.plan.versions.contains(result));
+        (pending.is_none() && results.eq([at]) && block.results[at] == current).then_some(())
+    }
+
+    fn tally(&self, read: Value, next: Value, cell: &[Value]) -> Option<Change> {
+        let (op, term) = self.step(read, next).filter(|_| self.uses[&read] == 1 && self.uses[&next] == 1)?;
+        Some(Change { op: Some(op), cell: cell.to_vec(), value: term })
+    }
+
+    /// The operator and the term that make `next` of `held`, if their order cannot change the answer.
+    fn step(&self, held: Value, next: Value) -> Option<(BinaryOp, Value)> {
+        let Def::Scalar(Expr::Binary(op, a, b)) = self.values[next].def else { return None };
+        let term = [(a, b), (b, a)].into_iter().find(|pair| pair.0 == held)?.1;
+        op.reduces_exactly(self.values[held].element).then_some((op, term))
+    }
+
+    /// Whether no two rounds of the nest name this cell.
+    fn is_private(&self, cell: &[Value]) -> bool {
+        self.levels.iter().all(|(index, inside)| {
+            cell.iter().any(|&place| match self.values[place].def {
+                Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
+                    (a == *index && !inside.contains(&self.values.owner(b)))
+                        || (b == *index && !inside.contains(&self.values.owner(a)))
+                }
+                _ => place == *index,
+            })
+        })
+    }
+}
+
+/// Copies the nest's body, with an emit for each change.
+struct Emitter<'a> {
+    outer: &'a mut Parallelizer,
+    targets: Vec<(SinkId, &'a Plan)>,
+}
+
+impl Pass for Emitter<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        let change = |&(sink, plan): &(SinkId, &Plan)| Some((sink, plan.changes.get(node.results.first()?)?.clone()));
+        if let Some((sink, Change { cell, value, .. })) = self.targets.iter().find_map(change) {
+            return rewriter.build.emit(sink, &rewriter.get_all(&cell), &[rewriter.get(value)]);
+        }
+        let is_own = |value: &Value| self.targets.iter().any(|target| target.1.versions.contains(value));
+        let target_of =
+            |old: SinkId| self.targets.iter().find(|target| target.1.overwriters.contains(&old)).map(|target| target.0);
+        match &node.op {
+            Op::Emit { sink, indices, values } if target_of(*sink).is_some() => {
+                let target = target_of(*sink).unwrap_or(*sink);
+                rewriter.build.emit(target, &rewriter.get_all(indices), &rewriter.get_all(values));
+            }
+            Op::Repeat(inner) if inner.state.iter().any(is_own) => {
+                let open = rewriter.build.begin_loop(rewriter.get(inner.count));
+                rewriter.bind(inner.index, open.index);
+                rewriter.splice(self, &inner.body);
+                rewriter.build.end_loop(open);
+            }
+            Op::Repeat(_) => self.outer.visit(rewriter, node),
+            Op::Loop(inner) => {
+                let (open, kept) =
+                    (rewriter.begin_bare_loop(inner), inner.sinks.iter().filter(|sink| target_of(sink.id).is_none()));
+                for sink in kept.collect_vec() {
+                    rewriter.copy_sink(self.outer, &open, sink, &rewriter.get_all(&sink.shape));
+                }
+                rewriter.splice(self, &inner.body);
+                rewriter.build.end_loop(open);
+            }
+            _ => rewriter.copy(self, node),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Passes for a GPU alone.
+
+pub mod crowded;
+pub mod products;
+pub mod reciprocals;
+pub mod unguard;
+pub mod widen;

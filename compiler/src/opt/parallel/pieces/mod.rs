@@ -1,0 +1,411 @@
+//! Finds parallelism in a long inner loop, by cutting it into pieces that a loop of their own runs.
+//!
+//! That is needed where the outer loop has too few rows, or rows of very uneven length. Each piece gives a partial
+//! result, and the outer loop then merges its row's pieces in order.
+
+mod pairs;
+mod turned;
+mod uneven;
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use crate::ir::{
+    BinaryOp, Builder, Lambda, Loop, Node, Op, OpenLoop, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values,
+};
+use crate::mapping::{Feeds, Product, Sweep, Work, can_help};
+use crate::opt::apply;
+use crate::opt::fusion::hoist::{Worth, hoist_invariants};
+
+/// The deepest nest that is opened up.
+const LEVELS: usize = 3;
+
+/// What a processor needs from a loop.
+pub struct Appetite {
+    /// With fewer rows than this, some of it would be idle.
+    pub rows: i128,
+    /// The most heavy rows that run one after another.
+    pub turns: i128,
+    /// The operations in a piece.
+    pub piece_work: f64,
+    /// Whether each element of a nest of maps should be a row, for neighbouring threads to touch neighbouring memory.
+    pub flat_maps: bool,
+    /// Whether it has tiles of its own for products, stencils and all pairs.
+    pub has_tiles: bool,
+    /// A reduction down the columns of a matrix this much wider than tall is shared out by column.
+    pub columns_per_row: i128,
+    /// The longest row that one thread keeps, where lengths depend on the data.
+    pub short_row: Option<i64>,
+    /// Without a `short_row`, whether loops of their own look for giant rows, and share those out.
+    pub seeks_giants: bool,
+}
+
+/// So the copies of all pieces take less room than the rows do, and one piece can be longer than any row.
+const ITERATIONS_PER_BUCKET: i64 = 4;
+const LONGEST_PIECE: i64 = 1 << 56;
+
+/// The most operations that are repeated for each piece, before the inner loop.
+const PREAMBLE_WORK: f64 = 64.0;
+
+/// With so many rows, a row's own warp runs it up to this length.
+const MANY_ROWS: i128 = 1 << 17;
+const HELPED_ROW: i64 = 1024;
+
+/// A thread's share of an uneven row that feeds the outer loop's sinks.
+const FEEDING_PIECE: i64 = 16;
+
+pub fn cut_into_pieces(program: &mut Program, appetite: &Appetite) {
+    for level in 0..LEVELS {
+        let mut cutter = Cutter { appetite, uneven: level == 0, changed: false };
+        apply(program, &mut cutter);
+        if !cutter.changed {
+            break;
+        }
+        // The list of pieces often depends only on offsets that a sequential loop never changes.
+        hoist_invariants(program, Worth::Any);
+    }
+}
+
+struct Cutter<'a> {
+    appetite: &'a Appetite,
+    uneven: bool,
+    changed: bool,
+}
+
+/// A loop over rows, with its first inner loop.
+struct Nest<'a> {
+    rows: &'a Loop,
+    /// The plain nodes before the inner loop.
+    preamble: &'a [Node],
+    node: &'a Node,
+    inner: &'a Loop,
+    rest: &'a [Node],
+    /// The sinks of `rows` that the inner loop feeds.
+    fed: Vec<SinkId>,
+}
+
+impl Pass for Cutter<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        if let Op::Repeat(repeat) = &node.op
+            && self.appetite.has_tiles
+            && Sweep::find(repeat, &rewriter.build.values).is_some_and(|sweep| sweep.is_whole())
+        {
+            return rewriter.copy(&mut Plain, node);
+        }
+        let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
+        let values = &rewriter.build.values;
+        let is_tiled = self.appetite.has_tiles && Product::find(node, values).is_some();
+        let Some(nest) = Nest::of(node, rows, values).filter(|_| !is_tiled) else {
+            return rewriter.copy(&mut Plain, node);
+        };
+        let work = Work::of(&nest.inner.body.nodes, values, &|_| true).estimate(values).max(1.0);
+        let length = (self.appetite.piece_work / work).max(1.0) as u64;
+        let length = (length.next_power_of_two() as i64).min(4096.max(self.appetite.piece_work as i64 / 8));
+        let is_even = !node.definitions().contains(&values.owner(nest.inner.extent));
+        let (few, long) = (
+            values.estimate(rows.extent).is_some_and(|rows| rows < self.appetite.rows),
+            values.estimate(nest.inner.extent),
+        );
+        let is_unbounded = !is_even && self.uneven && values[nest.inner.extent].range.1 > length.into();
+        if self.appetite.has_tiles
+            && self.uneven
+            && let Some(most) = nest.pairs_per_row(is_even, values)
+        {
+            self.changed = true;
+            return nest.cut_pairs(rewriter, most);
+        }
+        match self.appetite.short_row {
+            // Pieces keep the order of the iterations, and so the running totals.
+            Some(_) if is_unbounded && nest.only_feeds() => {
+                nest.run_long_rows(rewriter, None, 0, FEEDING_PIECE);
+                nest.run_rows(rewriter, |_, _| Vec::new());
+            }
+            _ if node.any(&mut |node| node.is_running()) => return rewriter.copy(&mut Plain, node),
+            _ if is_even
+                && nest.reduces_columns()
+                && values
+                    .estimate(rows.extent)
+                    .zip(long)
+                    .is_some_and(|(rows, columns)| rows * self.appetite.columns_per_row <= columns) =>
+            {
+                nest.turn(rewriter);
+            }
+            _ if is_even && self.appetite.flat_maps && nest.is_map(values) && nest.reads_down_columns(values) => {
+                nest.cut_into_patches(rewriter)
+            }
+            _ if is_even && (self.appetite.flat_maps || nest.is_elementwise(values)) && nest.is_map(values) => {
+                nest.cut_evenly(rewriter, 1)
+            }
+            _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
+                nest.cut_evenly(rewriter, length)
+            }
+            Some(short) if is_unbounded && nest.fed.is_empty() => {
+                let has_many_warps = values.estimate(rows.extent).is_none_or(|rows| rows >= MANY_ROWS);
+                let short = if has_many_warps && can_help(nest.inner, values) { HELPED_ROW } else { short };
+                nest.cut_long_rows(rewriter, short.min(length), length);
+            }
+            None if self.appetite.seeks_giants
+                && is_unbounded
+                && nest.fed.is_empty()
+                && nest.may_have_giants(values) =>
+            {
+                nest.cut_giant_rows(rewriter, length)
+            }
+            _ => return rewriter.copy(&mut Plain, node),
+        }
+        self.changed = true;
+    }
+}
+
+impl<'a> Nest<'a> {
+    fn of(outer: &'a Node, rows: &'a Loop, values: &Values) -> Option<Self> {
+        let nodes = &rows.body.nodes;
+        let is_plain =
+            |node: &Node| matches!(node.op, Op::Scalar(_) | Op::Vector(_) | Op::Read { .. } | Op::Check { .. });
+        let at = nodes.iter().position(|node| match &node.op {
+            Op::If { .. } => node.any(&mut |node| !is_plain(node) && !matches!(node.op, Op::If { .. })),
+            op => !is_plain(node) && !matches!(op, Op::Emit { .. }),
+        })?;
+        let (preamble, node, rest) = (&nodes[..at], &nodes[at], &nodes[at + 1..]);
+        let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions());
+        let fed_elsewhere: FxHashSet<_> = preamble.iter().chain(rest).flat_map(Node::outer_sinks).collect();
+        let is_closed = |lambda: &Lambda| {
+            let mut is_closed = true;
+            lambda.body.uses(&mut |value| {
+                is_closed &= value != rows.index && !preamble.iter().any(|node| node.results.contains(&value))
+            });
+            is_closed
+        };
+        let is_partial = |sink: &Sink| {
+            sink.operator().is_some()
+                && sink.shape.iter().chain(sink.identity()).all(|&value| !inside.contains(&values.owner(value)))
+                && sink.lambda().is_none_or(|lambda| lambda.is_plain() && is_closed(lambda))
+        };
+        let can_cut = inner.sinks.iter().all(is_partial)
+            && fed.iter().all(|sink| !fed_elsewhere.contains(sink))
+            && !outer.any(&mut |node| matches!(node.op, Op::Print { .. } | Op::Extern { .. }))
+            && Work::of(preamble, values, &|_| true).estimate(values) <= PREAMBLE_WORK;
+        can_cut.then_some(Self { rows, preamble, node, inner, rest, fed })
+    }
+
+    /// Whether the inner loop has no results, and no running total reaches it from the rest of its row.
+    fn only_feeds(&self) -> bool {
+        let mut others = self.preamble.iter().chain(self.rest);
+        self.inner.sinks.is_empty() && !others.any(|node| node.any(&mut |node| node.is_running()))
+    }
+
+    /// Whether the inner loop only writes cells or adds to scalars, apart from any loops of its own.
+    fn is_map(&self, values: &Values) -> bool {
+        let is_plain = |sink: &Sink| !self.fed.contains(&sink.id) || sink.operator().is_none() || sink.shape.is_empty();
+        let is_row = values.estimate(self.inner.extent).is_none_or(|length| length > 1);
+        self.inner.sinks.is_empty()
+            && self.rows.sinks.iter().all(is_plain)
+            && is_row
+            && Feeds::of(self.rest).all.is_empty()
+    }
+
+    /// Whether the two indices only ever name the same cell of matrices of the nest's own width.
+    fn is_elementwise(&self, values: &Values) -> bool {
+        let (pair, mut loose) = ([self.rows.index, self.inner.index], 0);
+        self.rows.body.uses(&mut |value| loose += usize::from(pair.contains(&value)));
+        for node in &self.inner.body.nodes {
+            let (shape, indices) = match &node.op {
+                Op::Read { array, indices } => (Some(&values[*array].shape), indices),
+                Op::Emit { sink, indices, .. } => {
+                    (self.rows.sinks.iter().find(|own| own.id == *sink).map(|own| &own.shape), indices)
+                }
+                _ => continue,
+            };
+            loose -= 2 * usize::from(indices[..] == pair && shape.is_some_and(|shape| shape[1] == self.inner.extent));
+        }
+        loose == 0
+    }
+
+    /// Whether all that the nest does is reduce each column of a matrix.
+    fn reduces_columns(&self) -> bool {
+        let feeds = Feeds::of([self.node]);
+        let is_by_column = |sink: &Sink| {
+            sink.operator().is_some()
+                && sink.shape == [self.inner.extent]
+                && feeds.to(sink.id).all(|feed| feed.indices == [self.inner.index])
+        };
+        let is_bare = self.inner.sinks.is_empty() && self.rest.is_empty() && self.fed.len() == self.rows.sinks.len();
+        is_bare
+            && self.rows.sinks.iter().all(is_by_column)
+            && !self.preamble.iter().any(|node| matches!(node.op, Op::Check { .. }))
+    }
+
+    /// Runs the rows inside the columns.
+    fn turn(&self, rewriter: &mut Rewriter) {
+        let columns = rewriter.begin_bare_loop(self.inner);
+        let rows = rewriter.begin_bare_loop(self.rows);
+        let totals = self
+            .rows
+            .sinks
+            .iter()
+            .flat_map(|sink| rewriter.copy_sink(&mut Plain, &rows, sink, &[]).results)
+            .collect_vec();
+        rewriter.splice_nodes(&mut Plain, self.preamble);
+        rewriter.splice(&mut ToScalars(&self.fed), &self.inner.body);
+        rewriter.build.end_loop(rows);
+        for (&result, total) in self.rows.sinks.iter().flat_map(|sink| &sink.results).zip(totals) {
+            let sink =
+                rewriter.build.write_sink(&columns, rewriter.build.element(total), &[rewriter.get(self.inner.extent)]);
+            rewriter.build.emit(sink.id, &[columns.index], &[total]);
+            rewriter.bind(result, sink.results[0]);
+        }
+        rewriter.build.end_loop(columns);
+    }
+
+    fn cut_evenly(&self, rewriter: &mut Rewriter, length: i64) {
+        let (rows, count) = (rewriter.get(self.rows.extent), rewriter.get(self.inner.extent));
+        let stretched = self.stretched(rewriter, length);
+        let each = rewriter.build.pieces_of_length(count, stretched);
+        let all = rewriter.build.cells_of(rows, each);
+        let partials = self.run_pieces(rewriter, all, length, |build, piece| {
+            // Where there is a piece, a row has at least one. Saying so makes the division a plain one.
+            let one = build.integer(1);
+            let each = build.binary(BinaryOp::Max, each, one);
+            (build.binary(BinaryOp::FloorDiv, piece, each), build.binary(BinaryOp::Mod, piece, each))
+        });
+        self.merge_even_pieces(rewriter, &partials, each);
+    }
+
+    /// At least `length` iterations, and enough to repay a copy of the inner loop's buckets.
+    fn stretched(&self, rewriter: &mut Rewriter, length: i64) -> Value {
+        let (feeds, mut length) = (Feeds::of(&self.inner.body.nodes), rewriter.build.integer(length));
+        let most = rewriter.build.integer(LONGEST_PIECE);
+        for sink in &self.inner.sinks {
+            if !feeds.is_dense(sink.id, &rewriter.build.values) {
+                let (shape, build) = (rewriter.get_all(&sink.shape), &mut rewriter.build);
+                let each = build.integer(ITERATIONS_PER_BUCKET);
+                let needed = shape.into_iter().fold(each, |cells, size| build.cells_of(cells, size));
+                let needed = build.binary(BinaryOp::Min, needed, most);
+                length = build.binary(BinaryOp::Max, length, needed);
+            }
+        }
+        length
+    }
+
+    fn merge_even_pieces(&self, rewriter: &mut Rewriter, partials: &[Value], each: Value) {
+        self.run_rows(rewriter, |rewriter, row| {
+            let first = rewriter.build.binary(BinaryOp::Mul, row, each);
+            self.merge(rewriter, partials, first, each)
+        });
+    }
+
+    /// Gives an array of partial results for each result of the inner loop. `locate` gives a piece's row, and its
+    /// number in that row.
+    fn run_pieces(
+        &self,
+        rewriter: &mut Rewriter,
+        all: Value,
+        length: i64,
+        locate: impl FnOnce(&mut Builder, Value) -> (Value, Value),
+    ) -> Vec<Value> {
+        let open = rewriter.build.begin_loop(all);
+        self.copy_sinks(rewriter, &open, true);
+        let (row, number) = locate(&mut rewriter.build, open.index);
+        self.begin_row(rewriter, row);
+        let length = self.stretched(rewriter, length);
+        let (start, count) = rewriter.build.piece_of_length(number, rewriter.get(self.inner.extent), length);
+        let totals = self.run_span(rewriter, Some(start), count);
+        let build = &mut rewriter.build;
+        let partials = totals.into_iter().map(|total| {
+            let sink = Self::partial_sink(build, &open, all, total);
+            Self::keep_partial(build, &sink, open.index, total);
+            sink.results[0]
+        });
+        let partials = partials.collect();
+        build.end_loop(open);
+        partials
+    }
+
+    fn partial_sink(build: &mut Builder, open: &OpenLoop, pieces: Value, total: Value) -> Sink {
+        build.write_sink(open, build.element(total), &[&[pieces], build.shape(total)].concat())
+    }
+
+    fn keep_partial(build: &mut Builder, sink: &Sink, piece: Value, total: Value) {
+        build.each_cell(&sink.shape[1..], |build, cell| {
+            let value = build.read(total, cell);
+            build.emit(sink.id, &[&[piece], cell].concat(), &[value]);
+        });
+    }
+
+    /// The inner loop over `count` of its iterations.
+    fn run_span(&self, rewriter: &mut Rewriter, start: Option<Value>, count: Value) -> Vec<Value> {
+        let is_single = rewriter.build.values.integer(count) == Some(1) && self.inner.sinks.is_empty();
+        if let Some(index) = start.filter(|_| is_single) {
+            rewriter.bind(self.inner.index, index);
+            return rewriter.splice(&mut Plain, &self.inner.body);
+        }
+        let open = rewriter.build.begin_loop(count);
+        let index = start.map_or(open.index, |start| rewriter.build.binary(BinaryOp::Add, start, open.index));
+        rewriter.bind(self.inner.index, index);
+        let totals = self.run_body(rewriter, &open);
+        rewriter.build.end_loop(open);
+        totals
+    }
+
+    /// The inner loop's body, with sinks of its own in `open`.
+    fn run_body(&self, rewriter: &mut Rewriter, open: &OpenLoop) -> Vec<Value> {
+        let sinks = self.inner.sinks.iter();
+        let totals =
+            sinks.flat_map(|sink| rewriter.copy_sink(&mut Plain, open, sink, &rewriter.get_all(&sink.shape)).results);
+        let totals = totals.collect();
+        rewriter.splice(&mut Plain, &self.inner.body);
+        totals
+    }
+
+    /// The outer loop, with `totals` in place of the inner one.
+    fn run_rows(&self, rewriter: &mut Rewriter, totals: impl FnOnce(&mut Rewriter, Value) -> Vec<Value>) {
+        let open = rewriter.begin_bare_loop(self.rows);
+        self.copy_sinks(rewriter, &open, false);
+        rewriter.splice_nodes(&mut Plain, self.preamble);
+        let totals = totals(rewriter, open.index);
+        rewriter.bind_all(&self.node.outputs().collect_vec(), &totals);
+        rewriter.splice_nodes(&mut Plain, self.rest);
+        rewriter.build.end_loop(open);
+    }
+
+    fn merge(&self, rewriter: &mut Rewriter, partials: &[Value], first: Value, count: Value) -> Vec<Value> {
+        let (open, mut partials, mut totals) = (rewriter.build.begin_loop(count), partials.iter(), Vec::new());
+        let piece = rewriter.build.binary(BinaryOp::Add, first, open.index);
+        for sink in &self.inner.sinks {
+            let sink = rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape));
+            let arrays = partials.by_ref().take(sink.results.len()).collect_vec();
+            rewriter.build.each_cell(&sink.shape, |build, cell| {
+                let values = arrays.iter().map(|&&array| build.read(array, &[&[piece], cell].concat())).collect_vec();
+                build.emit(sink.id, cell, &values);
+            });
+            totals.extend(sink.results);
+        }
+        rewriter.build.end_loop(open);
+        totals
+    }
+
+    fn begin_row(&self, rewriter: &mut Rewriter, row: Value) {
+        rewriter.bind(self.rows.index, row);
+        rewriter.splice_nodes(&mut Plain, self.preamble.iter().filter(|node| !matches!(node.op, Op::Emit { .. })));
+    }
+
+    fn copy_sinks(&self, rewriter: &mut Rewriter, open: &OpenLoop, fed: bool) {
+        for sink in self.rows.sinks.iter().filter(|sink| self.fed.contains(&sink.id) == fed) {
+            rewriter.copy_sink(&mut Plain, open, sink, &rewriter.get_all(&sink.shape));
+        }
+    }
+}
+
+/// Sends the emits to some sinks to their only cell.
+struct ToScalars<'a>(&'a [SinkId]);
+
+impl Pass for ToScalars<'_> {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match &node.op {
+            Op::Emit { sink, values, .. } if self.0.contains(sink) => {
+                rewriter.build.emit(rewriter.sink(*sink), &[], &rewriter.get_all(values))
+            }
+            _ => rewriter.copy(self, node),
+        }
+    }
+}
