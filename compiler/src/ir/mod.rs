@@ -16,7 +16,6 @@
 mod build;
 mod estimate;
 mod expr;
-mod fold;
 mod print;
 mod range;
 mod rewrite;

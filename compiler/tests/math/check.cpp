@@ -19,7 +19,9 @@ typedef double f64;
 template <class T, int N> struct rd_vector_of { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
 template <class T, int N> using rd_vector = typename rd_vector_of<T, N>::type;
 
+#include "../../support/math_basics.h"
 #include "../../support/math.h"
+#include "../../support/math_widths.h"
 
 constexpr int WIDEST = 16;
 static int faults, samples;

@@ -21,7 +21,11 @@ use crate::target::Cpu;
 const ABI: &str = include_str!("../../../support/abi.h");
 const SCALAR: &str = include_str!("../../../support/scalar.h");
 const HOST: &str = include_str!("../../../support/host.h");
-const MATH: &str = include_str!("../../../support/math.h");
+const MATH: &str = concat!(
+    include_str!("../../../support/math_basics.h"),
+    include_str!("../../../support/math.h"),
+    include_str!("../../../support/math_widths.h")
+);
 const LANES: &str = include_str!("../../../support/lanes.h");
 const LANE_TRUTHS: &str = include_str!("../../../support/lane_truths.h");
 const LANE_MASKS: &str = include_str!("../../../support/lane_masks.h");

@@ -2,7 +2,8 @@
 
 use raddle_value::{Scalar, ScalarType};
 
-use super::{BinaryOp, Builder, Def, Expr, UnaryOp, Value};
+use super::Builder;
+use crate::ir::{BinaryOp, Def, Expr, UnaryOp, Value};
 
 /// The largest constant power of a float that becomes products. Each factor can add half an ulp of error.
 const SMALL_POWER: f64 = 8.0;
