@@ -181,7 +181,8 @@ impl<'m> Stager<'m> {
     }
 
     fn missing<T>(&self, name: &Name, parameters: impl Iterator<Item = &'m Name>) -> Result<T> {
-        let hint = list_parameters(parameters.map(|parameter| parameter.text.as_str()));
+        let habit = self.calls.last().and_then(|&(_, function)| habits::missing(function, &name.text));
+        let hint = habit.unwrap_or_else(|| list_parameters(parameters.map(|parameter| parameter.text.as_str())));
         self.fail(StageError::MissingArgument(name.text.clone(), name.span, hint))
     }
 

@@ -30,7 +30,9 @@ impl<'m> Stager<'m> {
 
     pub fn assert(&mut self, condition: &Value, why: &Value) -> Result<()> {
         let condition = self.as_condition(condition, "assert")?;
-        let Some(why) = self.known_text(why) else { return self.expected("a string that is known at staging", why) };
+        let Some(why) = self.known_text(why) else {
+            return self.expected("a string that is known at compile time", why);
+        };
         let why = why.replace('{', "{{").replace('}', "}}");
         let message = if why.is_empty() { "assertion failed".to_owned() } else { format!("assertion failed: {why}") };
         self.effects += 1;

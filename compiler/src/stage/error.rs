@@ -23,13 +23,13 @@ pub enum StageError {
     HiddenFunction(String, Span),
     #[error("{callee} takes {takes} argument{}, but is given {given}", if *.takes == 1 { "" } else { "s" })]
     Arity { callee: String, takes: usize, given: usize },
-    #[error("this call gives nothing for `{0}`")]
+    #[error("this call has no argument for `{0}`")]
     MissingArgument(String, Span, String),
     #[error("there is no parameter named `{0}`")]
     UnknownParameter(String, Option<String>),
     #[error("`{0}` is given twice")]
     RepeatedArgument(String),
-    #[error("`{0}` is `static`, but its value is not known at staging")]
+    #[error("`{0}` is `static`, but its value is not known at compile time")]
     NotStatic(String, Span),
     #[error("an `extern` function cannot take or give a `str`")]
     ExternString,
@@ -45,7 +45,7 @@ pub enum StageError {
     NotScalarType,
     #[error("expected a type, found {0}")]
     NeedsType(String),
-    #[error("{0} exists only at staging")]
+    #[error("{0} exists only at compile time")]
     NotData(String),
     #[error("cannot take {1} apart into {0}")]
     Unpack(usize, String),
@@ -75,7 +75,7 @@ pub enum StageError {
     NegativeIndex(i128),
     #[error("too many subscripts for {0}, which has {1} {axes}", axes = if *.1 == 1 { "axis" } else { "axes" })]
     TooManySubscripts(String, usize),
-    #[error("a subscript of this tuple must be known at staging, and within 0..{0}")]
+    #[error("a subscript of this tuple must be known at compile time, and within 0..{0}")]
     TupleIndex(usize),
     #[error("cannot loop over {0}")]
     NotIterable(String),
@@ -107,7 +107,7 @@ pub enum StageError {
     Refused(String, String),
 
     // Limits.
-    #[error("the recursion of `{0}` does not end at staging")]
+    #[error("the recursion of `{0}` does not end at compile time")]
     EndlessRecursion(String),
     #[error("the program nests too deeply")]
     TooDeep,

@@ -45,6 +45,13 @@ pub fn name(name: &str) -> Option<String> {
         "expand_dims" | "unsqueeze" => "write `x[:, None]`",
         "lstsq" => "write `solve(transpose(a) @ a, transpose(a) @ b)`, or use `svd`",
         "lexsort" => "tuples sort field by field: `argsort(zip(a, b))`",
+        "percentile" | "quantile" => "there is `median(x)`; for another rank, index `sort(x)`",
+        "nansum" | "nanmean" | "nanmin" | "nanmax" | "nanstd" | "nanmedian" => {
+            return Some(format!("filter first: `{}(x[~isnan(x)])`", &name["nan".len()..]));
+        }
+        "roll" => "write `x[((0..len(x)) - shift) % len(x)]`",
+        "sinh" => "write `(expm1(x) - expm1(-x)) / 2`",
+        "cosh" => "write `(exp(x) + exp(-x)) / 2`",
         "ln" => "write `log(x)`",
         "pass" => "an empty block is `{}`",
         _ => return foreign_type(name).map(did_you_mean),
@@ -77,6 +84,16 @@ pub fn parameter(name: &str) -> Option<String> {
         "reverse" | "descending" => "write `reverse(sort(xs))` or `top_k(xs, k)`",
         "return_counts" => "`group_count(xs)` gives the distinct values and their counts",
         "dim" => "write `axis`",
+        _ => return None,
+    };
+    Some(hint.to_owned())
+}
+
+/// For a call that leaves out a parameter.
+pub fn missing(function: &str, parameter: &str) -> Option<String> {
+    let hint = match (function, parameter) {
+        ("where", "a") => "write `where(c, a, b)` to choose, or `nonzero(c)` for the positions",
+        ("concat", "b") => "the arrays are separate arguments: `concat(a, b)`",
         _ => return None,
     };
     Some(hint.to_owned())

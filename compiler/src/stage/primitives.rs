@@ -160,7 +160,7 @@ impl<'m> Stager<'m> {
     }
 
     fn name(&self, value: &Value) -> Result<Rc<str>> {
-        self.known_text(value).map_or_else(|| self.expected("a string that is known at staging", value), Ok)
+        self.known_text(value).map_or_else(|| self.expected("a string that is known at compile time", value), Ok)
     }
 
     fn message(&self, value: &Value) -> Result<String> {

@@ -71,11 +71,15 @@ pub fn unexpected(source: Source, lexemes: &[Lexeme], (start, token, end): Lexem
     let previous = before.last().map_or(Token::End, |lexeme| lexeme.1);
     let next = after.get(1).map_or(Token::End, |lexeme| lexeme.1);
     let expected = describe(expected);
-    let habit = habit(previous, token, next, &expected);
+    let habit = match before {
+        [.., (_, Token::Var, _), (_, Token::OpenParen, _), _, (_, Token::CloseParen, _)] => Some(VARIANCE),
+        _ => habit(previous, token, next, &expected),
+    };
     let end = if token == Token::End { start } else { end };
     source.error(start, end, SyntaxErrorKind::Unexpected { found, expected, habit })
 }
 
+const VARIANCE: &str = "`var` declares a variable; the statistic is `variance(x)`";
 const ITEM: &str = "`fn`, `const`, `type`, `import` or `extern`";
 
 /// Sums up the terminals that the parser could take, which it names as the grammar does.
@@ -128,6 +132,10 @@ fn habit(previous: Token, found: Token, next: Token, expected: &str) -> Option<&
         }
         (Text(_), Colon, _) => "there are no dictionaries; a record is `(a = 1, b = 2)`",
         (Name("mut"), _, _) => "a variable is `var x = ...`",
+        (_, Var, OpenParen) => VARIANCE,
+        (CloseBracket | Colon, OpenBracket, _) | (OpenBracket, CloseBracket, _) => {
+            "an array's type names all its sizes in one pair of brackets: `f32[n]`, `f32[n, d]`"
+        }
         (_, Fn, _) => "inside a function, use a closure: `let f = |x| x + 1`",
         (_, Name("as"), _) => "a type's name converts: `f32(x)`",
         (_, Colon, End) => "a body goes in braces: `if x > 0 { ... }`",

@@ -88,6 +88,11 @@ fn python_habits() {
         "randn(n)",
         "where(x > 0)",
         "sort(x, key = abs)",
+        "concat([x, x])",
+        "reshape(m, (d, n))",
+        "var(x)",
+        "nanmean(x)",
+        "let y: f32[n][d] = m",
     ]));
 }
 
