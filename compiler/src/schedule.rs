@@ -61,9 +61,8 @@ pub enum Obstacle {
 }
 
 pub fn obstacle(node: &Node, values: &Values) -> Option<Obstacle> {
-    let (inside, mut found) = (node.definitions(), None);
-    let has_room =
-        |array: Value| capacity(&values[array].shape, values, &|size| !inside.contains(&values.owner(size))).is_some();
+    let (inside, mut found) = (node.definitions(values), None);
+    let has_room = |array: Value| capacity(&values[array].shape, values, &|size| !inside.contains(&size)).is_some();
     node.walk(&mut |inner| {
         if let Op::Extern { function, .. } = inner.op {
             found = Some(Obstacle::Extern(function));

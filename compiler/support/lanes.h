@@ -136,11 +136,6 @@ template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_bitcast(rd_lane
   template <class T, int N> RD_INLINE auto operator op(rd_scalar<T> x, rd_lanes<T, N> y) { return rd_splat<T, N>(x) op y; }
 #define RD_OPERATOR(op) RD_BINARY(operator op, a op b) RD_WITH_SCALARS(op)
 
-template <class T, class V, class F> RD_INLINE V rd_lane_by_lane(V a, V b, F f) {
-  for (unsigned lane = 0; lane < sizeof(V) / sizeof(a[0]); lane++) a[lane] = f(T(a[lane]), T(b[lane]));
-  return a;
-}
-
 // Adds neighbouring bits, then pairs, then nibbles, then bytes. Each mask also clears what a signed shift brings in.
 template <class V> RD_INLINE V rd_count_bits(V a) {
   using Lane = decltype(+a[0]);

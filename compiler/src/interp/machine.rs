@@ -176,8 +176,7 @@ impl<'a> Machine<'a> {
     }
 
     fn open_write(&self, sink: &Sink, parallel: &Loop) -> Result<OpenSink<'a>, Stop> {
-        let is_count = |size| parallel.sinks.iter().any(|count| count.results.contains(size));
-        let grows = sink.shape.first().is_some_and(is_count);
+        let grows = parallel.is_filtered(sink);
         let mut shape = self.sizes(&sink.shape[usize::from(grows)..])?;
         if grows {
             shape.insert(0, 0);

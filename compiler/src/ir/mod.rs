@@ -287,7 +287,18 @@ impl Lambda {
     }
 }
 
+impl Loop {
+    /// Whether `sink` is the output of a filter, whose first size is a count that this same loop makes.
+    pub fn is_filtered(&self, sink: &Sink) -> bool {
+        self.sinks.iter().any(|count| count.counts_rows_of(sink))
+    }
+}
+
 impl Sink {
+    pub fn counts_rows_of(&self, other: &Self) -> bool {
+        other.shape.first().is_some_and(|rows| self.results == [*rows])
+    }
+
     pub fn operator(&self) -> Option<&Operator> {
         match &self.kind {
             SinkKind::Reduce { operator, .. } => Some(operator),

@@ -193,9 +193,8 @@ impl<'a> Verifier<'a> {
 
     fn sink(&mut self, sink: &'a Sink, earlier: &[Sink]) -> Verdict {
         require(self.sinks.insert(sink.id), "a sink belongs to one loop")?;
-        let is_count = |size| earlier.iter().any(|count| count.results == [size] && count.is_sum());
         let is_filtered = matches!(sink.kind, SinkKind::Write { base: None })
-            && sink.shape.first().is_some_and(|&size| is_count(size));
+            && earlier.iter().any(|count| count.is_sum() && count.counts_rows_of(sink));
         self.integers(&sink.shape[usize::from(is_filtered)..])?;
         let elements: Vec<_> = sink.results.iter().map(|&result| self.program.values[result].element).collect();
         let types: Vec<_> = elements.iter().map(|&element| (element, sink.shape.len())).collect();

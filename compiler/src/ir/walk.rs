@@ -109,10 +109,15 @@ impl Node {
         });
     }
 
-    /// Every value that it defines, at any depth.
-    pub fn definitions(&self) -> FxHashSet<Value> {
+    /// Every value that it defines, at any depth, with the sizes that are known only once its arrays exist.
+    pub fn definitions(&self, values: &Values) -> FxHashSet<Value> {
         let mut defined = FxHashSet::default();
-        self.walk(&mut |node| defined.extend(node.outputs().chain(node.parameters())));
+        self.walk(&mut |node| {
+            for value in node.outputs().chain(node.parameters()) {
+                defined.insert(value);
+                defined.extend(values.own_sizes(value).map(|(_, size)| size));
+            }
+        });
         defined
     }
 
@@ -125,10 +130,10 @@ impl Node {
 
     /// The values from outside that it uses, in order of first use, without constants.
     pub fn free_values(&self, values: &Values) -> Vec<Value> {
-        let defined = self.definitions();
+        let defined = self.definitions(values);
         let (mut free, mut seen) = (Vec::new(), FxHashSet::default());
         self.uses(&mut |value| {
-            if values.constant(value).is_none() && !defined.contains(&values.owner(value)) && seen.insert(value) {
+            if values.constant(value).is_none() && !defined.contains(&value) && seen.insert(value) {
                 free.push(value);
             }
         });

@@ -8,7 +8,7 @@ use super::Lowering;
 use super::code::INDEX;
 use super::place::Place;
 use super::sinks::Store;
-use crate::ir::{BinaryOp, Loop, Node, Sink, Value, Values};
+use crate::ir::{BinaryOp, Loop, Node, Sink, Value};
 use crate::lir::{Access, Expr, Intrinsic, Kernel, Stmt, Type, Var};
 use crate::mapping::{Bound, Mapping, Split, capacity};
 
@@ -56,8 +56,8 @@ impl Launch<'_> {
 }
 
 impl OpenKernel<'_> {
-    pub fn is_outer(&self, value: Value, values: &Values) -> bool {
-        !self.inside.contains(&values.owner(value))
+    pub fn is_outer(&self, value: Value) -> bool {
+        !self.inside.contains(&value)
     }
 }
 
@@ -187,7 +187,7 @@ impl<'a> Lowering<'a> {
             outermost: launch.parallel,
             is_cached: false,
             cursors: Vec::new(),
-            inside: launch.node.definitions(),
+            inside: launch.node.definitions(self.values),
             chunk,
             threads,
             prints,
@@ -325,13 +325,10 @@ impl<'a> Lowering<'a> {
     /// For each axis, a size that the kernel knows from its start and that is never exceeded.
     pub(super) fn capacities(&self, shape: &[Value]) -> Option<Vec<Expr>> {
         let kernel = self.kernel.as_ref()?;
-        let sizes =
-            capacity(shape, self.values, &|size| kernel.is_outer(size, self.values))?.into_iter().map(|bound| {
-                match bound {
-                    Bound::Constant(size) => size.into(),
-                    Bound::Outer(size) => self.first_lane(size).max(0.into()),
-                }
-            });
+        let sizes = capacity(shape, self.values, &|size| kernel.is_outer(size))?.into_iter().map(|bound| match bound {
+            Bound::Constant(size) => size.into(),
+            Bound::Outer(size) => self.first_lane(size).max(0.into()),
+        });
         Some(sizes.collect())
     }
 }

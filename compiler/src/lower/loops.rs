@@ -157,7 +157,7 @@ impl<'a> Lowering<'a> {
         let is_flat = !parallel.body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
         // Few threads are at work where a warp has a row, and the CUDA compiler may not move their reads together.
         let is_in_dealt_loop = self.dealing_width().is_some() && self.dealing_member(parallel).is_none();
-        let is_uneven = !self.kernel().is_outer(parallel.extent, self.values);
+        let is_uneven = !self.kernel().is_outer(parallel.extent);
         let reads_ahead = is_flat && range.trips().is_none() && (is_uneven || is_in_dealt_loop);
         let is_scan = parallel.sinks.iter().any(|sink| needs_order(parallel, sink));
         if let Some(member) = self.dealing_member(parallel).filter(|_| is_scan) {

@@ -364,7 +364,7 @@ fn can_hand_over(stages: &Stages, parallel: &Loop, values: &Values, room: usize)
 /// The matrices with wide rows of which a nest of two inner loops reads this iteration's. In a thread's own memory,
 /// neighbouring threads' cells lie side by side.
 fn kept_rows<'a>(early: impl Iterator<Item = &'a Node>, node: &Node, parallel: &Loop, values: &Values) -> Vec<Value> {
-    let (inside, mut arrays) = (node.definitions(), Vec::new());
+    let (inside, mut arrays) = (node.definitions(values), Vec::new());
     for middle in early.filter_map(Node::as_loop).filter(|middle| values[middle.extent].range.1 >= 4) {
         for inner in middle.body.nodes.iter().filter(|node| !node.blocks().is_empty()) {
             inner.walk(&mut |node| match &node.op {
@@ -382,7 +382,7 @@ fn kept_rows<'a>(early: impl Iterator<Item = &'a Node>, node: &Node, parallel: &
 
 /// The small arrays from outside that inner loops read.
 fn cached(node: &Node, parallel: &Loop, values: &Values) -> Vec<Value> {
-    let (inside, mut arrays, mut room) = (node.definitions(), Vec::new(), CACHE_BYTES);
+    let (inside, mut arrays, mut room) = (node.definitions(values), Vec::new(), CACHE_BYTES);
     for inner in parallel.body.nodes.iter().filter(|node| !node.blocks().is_empty()) {
         inner.walk(&mut |node| match node.op {
             Op::Read { array, .. } if !inside.contains(&array) && !arrays.contains(&array) => {

@@ -13,7 +13,7 @@ pub struct Gathers(FxHashMap<Value, (Value, Value)>);
 
 impl Gathers {
     pub fn of(node: &Node, values: &Values) -> Self {
-        let (inside, mut loops, mut found) = (node.definitions(), Vec::new(), FxHashMap::default());
+        let (inside, mut loops, mut found) = (node.definitions(values), Vec::new(), FxHashMap::default());
         node.walk(&mut |node| match &node.op {
             Op::Loop(parallel) => loops.push(parallel.index),
             Op::Read { array, indices } if indices.len() == 1 && !inside.contains(array) => {

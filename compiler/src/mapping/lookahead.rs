@@ -40,7 +40,7 @@ pub struct Stream {
 
 impl Lookahead {
     pub fn plan(node: &Node, rows: &Loop, values: &Values, lanes: &FxHashMap<Value, Lanes>) -> Option<Self> {
-        let (own, inside, mut matrices) = (lanes.get(&rows.index), node.definitions(), Vec::new());
+        let (own, inside, mut matrices) = (lanes.get(&rows.index), node.definitions(values), Vec::new());
         rows.body.walk(&mut |node| match &node.op {
             Op::Read { array, indices }
                 if indices.len() > 1 && !inside.contains(array) && values.cells(&values[*array].shape).is_none() =>

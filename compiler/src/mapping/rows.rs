@@ -25,7 +25,7 @@ pub(super) fn staged_rows<'a>(
     values: &Values,
     mut room: usize,
 ) -> Vec<StagedRows> {
-    let (inside, mut arrays) = (node.definitions(), Vec::new());
+    let (inside, mut arrays) = (node.definitions(values), Vec::new());
     for inner in early.filter(|node| node.as_loop().is_some()) {
         inner.walk(&mut |node| {
             if let Op::Read { array, indices } = &node.op

@@ -93,15 +93,13 @@ pub fn can_help(inner: &Loop, values: &Values) -> bool {
 
 /// Whether an inner loop may be long in some rows alone. `row` is what the outermost loop defines.
 pub fn is_uneven(inner: &Loop, row: &FxHashSet<Value>, values: &Values) -> bool {
-    row.contains(&values.owner(inner.extent))
-        && values[inner.extent].range.1 > 2 * OWN_TRIPS as i128
-        && can_help(inner, values)
+    row.contains(&inner.extent) && values[inner.extent].range.1 > 2 * OWN_TRIPS as i128 && can_help(inner, values)
 }
 
 /// The loops directly in a row whose lengths depend on the row, and that its warp can help with.
 pub(super) fn helped_loops(node: &Node, parallel: &Loop, values: &Values) -> Vec<Value> {
-    let inside = node.definitions();
-    let is_local = |value: Value| inside.contains(&values.owner(value));
+    let inside = node.definitions(values);
+    let is_local = |value: Value| inside.contains(&value);
     // A search takes the first of equal values, so one thread's positions must rise.
     let takes_any_order = |id: SinkId| {
         parallel.sinks.iter().all(|sink| sink.id != id || !matches!(sink.operator(), Some(Operator::Best { .. })))

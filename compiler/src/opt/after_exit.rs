@@ -54,10 +54,10 @@ impl<'a> ExitWork<'a> {
                 ends && side.nodes.iter().all(|node| matches!(node.op, Op::Scalar(_)))
                     && side.nodes.iter().map(|node| cost(node, values)).sum::<usize>() >= LEAST_COST
             })?;
-        let (inside, mut operands) = (node.definitions(), Vec::new());
+        let (inside, mut operands) = (node.definitions(values), Vec::new());
         let own: FxHashSet<_> = leaving.nodes.iter().flat_map(Node::outputs).collect();
         leaving.nodes.iter().for_each(|node| node.operands(&mut |&operand| operands.push(operand)));
-        operands.retain(|operand| inside.contains(&values.owner(*operand)) && !own.contains(operand));
+        operands.retain(|operand| inside.contains(operand) && !own.contains(operand));
         let keeps_sizes = repeat.state.iter().all(|&state| values.own_sizes(state).next().is_none());
         let operands = operands.into_iter().unique().collect();
         keeps_sizes.then_some(Self {

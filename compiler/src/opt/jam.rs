@@ -97,7 +97,7 @@ impl<'a> Chooser<'a> {
 
     /// Whether each of many rows, too large for lanes, runs through the whole of one large matrix.
     fn sweeps_shared_matrix(&self, node: &Node, rows: &Loop) -> bool {
-        let inside = node.definitions();
+        let inside = node.definitions(self.values);
         let is_shared = |sweep: &Loop, node: &Node| match &node.op {
             Op::Read { array, indices } if indices.len() == 2 && !inside.contains(array) => {
                 indices.contains(&sweep.index)

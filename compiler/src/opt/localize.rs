@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::apply;
-use crate::ir::{Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value};
+use crate::ir::{Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 
 pub fn localize(program: &mut Program) {
     apply(program, &mut Localizer::default());
@@ -30,7 +30,9 @@ impl Pass for Localizer {
         let own = parallel.sinks.iter().filter(|sink| sink.operator().is_some());
         self.reductions.extend(own.map(|sink| (sink.id, sink.clone())));
         let outer = node.outer_sinks().into_iter().filter_map(|sink| self.reductions.get(&sink));
-        let cells = outer.filter_map(|sink| Some((sink.clone(), sole_cell(node, sink.id)?))).collect_vec();
+        let cells = outer
+            .filter_map(|sink| Some((sink.clone(), sole_cell(node, sink.id, &rewriter.build.values)?)))
+            .collect_vec();
 
         let (open, claimed) = (rewriter.begin_loop(self, parallel), self.claimed.len());
         let mut flushes = Vec::new();
@@ -52,12 +54,12 @@ impl Pass for Localizer {
 }
 
 /// The one cell of `target` that `node` emits to, if it is chosen outside.
-fn sole_cell(node: &Node, target: SinkId) -> Option<Vec<Value>> {
+fn sole_cell(node: &Node, target: SinkId, values: &Values) -> Option<Vec<Value>> {
     let mut cells = Vec::new();
     node.walk(&mut |node| match &node.op {
         Op::Emit { indices, .. } if node.emits_to(target) => cells.push((!node.is_running()).then_some(indices)),
         _ => {}
     });
-    let (cell, inside) = (cells.into_iter().all_equal_value().ok()??, node.definitions());
+    let (cell, inside) = (cells.into_iter().all_equal_value().ok()??, node.definitions(values));
     cell.iter().all(|index| !inside.contains(index)).then(|| cell.clone())
 }

@@ -15,7 +15,7 @@ pub struct Running<'a> {
 impl<'a> Running<'a> {
     pub fn of(parallel: &'a Loop) -> Self {
         let is_running = |sink: &&Sink| {
-            let is_count = parallel.sinks.iter().any(|other| other.shape.first() == sink.results.first());
+            let is_count = parallel.sinks.iter().any(|other| sink.counts_rows_of(other));
             sink.shape.is_empty()
                 && (is_count || parallel.body.any(&mut |node| node.is_running() && node.emits_to(sink.id)))
         };

@@ -57,11 +57,11 @@ struct Finder<'a, 'v> {
 impl<'a, 'v> Finder<'a, 'v> {
     fn new(node: &Node, values: &'v Values) -> Self {
         let (axes, steady, made, wanted) = Default::default();
-        Self { values, inside: node.definitions(), axes, steady, made, wanted }
+        Self { values, inside: node.definitions(values), axes, steady, made, wanted }
     }
 
     fn is_outer(&self, value: Value) -> bool {
-        !self.inside.contains(&self.values.owner(value))
+        !self.inside.contains(&value)
     }
 
     fn visit(&mut self, nodes: &'a [Node]) {

@@ -111,7 +111,7 @@ fn as_slice(node: &Node, values: &Values) -> Option<(Value, Vec<Option<Value>>)>
                     && indices.len() == levels.len()
                     && levels.iter().map(|level| &level.index).eq(cell) =>
             {
-                let inside = node.definitions();
+                let inside = node.definitions(values);
                 let start = |(&index, &own): (&Value, &Value)| match values[index].def {
                     _ if index == own => Some(None),
                     Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if a == own || b == own => {

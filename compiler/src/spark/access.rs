@@ -68,7 +68,7 @@ impl<'a> Access<'a> {
             levels: FxHashMap::default(),
             check_levels: FxHashMap::default(),
             sink_levels: FxHashMap::default(),
-            inside: node.definitions(),
+            inside: node.definitions(values),
             values,
         };
         if access.is_long {
@@ -92,7 +92,7 @@ impl<'a> Access<'a> {
     }
 
     pub fn is_inside(&self, value: Value) -> bool {
-        self.inside.contains(&self.values.owner(value))
+        self.inside.contains(&value)
     }
 
     pub fn reads_own_row(&self, array: Value, row: Value) -> bool {
@@ -109,7 +109,7 @@ impl<'a> Access<'a> {
             Op::Emit { sink: id, indices, .. } if *id == sink.id => rows.extend(indices.first()),
             _ => {}
         });
-        let count = self.parallel.sinks.iter().find(|count| count.results.first() == sink.shape.first());
+        let count = self.parallel.sinks.iter().find(|count| count.counts_rows_of(sink));
         let place = count.and_then(|count| self.running_results(count.id).first().copied());
         if sink.shape.first() == Some(&self.parallel.extent)
             && rows.iter().all(|&row: &Value| row == self.parallel.index)

@@ -172,9 +172,8 @@ impl<'a> Lowering<'a> {
 
     /// The operations of one iteration, as a float.
     fn row_work(&self, launch: Launch) -> Expr {
-        let inside = launch.node.definitions();
-        let work =
-            Work::of(&launch.parallel.body.nodes, self.values, &|size| !inside.contains(&self.values.owner(size)));
+        let inside = launch.node.definitions(self.values);
+        let work = Work::of(&launch.parallel.body.nodes, self.values, &|size| !inside.contains(&size));
         let terms = work.terms.iter().map(|(factor, sizes)| {
             let sizes = sizes.iter().map(|&size| self.get(size).max(0.into()).cast(F64));
             sizes.fold(Expr::real(factor / launch.mapping.speedup), |product, size| product * size)

@@ -83,9 +83,7 @@ impl Lowering<'_> {
     /// Whether an array is large, and comes from memory at the moment that it is read.
     pub fn is_streamed(&self, array: Value) -> bool {
         let kernel = self.kernel();
-        self.values.cells(&self.values[array].shape).is_none()
-            && kernel.is_outer(array, self.values)
-            && !kernel.is_cached
+        self.values.cells(&self.values[array].shape).is_none() && kernel.is_outer(array) && !kernel.is_cached
     }
 
     fn prefetch(&mut self, array: Value, cell: Expr) {

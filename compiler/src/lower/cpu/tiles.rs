@@ -120,7 +120,7 @@ impl<'a> Lowering<'a> {
 
     fn transpose_for(&mut self, node: &Node) {
         let Some(tile) = &self.tile else { return };
-        let (lanes, inside) = (tile.lanes, node.definitions());
+        let (lanes, inside) = (tile.lanes, node.definitions(self.values));
         let is_needed = |&&(array, row): &&(Value, Value)| {
             let reads = node.any(&mut |node| matches!(&node.op, Op::Read { array: read, indices } if *read == array && indices[0] == row));
             reads && !inside.contains(&row) && !tile.columns.contains_key(&(array, row))

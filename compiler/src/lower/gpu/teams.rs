@@ -132,10 +132,7 @@ impl<'a> Lowering<'a> {
                 .is_some_and(|cells| cells * self.values[array].element.bytes() <= NARROW_ROW_BYTES)
         };
         arrays.retain(|array| {
-            has_loops
-                && is_narrow(*array)
-                && self.kernel().is_outer(*array, self.values)
-                && !plan.cached.contains(array)
+            has_loops && is_narrow(*array) && self.kernel().is_outer(*array) && !plan.cached.contains(array)
         });
         for array in arrays.into_iter().unique() {
             let (shape, pointer, next) = (&self.values[array].shape, self.arrays[&array].var, index.clone() + THREADS);

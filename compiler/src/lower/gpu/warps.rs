@@ -52,7 +52,7 @@ impl<'a> Lowering<'a> {
 
     pub fn batch(&self, parallel: &'a Loop) -> Option<Batch<'a>> {
         let plan = self.blocks()?;
-        let is_in_memory = |array| self.kernel().is_outer(array, self.values) && !plan.cached.contains(&array);
+        let is_in_memory = |array| self.kernel().is_outer(array) && !plan.cached.contains(&array);
         Batch::of(parallel, !plan.helped.is_empty(), self.values, &is_in_memory)
     }
 
@@ -165,7 +165,7 @@ impl<'a> Lowering<'a> {
         asks: Expr,
         totals: &[(Value, Var)],
     ) {
-        let is_own = |value: &Value| !self.kernel().is_outer(*value, self.values);
+        let is_own = |value: &Value| !self.kernel().is_outer(*value);
         let own = node
             .free_values(self.values)
             .into_iter()

@@ -102,7 +102,7 @@ pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, cpu: Cpu, mapp
         cpu,
         sinks,
         outermost: parallel.index,
-        inside: node.definitions(),
+        inside: node.definitions(values),
         counters,
         chosen: FxHashMap::default(),
         obstacle: None,
@@ -210,7 +210,7 @@ impl Planner<'_> {
     }
 
     fn is_outer(&self, value: Value) -> bool {
-        !self.inside.contains(&self.values.owner(value))
+        !self.inside.contains(&value)
     }
 
     fn candidates(&mut self, node: &Node, parallel: &Loop) -> Vec<Lanes> {

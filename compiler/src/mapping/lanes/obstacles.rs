@@ -17,8 +17,8 @@ const LEAST_ROWS: i128 = 64;
 
 /// Whether a kernel's rows are many, and nothing in them keeps them out of lanes.
 pub fn rows_suit_lanes(node: &Node, rows: &Loop, values: &Values) -> bool {
-    let (inside, spreads) = (node.definitions(), Spreads::of(rows, values));
-    let is_outer = |size: Value| !inside.contains(&values.owner(size));
+    let (inside, spreads) = (node.definitions(values), Spreads::of(rows, values));
+    let is_outer = |size: Value| !inside.contains(&size);
     values.estimate(rows.extent).is_none_or(|rows| rows >= LEAST_ROWS)
         && values[rows.index].role == Role::Free
         && !node.prints()

@@ -53,7 +53,7 @@ impl Planner<'_> {
 
     /// The bytes of the arrays that one lane makes.
     pub(super) fn local_bytes(&self, nodes: &[&Node]) -> usize {
-        let arrays = nodes.iter().flat_map(|node| node.definitions()).map(|array| &self.values[array]);
+        let arrays = nodes.iter().flat_map(|node| node.definitions(self.values)).map(|array| &self.values[array]);
         arrays.filter_map(|array| Some(self.values.estimated_cells(&array.shape)? * array.element.bytes())).sum()
     }
 

@@ -62,7 +62,7 @@ impl<'a> Sweep<'a> {
             rows.sinks.iter().map(|sink| &sink.shape).all_equal_value().ok().filter(|shape| shape.len() == 2)?;
         let is_wide =
             |&size: &Value| values.fits_i32(size) && values.estimate(size).is_some_and(|size| size >= LEAST_SIZE);
-        (shape.iter().all(is_wide) && !stencil.node.definitions().contains(&columns.extent)).then_some(())?;
+        (shape.iter().all(is_wide) && !stencil.node.definitions(values).contains(&columns.extent)).then_some(())?;
 
         let nodes = before.iter().chain(&columns.body.nodes).collect_vec();
         let neighbourhood = Neighbourhood::of(stencil.node, [rows.index, columns.index], shape, values);

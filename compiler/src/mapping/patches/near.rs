@@ -46,7 +46,7 @@ pub struct Neighbourhood {
 
 impl Neighbourhood {
     pub fn of(nest: &Node, indices: [Value; 2], shape: &[Value], values: &Values) -> Self {
-        let (mut found, inside) = (Self::default(), nest.definitions());
+        let (mut found, inside) = (Self::default(), nest.definitions(values));
         for (axis, index) in indices.into_iter().enumerate() {
             found.near.insert(index, Near { axis, offsets: (0, 0), is_clamped: false, unwrapped: None });
         }

@@ -57,7 +57,7 @@ fn swept_matrices(node: &Node, parallel: &Loop, values: &Values) -> Vec<(Value, 
     {
         return Vec::new();
     }
-    let (inside, mut found) = (node.definitions(), Vec::new());
+    let (inside, mut found) = (node.definitions(values), Vec::new());
     for sweep in
         parallel.body.nodes.iter().filter_map(Node::as_loop).filter(|sweep| values.constant(sweep.extent).is_none())
     {

@@ -105,9 +105,9 @@ impl<'a> Sum<'a> {
         let reads = terms.body.nodes.iter().filter(|node| matches!(node.op, Op::Read { .. }));
         let term = Cone::of(emitted[0], reads.chain(&cells.body.nodes));
         let (own, inside): (FxHashSet<_>, _) =
-            (terms.body.nodes.iter().flat_map(Node::outputs).collect(), node.definitions());
+            (terms.body.nodes.iter().flat_map(Node::outputs).collect(), node.definitions(values));
         let is_index = |value: &Value| [terms.index, cells.index].contains(value);
-        let kept = term.leaves.iter().copied().filter(|leaf| inside.contains(&values.owner(*leaf)) && !is_index(leaf));
+        let kept = term.leaves.iter().copied().filter(|leaf| inside.contains(leaf) && !is_index(leaf));
         let kept = kept.sorted().collect_vec();
         kept.iter().all(|&value| own.contains(&value) && !values.is_array(value)).then_some(Self {
             sink,

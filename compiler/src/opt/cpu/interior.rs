@@ -188,7 +188,7 @@ impl<'a> Survey<'a> {
         let mut survey = Self {
             values,
             parallel,
-            inside: node.definitions(),
+            inside: node.definitions(values),
             trips,
             lines,
             borders: Vec::new(),
@@ -242,7 +242,7 @@ impl<'a> Survey<'a> {
         match self.lines.get(&value) {
             Some(line) => Some(line.clone()),
             None if self.values[value].element != ScalarType::I64 || low < -LARGEST_TERM || high > LARGEST_TERM => None,
-            None if low == high || self.inside.contains(&self.values.owner(value)) => {
+            None if low == high || self.inside.contains(&value) => {
                 Some(Line { offset: (low, high), ..Line::default() })
             }
             None => Some(Line { terms: vec![(value, 1)], ..Line::default() }),

@@ -52,7 +52,7 @@ struct Product<'a> {
 impl Pass for Tiler {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
-        let (values, inside) = (&rewriter.build.values, node.definitions());
+        let (values, inside) = (&rewriter.build.values, node.definitions(&rewriter.build.values));
         let products = rows.sinks.iter().filter_map(|sink| Product::of(rows, sink, &inside, values, self.cpu));
         let products = products.collect_vec();
         if products.is_empty() || node.prints() || node.any(&mut Node::is_running) {
@@ -175,7 +175,7 @@ impl<'a> Product<'a> {
 
         let (nest, pair) = (path[levels.len() - 2], [first.index, second.index]);
         let (term, made) =
-            (Cone::of(emitted[0], first.body.nodes.iter().chain(&second.body.nodes)), nest.definitions());
+            (Cone::of(emitted[0], first.body.nodes.iter().chain(&second.body.nodes)), nest.definitions(values));
         let core = term.varying_with(&pair);
         let is_plain = !nest.any(&mut |node| matches!(node.op, Op::Check { .. }))
             && term.leaves.iter().all(|leaf| pair.contains(leaf) || !made.contains(&values.owner(*leaf)))
@@ -184,8 +184,7 @@ impl<'a> Product<'a> {
         if !(covers && is_plain) {
             return None;
         }
-        let leaves =
-            core.leaves.iter().copied().filter(|leaf| inside.contains(&values.owner(*leaf))).sorted().collect_vec();
+        let leaves = core.leaves.iter().copied().filter(|leaf| inside.contains(leaf)).sorted().collect_vec();
         let is_symmetric = down.extent == across.extent
             && matches!(core.nodes[..], [&Node { op: Op::Scalar(Expr::Binary(BinaryOp::Mul, a, b)), .. }]
                 if are_mirrored(&term.part(a), &term.part(b), pair));

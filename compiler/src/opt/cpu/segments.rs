@@ -55,7 +55,7 @@ struct Flat<'a> {
 impl Pass for Flattener {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
-        let (values, inside) = (&mut rewriter.build.values, node.definitions());
+        let (inside, values) = (node.definitions(&rewriter.build.values), &mut rewriter.build.values);
         let inner = rows.body.nodes.iter().filter_map(Node::as_loop);
         let segments = inner.filter_map(|inner| Segment::of(rows, inner, &inside, values)).collect_vec();
         for segment in &segments {
@@ -110,8 +110,8 @@ impl<'a> Flat<'a> {
         let position = body.iter().find(is_position)?.results[0];
         let before =
             rows.body.nodes.iter().take_while(|node| node.as_loop().is_none_or(|other| other.index != inner.index));
-        let (preamble, skipped) = needing_only(rows.index, before, inside, values);
-        let (nodes, _) = needing_only(position, body.iter(), inside, values);
+        let (preamble, skipped) = needing_only(rows.index, before, inside);
+        let (nodes, _) = needing_only(position, body.iter(), inside);
         let made: FxHashSet<_> = nodes.iter().flat_map(|node| node.outputs()).collect();
         let mut wanted = Vec::new();
         for node in body.iter().filter(|&node| nodes.iter().all(|&flat| !std::ptr::eq(flat, node))) {
@@ -193,12 +193,11 @@ fn needing_only<'a>(
     source: Value,
     nodes: impl Iterator<Item = &'a Node>,
     inside: &FxHashSet<Value>,
-    values: &Values,
 ) -> (Vec<&'a Node>, bool) {
     let (mut made, mut found) = (FxHashSet::from_iter([source]), Vec::new());
     for node in nodes {
         let mut is_free = matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. });
-        node.operands(&mut |&operand| is_free &= made.contains(&operand) || !inside.contains(&values.owner(operand)));
+        node.operands(&mut |&operand| is_free &= made.contains(&operand) || !inside.contains(&operand));
         if is_free {
             made.extend(node.outputs());
             found.push(node);

@@ -49,8 +49,10 @@ impl Keys {
     pub fn shrink(&self, pass: &mut dyn Pass, rewriter: &mut Rewriter, node: &Node, parallel: &Loop) -> bool {
         let Some(key) = self.guarding(&parallel.body, parallel.index, &rewriter.build.values) else { return false };
         let (varying, fixed) = partition_by_index(parallel, &rewriter.build.values);
-        let can_skip =
-            |node: &&Node| (is_plain(node) || !node.outer_sinks().is_empty()) && !node.definitions().contains(&key);
+        let can_skip = |node: &&Node| {
+            (is_plain(node) || !node.outer_sinks().is_empty())
+                && !node.definitions(&rewriter.build.values).contains(&key)
+        };
         if !parallel.sinks.is_empty() || !varying.iter().all(can_skip) || node.prints() {
             return false;
         }

@@ -43,7 +43,8 @@ impl Pass for Interchange<'_> {
             self.changed = true;
             reduce_each_cell(rewriter, parallel, row);
         } else if !in_kernel
-            && let Some(nest) = find(&mut vec![parallel], &node.definitions(), keys, &rewriter.build.values)
+            && let Some(nest) =
+                find(&mut vec![parallel], &node.definitions(&rewriter.build.values), keys, &rewriter.build.values)
             && !node.prints()
         {
             self.changed = true;
@@ -124,17 +125,18 @@ fn is_cheap(node: &Node) -> bool {
 
 /// Looks for a reduction to move outside `path`, whose outermost loop defines `inside`.
 fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, keys: &Keys, values: &Values) -> Option<Nest<'a>> {
-    let is_outside = |value: &Value| !inside.contains(&values.owner(*value));
+    let is_outside = |value: &Value| !inside.contains(value);
     for node in &path[path.len() - 1].body.nodes {
         let Some(inner) = node.as_loop().filter(|inner| is_outside(&inner.extent)) else { continue };
         let is_movable = !inner.sinks.is_empty()
             && inner.sinks.iter().all(|sink| {
                 let mut captures = false;
                 if let Some(lambda) = sink.lambda() {
-                    let own: FxHashSet<_> = lambda.body.nodes.iter().flat_map(Node::definitions).collect();
+                    let own: FxHashSet<_> =
+                        lambda.body.nodes.iter().flat_map(|node| node.definitions(values)).collect();
                     let is_own =
                         |value| own.contains(&value) || lambda.left.contains(&value) || lambda.right.contains(&value);
-                    lambda.body.uses(&mut |value| captures |= !is_outside(&value) && !is_own(values.owner(value)));
+                    lambda.body.uses(&mut |value| captures |= !is_outside(&value) && !is_own(value));
                 }
                 sink.operator().is_some()
                     && sink.is_commutative()

@@ -137,7 +137,7 @@ impl Parallelizer {
 
 impl Thread<'_> {
     fn through_loop(&mut self, node: &Node, repeat: &Repeat, at: usize) -> Option<()> {
-        self.levels.push((repeat.index, node.definitions()));
+        self.levels.push((repeat.index, node.definitions(self.values)));
         self.through(&repeat.body, repeat.state[at], at + 1)?;
         self.levels.pop();
         (self.values.integer(repeat.body.results[0]) == Some(0)).then_some(())
@@ -221,8 +221,7 @@ impl Thread<'_> {
         self.levels.iter().all(|(index, inside)| {
             cell.iter().any(|&place| match self.values[place].def {
                 Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
-                    (a == *index && !inside.contains(&self.values.owner(b)))
-                        || (b == *index && !inside.contains(&self.values.owner(a)))
+                    (a == *index && !inside.contains(&b)) || (b == *index && !inside.contains(&a))
                 }
                 _ => place == *index,
             })

@@ -152,7 +152,7 @@ fn written(parallel: &Loop) -> Vec<Value> {
 /// `node`, which holds no sequential loop, operator or size of its own, with new values and sinks, and what each value has become. The next rewrite gives them their shapes.
 fn duplicate(node: &Node, values: &mut Values) -> (Node, FxHashMap<Value, Value>) {
     let mut copies = FxHashMap::default();
-    for old in node.definitions().into_iter().sorted() {
+    for old in node.definitions(values).into_iter().sorted() {
         let copy = values.add(values[old].element, values[old].shape.clone());
         values[copy].name = values[old].name.clone();
         copies.insert(old, copy);

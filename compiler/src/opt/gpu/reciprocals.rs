@@ -22,7 +22,7 @@ impl Pass for Inverter {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
             Op::Loop(_) | Op::Repeat(_) if node.as_loop().is_some() || self.varying.is_some() => {
-                rewriter.copy(&mut Self { varying: Some(node.definitions()) }, node)
+                rewriter.copy(&mut Self { varying: Some(node.definitions(&rewriter.build.values)) }, node)
             }
             &Op::Scalar(Expr::Binary(BinaryOp::Div, a, b))
                 if rewriter.build.element(a) == ScalarType::F32

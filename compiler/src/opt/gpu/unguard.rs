@@ -33,7 +33,7 @@ impl Pass for Unguarder {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match (&node.op, &self.row) {
             (Op::Loop(_), None) => {
-                self.row = Some(node.definitions());
+                self.row = Some(node.definitions(&rewriter.build.values));
                 rewriter.copy(self, node);
                 self.row = None;
             }

@@ -38,16 +38,14 @@ pub fn split_scans(program: &mut Program, by_warps: bool) {
     // Counting a filter's rows may copy a filter inside it, which then takes another round.
     for _ in 0..NESTED_FILTERS {
         apply(program, &mut Splitter { by_warps, level: 0, done: true, in_kernel: false });
-        if !program.body.any(&mut |node| sizes_its_own_array(node)) {
+        if !program.body.any(&mut |node| is_filter(node)) {
             break;
         }
     }
 }
 
-fn sizes_its_own_array(node: &Node) -> bool {
-    let mut sizes =
-        node.as_loop().into_iter().flat_map(|parallel| &parallel.sinks).filter_map(|sink| sink.shape.first());
-    sizes.any(|&size| node.outputs().any(|own| own == size))
+fn is_filter(node: &Node) -> bool {
+    node.as_loop().is_some_and(|parallel| parallel.sinks.iter().any(|sink| parallel.is_filtered(sink)))
 }
 
 /// A loop's reductions to arrays, and then the rest of it, if the former need no running total. A warp that scans could
@@ -89,7 +87,7 @@ impl Pass for Splitter {
         let outermost = !std::mem::replace(&mut self.in_kernel, true);
         if !self.done && outermost && is_long && !running.sinks.is_empty() {
             self.split(rewriter, parallel, &running);
-        } else if self.done && sizes_its_own_array(node) {
+        } else if self.done && is_filter(node) {
             let totals = self.totals(rewriter, parallel, &running, rewriter.get(parallel.extent), None);
             let open = self.begin_outputs(rewriter, parallel, &running, &totals, rewriter.get(parallel.extent));
             rewriter.bind(parallel.index, open.index);
@@ -118,16 +116,7 @@ impl Splitter {
         let size = build.binary(BinaryOp::Min, size, longest);
         let size = build.binary(BinaryOp::Max, size, one);
         let size = runs.map_or(size, |(runs, length)| build.integer(runs * length));
-        let padding = build.binary(BinaryOp::Sub, size, one);
-        let padded = build.binary(BinaryOp::Add, count, padding);
-        let chunks = build.binary(BinaryOp::FloorDiv, padded, size);
-        let chunks = build.size(chunks);
-        let span_of = |build: &mut Builder, chunk: Value| {
-            let start = build.binary(BinaryOp::Mul, chunk, size);
-            let rest = build.binary(BinaryOp::Sub, count, start);
-            let length = build.binary(BinaryOp::Min, rest, size);
-            (start, build.size(length))
-        };
+        let chunks = build.pieces_of_length(count, size);
         let collect = |build: &mut Builder, open: &OpenLoop, scalars: &[Value]| {
             let arrays = scalars.iter().map(|&scalar| {
                 let sink = build.write_sink(open, build.element(scalar), &[chunks]);
@@ -141,7 +130,7 @@ impl Splitter {
         };
 
         let open = rewriter.build.begin_loop(chunks);
-        let (start, length) = span_of(&mut rewriter.build, open.index);
+        let (start, length) = rewriter.build.piece_of_length(open.index, count, size);
         let parts = match runs.filter(|_| running.sinks.iter().any(|sink| !sink.is_commutative())) {
             Some(runs) => self.scan_runs(rewriter, old, running, (start, runs), |_, _, _| {}),
             None => self.totals(rewriter, old, running, length, Some(start)),
@@ -161,7 +150,7 @@ impl Splitter {
         rewriter.build.end_loop(open);
 
         let outer = self.begin_outputs(rewriter, old, running, &totals, chunks);
-        let (start, length) = span_of(&mut rewriter.build, outer.index);
+        let (start, length) = rewriter.build.piece_of_length(outer.index, count, size);
         let offsets = offsets.iter().map(|arrays| read(&mut rewriter.build, arrays, outer.index)).collect_vec();
         let write = |rewriter: &mut Rewriter, (start, length), offsets| {
             let inner = begin_span(rewriter, old, length, Some(start));

@@ -280,7 +280,7 @@ fn lasting<'a>(
 ) -> Option<Vec<&'a Node>> {
     let (mut settled, mut nodes) = (FxHashSet::from_iter([rows.index]), Vec::new());
     let is_settled = |value: &Value, settled: &FxHashSet<Value>| {
-        settled.contains(&values.owner(*value)) || !changing.contains(&values.owner(*value))
+        settled.contains(&values.owner(*value)) || !changing.contains(value)
     };
     for node in &rows.body.nodes {
         if node.outer_sinks().is_empty()

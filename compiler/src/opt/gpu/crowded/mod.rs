@@ -54,7 +54,7 @@ impl Pass for Reliever {
             if node.blocks().is_empty() {
                 return rewriter.copy(self, node);
             }
-            let changing = matches!(node.op, Op::Repeat(_)).then(|| node.definitions());
+            let changing = matches!(node.op, Op::Repeat(_)).then(|| node.definitions(&rewriter.build.values));
             let outer = std::mem::replace(&mut self.changing, changing);
             rewriter.copy(self, node);
             return self.changing = outer;

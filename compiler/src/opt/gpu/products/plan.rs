@@ -108,9 +108,12 @@ impl<'a> Plan<'a> {
         let products = (0..nodes.len()).map(|at| products_in(rows, at, batch.is_some(), values)).collect_vec();
         // A loop that reduces reads its rows again in each stage, which a small product does not repay.
         let only_writes = rows.sinks.iter().all(|sink| sink.operator().is_none());
-        let inside =
-            products.iter().flatten().any(|found| only_writes || found.is_large(values)).then(|| node.definitions())?;
-        let is_outer = |size: &Value| !inside.contains(&values.owner(*size));
+        let inside = products
+            .iter()
+            .flatten()
+            .any(|found| only_writes || found.is_large(values))
+            .then(|| node.definitions(values))?;
+        let is_outer = |size: &Value| !inside.contains(size);
         let mut sizes = nodes.iter().flat_map(Node::outputs).flat_map(|output| &values[output].shape);
         let loops = products.iter().flatten().flat_map(|found| found.loops);
         let is_regular = sizes.all(is_outer)

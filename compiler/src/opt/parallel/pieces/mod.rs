@@ -96,7 +96,7 @@ impl Pass for Cutter<'_> {
         let work = Work::of(&nest.inner.body.nodes, values, &|_| true).estimate(values).max(1.0);
         let length = (self.appetite.piece_work / work).max(1.0) as u64;
         let length = (length.next_power_of_two() as i64).min(4096.max(self.appetite.piece_work as i64 / 8));
-        let is_even = !node.definitions().contains(&values.owner(nest.inner.extent));
+        let is_even = !node.definitions(values).contains(&nest.inner.extent);
         let (few, long) = (
             values.estimate(rows.extent).is_some_and(|rows| rows < self.appetite.rows),
             values.estimate(nest.inner.extent),
@@ -162,7 +162,7 @@ impl<'a> Nest<'a> {
             op => !is_plain(node) && !matches!(op, Op::Emit { .. }),
         })?;
         let (preamble, node, rest) = (&nodes[..at], &nodes[at], &nodes[at + 1..]);
-        let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions());
+        let (inner, fed, inside) = (node.as_loop()?, node.outer_sinks(), outer.definitions(values));
         let fed_elsewhere: FxHashSet<_> = preamble.iter().chain(rest).flat_map(Node::outer_sinks).collect();
         let is_closed = |lambda: &Lambda| {
             let mut is_closed = true;
@@ -173,7 +173,7 @@ impl<'a> Nest<'a> {
         };
         let is_partial = |sink: &Sink| {
             sink.operator().is_some()
-                && sink.shape.iter().chain(sink.identity()).all(|&value| !inside.contains(&values.owner(value)))
+                && sink.shape.iter().chain(sink.identity()).all(|&value| !inside.contains(&value))
                 && sink.lambda().is_none_or(|lambda| lambda.is_plain() && is_closed(lambda))
         };
         let can_cut = inner.sinks.iter().all(is_partial)

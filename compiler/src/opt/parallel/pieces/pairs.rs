@@ -27,7 +27,7 @@ impl Nest<'_> {
     pub(super) fn pairs_per_row(&self, is_even: bool, values: &Values) -> Option<Value> {
         let [across, along] = [self.rows, self.inner].map(|parallel| Spreads::of(parallel, values));
         let (mut shares, mut is_small) = (false, self.node.size() <= MOST_NODES);
-        let inside = self.node.definitions();
+        let inside = self.node.definitions(values);
         // In an upper triangle, neighbouring rows start at neighbouring elements.
         let is_shifted = |index: Value| !along.are_uniform(&[index]) && matches!(values[index].def, Def::Scalar(_));
         self.node.walk(&mut |node| {
