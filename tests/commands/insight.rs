@@ -94,6 +94,7 @@ document.body.textContent = [document.title, document.images.length, performance
 </script>"##;
 
 #[test]
+#[ignore = "needs chromium; .ci/run runs it"]
 fn the_page_links_source_graph_and_code_in_a_browser() {
     let folder = Folder::new().with("a.rad", MIXED);
     folder.raddle("explain a.rad --cuda --html a.html").succeeds();
