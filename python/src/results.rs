@@ -95,7 +95,7 @@ impl<'a, 'py> Writer<'a, 'py> {
         let own = if array.is_shared() { array.copied() } else { array };
         let elements = ndarray(py)?.call1((shape, &dtypes(py)?[element as usize], Memory(own)))?;
         match dictionary {
-            Some(strings) => outputs(py, "strings")?.call1((elements, &*strings)),
+            Some(strings) => outputs(py, "strings")?.call1((elements, strings.iter().collect::<Vec<_>>())),
             None => Ok(elements),
         }
     }

@@ -102,7 +102,7 @@ impl<'m> Stager<'m> {
         self.spend(array.len())?;
         let strings = array.dictionary().filter(|_| array.element() == ScalarType::Str);
         let elements = array.scalars().map(|scalar| match strings {
-            Some(strings) => self.text(&strings[scalar.word() as usize]).id,
+            Some(strings) => self.text(strings.get(scalar.word() as usize)).id,
             None => self.build.constant(scalar),
         });
         let elements = elements.collect_vec();

@@ -2,9 +2,10 @@
 
 use raddle_value::{Array, Scalar, ScalarType};
 
+use crate::dictionary::Dictionary;
 use crate::memory;
 use crate::parallel::Workers;
-use crate::strings::{Dictionary, Strings};
+use crate::strings::Strings;
 
 /// The bits of elements of one width.
 pub enum Words {
@@ -82,11 +83,11 @@ impl Column {
         Ok(Scalar::from_word(ScalarType::Str, self.strings.code(text.as_bytes())?.into()))
     }
 
-    pub fn finish(mut self, shape: Vec<usize>) -> Array {
-        let dictionary = Dictionary::merge(vec![self.strings], &Workers::default());
+    pub fn finish(mut self, shape: Vec<usize>) -> Result<Array, String> {
+        let dictionary = Dictionary::merge(vec![self.strings], &Workers::ALONE)?;
         if self.element == ScalarType::Str {
             dictionary.recode(0, self.words.bytes_mut());
         }
-        dictionary.attach(with_words!(self.words, words => Array::new(self.element, shape, words)))
+        Ok(dictionary.attach(with_words!(self.words, words => Array::new(self.element, shape, words))))
     }
 }

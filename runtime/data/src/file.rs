@@ -17,6 +17,9 @@ const GREATEST_EXPANSION: u64 = 500;
 pub type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 pub fn read(path: &Path, binding: Binding) -> Result<Input, Fault> {
+    if path.is_dir() {
+        return arrow::read_parquet_folder(path, binding);
+    }
     let file =
         if path == Path::new("-") { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
     let (named, is_named_gzip) = Format::of_name(path);
@@ -44,7 +47,7 @@ pub fn read(path: &Path, binding: Binding) -> Result<Input, Fault> {
         Format::Arff => arff::read(stream, binding),
         Format::MatrixMarket => matrix_market::read(stream, binding),
         Format::Npy => npy::read_file(&whole(stream)?, binding.ty).map(Input::from),
-        Format::Npz => npz::read(&whole(stream)?, binding),
+        Format::Npz => npz::read(whole(stream)?, binding),
         Format::Parquet => arrow::read_parquet(whole(stream)?, binding),
         Format::Arrow => arrow::read_ipc(&whole(stream)?, binding),
         Format::Image(format) => picture::read(&whole(stream)?, format, binding.ty),

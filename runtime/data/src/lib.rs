@@ -4,6 +4,8 @@ mod arff;
 mod arrow;
 mod cell;
 mod column;
+mod date;
+mod dictionary;
 mod file;
 mod format;
 mod guard;
@@ -16,6 +18,7 @@ mod number;
 mod output;
 mod parallel;
 mod picture;
+mod shared_file;
 mod sizes;
 mod sparse;
 mod strings;
@@ -23,6 +26,7 @@ mod text;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::Sender;
 
 use raddle_value::{ScalarType, Tree, Type, Value};
 pub use {arrow_array, arrow_schema};
@@ -49,6 +53,8 @@ pub struct Binding<'a> {
     pub progress: Option<&'a Progress>,
     /// Called only by a reader that can use them.
     pub hints: &'a (dyn Fn() -> Hints + Sync),
+    /// Hears of a value of the same shapes, if a reader knows them long before the elements.
+    pub outline: Option<&'a Sender<Value>>,
 }
 
 /// What is known of the program that a value is for.
@@ -62,7 +68,7 @@ pub struct Hints {
 
 impl<'a> Binding<'a> {
     pub fn new(name: &'a str, ty: &'a Type, threads: usize) -> Self {
-        Self { name, ty, threads, progress: None, hints: &Hints::default }
+        Self { name, ty, threads, progress: None, hints: &Hints::default, outline: None }
     }
 
     /// As [`read_value`].
@@ -76,7 +82,12 @@ impl<'a> Binding<'a> {
 
     fn hinted_strings(&self) -> Option<Strings> {
         let has_strings = self.ty.leaves().iter().any(|leaf| leaf.element == ScalarType::Str);
-        has_strings.then(|| (self.hints)().strings.into_iter().collect())
+        has_strings.then(|| (self.hints)().strings.iter().map(String::as_str).collect())
+    }
+
+    /// Whether a leaf is a column whose elements the program never reads.
+    fn is_unread(&self, leaf: usize) -> bool {
+        self.ty.leaves()[leaf].sizes.len() == 1 && (self.hints)().unread.get(leaf) == Some(&true)
     }
 
     fn expect_work(&self, total: u64) {
@@ -147,7 +158,7 @@ fn named(source: &str, outcome: Result<Input, Fault>) -> Result<Input, Error> {
     Ok(input)
 }
 
-fn is_literal(text: &str, ty: &Type) -> bool {
+pub fn is_literal(text: &str, ty: &Type) -> bool {
     match ty {
         Tree::Leaf(leaf) if leaf.sizes.is_empty() => {
             leaf.element == ScalarType::Str || (text != "-" && Format::of_name(Path::new(text)).0.is_none())
@@ -241,13 +252,17 @@ pub fn find_name(names: &[String], wanted: &str) -> Result<usize, String> {
     }
 }
 
+/// Whether this is a name that pandas gives to its index, or to an index that it has read back as a column.
+fn is_index(name: &str) -> bool {
+    matches!(name, "" | "Unnamed: 0") || name.starts_with("Unnamed: 0.") || name.starts_with("__index_level_")
+}
+
 /// For each leaf of the type, the named columns that it takes. A matrix takes all, unless one is a column of lists.
 fn choose_columns(
     names: &[String],
     binding: Binding,
     has_lists: impl Fn(usize) -> bool,
 ) -> Result<Vec<Vec<usize>>, String> {
-    let is_index = |name: &str| name.starts_with("__index_level_") || matches!(name, "" | "Unnamed: 0");
     let data: Vec<_> = (0..names.len()).filter(|&at| names.len() == 1 || !is_index(&names[at])).collect();
     let Tree::Leaf(leaf) = binding.ty else {
         let mut columns = Vec::new();

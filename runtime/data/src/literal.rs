@@ -62,7 +62,7 @@ fn bind_array(ty: &ArrayType, mut items: Vec<&Literal>, mut shape: Vec<usize>) -
         };
         column.push(scalar);
     }
-    Ok(column.finish(shape))
+    column.finish(shape)
 }
 
 /// Takes the spellings of the language too: `1_000` and `0xff`.

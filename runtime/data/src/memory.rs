@@ -56,6 +56,16 @@ impl Memory {
         Ok(next.filter(|_| start / LARGE != end / LARGE).map(|first| Page(std::ptr::from_ref(first).addr())))
     }
 
+    /// It must not grow afterwards.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = len;
+        #[cfg(target_os = "linux")]
+        if let Some(pages) = &mut self.large {
+            // SAFETY: the mapping is anonymous, and nothing borrows it. If it cannot shrink, it stays as it is.
+            let _ = unsafe { pages.remap(len.max(1).next_multiple_of(LARGE), memmap2::RemapOptions::new()) };
+        }
+    }
+
     pub fn cells_mut<T: bytemuck::Pod>(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(self)
     }
@@ -103,8 +113,12 @@ impl Page {
 impl Deref for Memory {
     type Target = [u8];
 
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
-        &self.large.as_deref().unwrap_or(bytemuck::cast_slice(&self.small))[..self.len]
+        match &self.large {
+            Some(pages) => &pages[..self.len],
+            None => &bytemuck::cast_slice(&self.small)[..self.len],
+        }
     }
 }
 

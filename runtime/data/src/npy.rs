@@ -87,17 +87,26 @@ impl Stored {
 
     /// Whether the bytes are already those of an array of `element`. A `bool` might be neither 0 nor 1.
     fn is_ready_as(&self, element: ScalarType) -> bool {
+        self.has_numbers_of(element) && !self.column_major
+    }
+
+    fn has_numbers_of(&self, element: ScalarType) -> bool {
         (element.is_float() || element.is_integer())
             && self.item.to_string() == type_code(element, 0)
             && self.stride == element.bytes()
-            && !self.column_major
     }
 
     fn read(self, mut stream: impl Read, element: ScalarType) -> Result<Array, Fault> {
         let kind = Kind::of(&self.item, element)?;
-        let numbers = ScalarType::ALL.into_iter().find(|stored| self.is_ready_as(*stored));
-        if let Some(stored) = numbers {
-            return self.read_numbers(stream, stored, element);
+        let numbers = ScalarType::ALL.into_iter().find(|stored| self.has_numbers_of(*stored));
+        if let Some(stored) = numbers.filter(|_| !self.column_major || self.shape.len() == 2) {
+            let mut memory = self.read_numbers(stream, stored, element)?;
+            // As a matrix that comes from a pandas frame is.
+            if self.column_major {
+                let columns = std::mem::replace(&mut memory, Memory::for_cells(element, &self.shape)?);
+                number::transpose(&columns, element, self.shape[1], &mut memory);
+            }
+            return Ok(Array::new(element, self.shape, memory));
         }
         let mut column = Column::zeroed(element, self.len)?;
         let (width, big_endian) = (self.item.num_bytes().unwrap_or(0), self.item.endianness() == Endianness::Big);
@@ -113,15 +122,15 @@ impl Stored {
                 column.set(position, scalar);
             }
         }
-        Ok(column.finish(self.shape))
+        Ok(column.finish(self.shape)?)
     }
 
-    /// Reads plain numbers of the type `stored`, many at a time.
-    fn read_numbers(self, mut stream: impl Read, stored: ScalarType, element: ScalarType) -> Result<Array, Fault> {
+    /// Reads plain numbers of the type `stored`, many at a time and in their stored order.
+    fn read_numbers(&self, mut stream: impl Read, stored: ScalarType, element: ScalarType) -> Result<Memory, Fault> {
         let mut memory = Memory::for_cells(element, &self.shape)?;
         if stored == element {
             stream.read_exact(&mut memory)?;
-            return Ok(Array::new(element, self.shape, memory));
+            return Ok(memory);
         }
         let per_chunk = CHUNK_BYTES / self.stride;
         let mut chunk = Memory::for_cells(stored, &[per_chunk.min(self.len)])?;
@@ -129,9 +138,9 @@ impl Stored {
             let chunk = &mut chunk[..out.len() / element.bytes() * self.stride];
             stream.read_exact(chunk)?;
             number::convert_bytes(chunk, stored, element, out)
-                .map_err(|(at, why)| format!("at index {:?}: {why}", self.index(first + at)))?;
+                .map_err(|(at, why)| format!("at index {:?}: {why}", self.index(self.row_major(first + at))))?;
         }
-        Ok(Array::new(element, self.shape, memory))
+        Ok(memory)
     }
 
     #[inline]

@@ -117,11 +117,20 @@ fn fill<N: Copy, T: Pod>(numbers: &[N], out: &mut [u8], hold: impl Fn(N) -> Opti
 /// Writes `columns`, which lie one after another, as rows of `width` elements.
 pub fn transpose(columns: &[u8], element: ScalarType, width: usize, rows: &mut [u8]) {
     fn by_bands<T: Pod>(columns: &[u8], width: usize, rows: &mut [u8]) {
-        const BAND: usize = 16;
+        const BAND: usize = 64;
         let (columns, rows) = (cast_slice::<_, T>(columns), cast_slice_mut::<_, T>(rows));
+        let height = columns.len() / width;
         for (band, out) in rows.chunks_mut(BAND * width).enumerate() {
-            for (position, column) in columns.chunks_exact(columns.len() / width).enumerate() {
-                out.chunks_exact_mut(width).zip(&column[band * BAND..]).for_each(|(row, cell)| row[position] = *cell);
+            let len = out.len() / width;
+            let column = |position: usize| &columns[position * height + band * BAND..][..len];
+            for first in (0..width - width % 4).step_by(4) {
+                let four = [0, 1, 2, 3].map(|at| column(first + at));
+                for (at, row) in (0..len).zip(out.chunks_exact_mut(width)) {
+                    row[first..first + 4].copy_from_slice(&[four[0][at], four[1][at], four[2][at], four[3][at]]);
+                }
+            }
+            for position in width - width % 4..width {
+                out.chunks_exact_mut(width).zip(column(position)).for_each(|(row, cell)| row[position] = *cell);
             }
         }
     }

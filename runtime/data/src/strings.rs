@@ -1,28 +1,73 @@
-//! Strings as codes. Each thread numbers those that it meets; at the end all get their place in one sorted dictionary.
+//! Strings as codes. Each thread numbers those that it meets in a column, until a [`Dictionary`] merges them all.
+//!
+//! [`Dictionary`]: crate::dictionary::Dictionary
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
-use raddle_value::{Array, ScalarType};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::cell;
-use crate::parallel::Workers;
+use crate::memory::Memory;
+
+const RECENT_BITS: u32 = 9;
+/// After so many searches, the share that found their string decides whether to go on searching.
+const TRIAL: usize = 1 << 13;
+/// Where strings seldom repeat, only those with this many zeros at the end of their hash are searched for.
+const SAMPLE_BITS: u32 = 6;
+
+/// Strings by their codes. One may be there more than once.
+#[derive(Default)]
+pub struct Numbered {
+    /// The strings end to end, and where each ends.
+    text: Memory,
+    ends: Memory,
+}
+
+impl Numbered {
+    pub fn count(&self) -> usize {
+        self.ends.len() / size_of::<usize>()
+    }
+
+    #[inline(always)]
+    pub fn get(&self, code: u32) -> &[u8] {
+        let end = |code: u32| usize::from_ne_bytes(self.ends.as_chunks().0[code as usize]);
+        &self.text[if code == 0 { 0 } else { end(code - 1) }..end(code)]
+    }
+
+    fn push(&mut self, text: &[u8]) -> Result<u32, String> {
+        require_utf8(text)?;
+        let code = i32::try_from(self.count()).map_err(|_| "it has more strings than the limit of 2^31")?;
+        self.text.extend(text)?;
+        self.ends.extend(&self.text.len().to_ne_bytes())?;
+        Ok(code as u32)
+    }
+}
 
 #[derive(Default)]
 pub struct Strings {
-    /// The strings end to end, and where each ends.
-    text: String,
-    ends: Vec<usize>,
+    numbered: Numbered,
     /// By the hash of a string, or by the next number that was free.
     codes: FxHashMap<u64, u32>,
     /// Short strings that were met lately, each in the slot that its bytes choose.
     recent: Vec<([u64; 3], usize, u32)>,
+    /// The searches of this trial, and how many found nothing.
+    searches: usize,
+    misses: usize,
+    /// Searching a large table for free text would take longer than sorting its few repeats does.
+    is_free_text: bool,
+    is_unread: bool,
 }
 
-const RECENT_BITS: u32 = 9;
-
 impl Strings {
+    /// For a column that the program never reads: its strings are checked, and all become the empty one.
+    pub fn unread() -> Self {
+        Self { is_unread: true, ..[""].into_iter().collect() }
+    }
+
+    pub fn into_numbered(self) -> Numbered {
+        self.numbered
+    }
+
     #[inline(always)]
     pub fn code(&mut self, text: &[u8]) -> Result<u32, String> {
         let Some(words) = short_words(text) else { return self.look_up(text) };
@@ -41,33 +86,45 @@ impl Strings {
 
     #[inline(never)]
     fn look_up(&mut self, text: &[u8]) -> Result<u32, String> {
+        if self.is_unread {
+            return require_utf8(text).map(|()| 0);
+        }
         let mut key = FxBuildHasher.hash_one(text);
+        if self.is_free_text && key.trailing_zeros() < SAMPLE_BITS {
+            return self.numbered.push(text);
+        }
+        // Only the sample is always in the table, so only it tells how often strings repeat.
+        let is_sample = key.trailing_zeros() >= SAMPLE_BITS;
+        self.searches += usize::from(is_sample);
+        if self.searches == TRIAL >> SAMPLE_BITS {
+            (self.is_free_text, self.searches, self.misses) = (3 * self.misses > self.searches, 0, 0);
+        }
         while let Some(&code) = self.codes.get(&key) {
-            if self.get(code).as_bytes() == text {
+            if self.numbered.get(code) == text {
                 return Ok(code);
             }
             key = key.wrapping_add(1);
         }
-        let refusal = |_| format!("{} is not UTF-8; save the file as UTF-8", cell::quoted(text));
-        let code = self.ends.len() as u32;
-        self.text += str::from_utf8(text).map_err(refusal)?;
-        self.ends.push(self.text.len());
+        let code = self.numbered.push(text)?;
+        self.misses += usize::from(is_sample);
         self.codes.insert(key, code);
         Ok(code)
     }
-
-    fn get(&self, code: u32) -> &str {
-        let start = code.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
-        &self.text[start..self.ends[code as usize]]
-    }
 }
 
-impl FromIterator<String> for Strings {
-    fn from_iter<I: IntoIterator<Item = String>>(texts: I) -> Self {
+impl<'a> FromIterator<&'a str> for Strings {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(texts: I) -> Self {
         let mut strings = Self::default();
         texts.into_iter().for_each(|text| drop(strings.look_up(text.as_bytes())));
         strings
     }
+}
+
+fn require_utf8(text: &[u8]) -> Result<(), String> {
+    if text.is_ascii() || str::from_utf8(text).is_ok() {
+        return Ok(());
+    }
+    Err(format!("{} is not UTF-8; save the file as UTF-8", cell::quoted(text)))
 }
 
 /// Words that, with its length, tell a string of up to 24 bytes from every other. They may overlap.
@@ -85,51 +142,4 @@ fn short_words(text: &[u8]) -> Option<[u64; 3]> {
         ),
         _ => None,
     }
-}
-
-pub struct Dictionary {
-    strings: Arc<[String]>,
-    /// For each part, the final code of each of its own.
-    final_codes: Vec<Vec<u32>>,
-}
-
-impl Dictionary {
-    pub fn merge(mut parts: Vec<Strings>, workers: &Workers) -> Self {
-        parts.iter_mut().for_each(|part| part.codes = FxHashMap::default());
-        let mut final_codes: Vec<_> = parts.iter().map(|part| vec![0; part.ends.len()]).collect();
-        let mut all = Vec::with_capacity(final_codes.iter().map(Vec::len).sum());
-        for (part, strings) in (0u32..).zip(&parts) {
-            all.extend(
-                (0..strings.ends.len() as u32).map(|code| (prefix(strings.get(code)), strings.get(code), part, code)),
-            );
-        }
-        workers.sort(&mut all);
-        let mut distinct = Vec::new();
-        for same in all.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            same.iter().for_each(|&(.., part, code)| final_codes[part as usize][code as usize] = distinct.len() as u32);
-            distinct.push(same[0].1);
-        }
-        drop(all);
-        let runs = workers
-            .map(distinct.chunks(1 << 14).collect(), |run| run.iter().map(|&text| text.to_owned()).collect::<Vec<_>>());
-        let mut strings = runs.into_iter().flatten();
-        Self { strings: (0..distinct.len()).map(|_| strings.next().unwrap_or_default()).collect(), final_codes }
-    }
-
-    /// Replaces the codes that one part gave.
-    pub fn recode(&self, part: usize, codes: &mut [u8]) {
-        let final_codes = &self.final_codes[part];
-        bytemuck::cast_slice_mut(codes).iter_mut().for_each(|code: &mut u32| *code = final_codes[*code as usize]);
-    }
-
-    pub fn attach(&self, array: Array) -> Array {
-        if array.element() == ScalarType::Str { array.with_dictionary(Arc::clone(&self.strings)) } else { array }
-    }
-}
-
-/// Orders most strings without a look at their own memory.
-fn prefix(text: &str) -> [u64; 2] {
-    let mut start = [0; 16];
-    start[..text.len().min(16)].copy_from_slice(&text.as_bytes()[..text.len().min(16)]);
-    bytemuck::cast::<_, [u64; 2]>(start).map(u64::from_be)
 }

@@ -1,7 +1,6 @@
 //! A caller's words to arrays, and a machine's results to words.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::Arc;
 use std::{ptr, slice};
 
 use raddle_host::{Machine, Place};
@@ -192,7 +191,7 @@ impl Owner {
     /// The address of a C string for each element.
     fn spell(&mut self, array: &Array) -> &[*const c_char] {
         if self.strings.is_empty() {
-            let all = array.dictionary().map_or(&[][..], Arc::as_ref).iter();
+            let all = array.dictionary().into_iter().flat_map(|strings| strings.iter());
             self.strings = all.map(|text| CString::new(text.replace('\0', "")).unwrap_or_default()).collect();
         }
         self.string_lists.push(array.scalars().map(|code| self.strings[code.word() as usize].as_ptr()).collect());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Scalar, ScalarType};
+use crate::{Scalar, ScalarType, Texts};
 
 /// Memory that holds an array's elements, little-endian and aligned for their type.
 pub trait Storage: Send + Sync {
@@ -29,7 +29,7 @@ pub struct Array {
     element: ScalarType,
     shape: Vec<usize>,
     storage: Arc<dyn Storage>,
-    dictionary: Option<Arc<[String]>>,
+    dictionary: Option<Texts>,
 }
 
 impl Array {
@@ -63,11 +63,11 @@ impl Array {
         let mut ranks = vec![0; distinct.len()];
         distinct.iter().zip(0..).for_each(|(&(_, number), rank)| ranks[number as usize] = rank);
         codes.iter_mut().for_each(|code| *code = ranks[*code as usize]);
-        Self::new(ScalarType::Str, shape, codes).with_dictionary(distinct.iter().map(|entry| entry.0.into()).collect())
+        Self::new(ScalarType::Str, shape, codes).with_dictionary(distinct.iter().map(|entry| entry.0).collect())
     }
 
     /// Gives an array of `str` the strings that its codes stand for.
-    pub fn with_dictionary(self, dictionary: Arc<[String]>) -> Self {
+    pub fn with_dictionary(self, dictionary: Texts) -> Self {
         Self { dictionary: Some(dictionary), ..self }
     }
 
@@ -113,7 +113,7 @@ impl Array {
         Arc::strong_count(&self.storage) > 1
     }
 
-    pub fn dictionary(&self) -> Option<&Arc<[String]>> {
+    pub fn dictionary(&self) -> Option<&Texts> {
         self.dictionary.as_ref()
     }
 

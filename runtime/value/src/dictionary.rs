@@ -1,10 +1,8 @@
 //! The one sorted dictionary of a run, in which every `str` is a position.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Scalar, ScalarType};
+use crate::{Array, Scalar, ScalarType, Texts};
 
 /// No operation makes a new string, so a run has one sorted dictionary of all its inputs' strings and its literals,
 /// and a `str` is a position in it.
@@ -21,29 +19,25 @@ pub enum InputSource {
 }
 
 #[derive(Clone)]
-pub struct Dictionary(Arc<[String]>);
+pub struct Dictionary(Texts);
 
 impl Dictionary {
     /// Merges the strings of the arguments' leaves with the program's literals.
     pub fn new<'a>(sources: impl IntoIterator<Item = &'a InputSource>, leaves: &[&Array]) -> Self {
         let literals = sources.into_iter().filter_map(|source| match source {
-            InputSource::Literal(text) => Some(text),
+            InputSource::Literal(text) => Some(text.as_str()),
             _ => None,
         });
-        let mut strings: Vec<_> = literals.collect();
+        let literals: Vec<_> = literals.collect();
         let mut given: Vec<_> = leaves.iter().filter_map(|leaf| leaf.dictionary()).collect();
-        given.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        given.dedup();
         // The columns of one file share a dictionary, which may be very large.
         if let [only] = *given
-            && only.is_sorted_by(|a, b| a < b)
-            && strings.iter().all(|text| only.binary_search(text).is_ok())
+            && literals.iter().all(|text| only.code(text).is_some())
         {
-            return Self(Arc::clone(only));
+            return Self(only.clone());
         }
-        strings.extend(given.into_iter().flat_map(|strings| strings.iter()));
-        strings.sort();
-        strings.dedup();
-        Self(strings.into_iter().cloned().collect())
+        Self(literals.into_iter().chain(given.into_iter().flat_map(Texts::iter)).collect())
     }
 
     /// A value for each of the program's inputs.
@@ -55,7 +49,7 @@ impl Dictionary {
                 Some(self.attach(Scalar::from_word(ScalarType::Str, self.code(text).into()).into()))
             }
             InputSource::DictionaryBytes => {
-                let bytes = self.0.concat().into_bytes();
+                let bytes = self.0.iter().collect::<String>().into_bytes();
                 Some(Array::new(ScalarType::U8, vec![bytes.len()], bytes))
             }
             InputSource::DictionaryOffsets => {
@@ -69,18 +63,21 @@ impl Dictionary {
 
     /// Gives an array that the program made its strings, if it has any.
     pub fn attach(&self, array: Array) -> Array {
-        if array.element() == ScalarType::Str { array.with_dictionary(Arc::clone(&self.0)) } else { array }
+        if array.element() == ScalarType::Str { array.with_dictionary(self.0.clone()) } else { array }
     }
 
-    fn code(&self, text: &String) -> u32 {
-        self.0.partition_point(|other| other < text) as u32
+    fn code(&self, text: &str) -> u32 {
+        self.0.code(text).unwrap_or_default()
     }
 
     fn recode(&self, leaf: &Array) -> Array {
-        let Some(own) = leaf.dictionary().filter(|own| !Arc::ptr_eq(own, &self.0) && **own != self.0) else {
+        let Some(own) = leaf.dictionary().filter(|own| **own != self.0) else {
             return leaf.clone();
         };
-        let codes: Vec<_> = own.iter().map(|text| self.code(text)).collect();
+        // Both ascend.
+        let mut all = self.0.iter().zip(0u32..);
+        let codes: Vec<_> =
+            own.iter().map(|text| all.find(|(same, _)| *same == text).map_or(0, |pair| pair.1)).collect();
         let old = leaf.bytes().as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
         let recoded: Vec<_> = old.map(|old| codes[old as usize]).collect();
         self.attach(Array::new(ScalarType::Str, leaf.shape().into(), recoded))
@@ -95,8 +92,7 @@ mod tests {
     #[test]
     fn columns_and_literals_share_one_order() {
         let column = |codes: Vec<u32>, strings: &[&str]| {
-            Array::new(ScalarType::Str, vec![codes.len()], codes)
-                .with_dictionary(strings.iter().map(|&text| text.into()).collect())
+            Array::new(ScalarType::Str, vec![codes.len()], codes).with_dictionary(strings.iter().copied().collect())
         };
         let (left, right) = (column(vec![1, 0, 1], &["b", "é"]), column(vec![0, 1], &["", "b"]));
         use InputSource::{Argument, DictionaryBytes, DictionaryOffsets, Literal};

@@ -8,6 +8,7 @@ mod print;
 mod routine;
 mod scalar;
 mod summary;
+mod texts;
 mod tree;
 mod view;
 mod words;
@@ -20,6 +21,7 @@ pub use print::print_form;
 pub use routine::{Operand, Routine, RoutineCall, RoutineError, Task, Workers};
 pub use scalar::{Scalar, ScalarType};
 pub use summary::summary_form;
+pub use texts::{Ascending, Texts};
 pub use tree::Tree;
 
 /// An argument or a result. A scalar is an array of rank 0.

@@ -66,6 +66,6 @@ impl Array {
     /// The string at a row-major position of an array of `str`, which must have its dictionary.
     pub fn text(&self, position: usize) -> &str {
         let dictionary = self.dictionary().expect("an array of str has a dictionary");
-        &dictionary[self.get(position).word() as usize]
+        dictionary.get(self.get(position).word() as usize)
     }
 }

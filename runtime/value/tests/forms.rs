@@ -8,7 +8,7 @@ fn floats(element: ScalarType, shape: &[usize], values: impl IntoIterator<Item =
 }
 
 fn table() -> Value {
-    let names = Array::new(ScalarType::Str, vec![2], vec![1, 0]).with_dictionary(["a\"b".into(), "cd".into()].into());
+    let names = Array::new(ScalarType::Str, vec![2], vec![1, 0]).with_dictionary(["a\"b", "cd"].into_iter().collect());
     let row = vec![("name".into(), Tree::Leaf(names)), ("price".into(), floats(ScalarType::F32, &[2], [0.1, 20.25]))];
     Tree::Table { rank: 1, row: Box::new(Tree::Record(row)) }
 }

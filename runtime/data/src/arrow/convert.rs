@@ -12,6 +12,7 @@ use raddle_value::{Scalar, ScalarType, Storage};
 
 use super::plan::Findings;
 use crate::number::{self, Misfit, Number};
+use crate::strings::Strings;
 use crate::{cell, counted};
 
 const SECONDS_PER_DAY: i64 = 86_400;
@@ -32,8 +33,17 @@ pub fn number_type(element: ScalarType) -> Option<DataType> {
 }
 
 /// Whether values of this type are, bit for bit, those of the element type.
-pub fn is_same(data_type: &DataType, element: ScalarType) -> bool {
+fn is_same(data_type: &DataType, element: ScalarType) -> bool {
     number_type(element).as_ref() == Some(data_type) || (*data_type == DataType::Date32 && element == ScalarType::I32)
+}
+
+/// Whether every value of this type converts to the element type, with no note.
+pub fn always_binds(data_type: &DataType, element: ScalarType) -> bool {
+    match data_type {
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => element == ScalarType::Str,
+        DataType::Decimal128(_, 0..) | DataType::Int32 | DataType::Int64 if element.is_float() => true,
+        _ => is_same(data_type, element) || (*data_type == DataType::Int32 && element == ScalarType::I64),
+    }
 }
 
 pub struct Shared(Buffer);
@@ -94,7 +104,8 @@ pub fn list_lengths(array: &ArrayRef) -> Vec<usize> {
 /// The innermost items of lists that all have these lengths. A fault names a row.
 pub fn unnest(array: &ArrayRef, lengths: &[usize]) -> Result<ArrayRef, Misfit> {
     let Some(((items, start), (&len, inner))) = items(array).zip(lengths.split_first()) else {
-        return Ok(Arc::clone(array));
+        let fits = lengths.is_empty() && !is_list(array.data_type());
+        return fits.then(|| Arc::clone(array)).ok_or((0, "its lists are not as deep as those before".into()));
     };
     match (0..array.len()).find(|&row| array.is_null(row) || start(row + 1) - start(row) != len) {
         Some(row) if array.is_null(row) => Err((row, "the list is missing".into())),
@@ -125,21 +136,23 @@ pub fn time_unit(data_type: &DataType, element: ScalarType) -> Option<String> {
 /// Converts the batches of one column.
 pub struct Converter {
     element: ScalarType,
+    /// Which of a piece's [`Findings::strings`] are its own.
+    slot: usize,
     /// The last batch's dictionary, which the next usually has too, and the codes of those strings that were used.
     dictionary: Option<ArrayRef>,
     codes: Vec<u32>,
 }
 
 impl Converter {
-    pub fn new(element: ScalarType) -> Self {
-        Self { element, dictionary: None, codes: Vec::new() }
+    pub fn new(element: ScalarType, slot: usize) -> Self {
+        Self { element, slot, dictionary: None, codes: Vec::new() }
     }
 
     pub fn convert(&mut self, array: &ArrayRef, out: &mut [u8], findings: &mut Findings) -> Result<(), Misfit> {
         let (element, nulls) = (self.element, array.logical_nulls().filter(|nulls| nulls.null_count() > 0));
         if element == ScalarType::Str {
             findings.missing_strings += nulls.as_ref().map_or(0, NullBuffer::null_count);
-            return self.strings(array, cast_slice_mut(out), findings);
+            return self.strings(array, cast_slice_mut(out), &mut findings.strings[self.slot]);
         }
         let Some(nulls) = nulls else { return Numbers { element, out, counts: &|_| true, findings }.convert(array) };
         let holes = !nulls.inner();
@@ -155,13 +168,14 @@ impl Converter {
         Ok(())
     }
 
-    fn strings(&mut self, array: &ArrayRef, out: &mut [u32], findings: &mut Findings) -> Result<(), Misfit> {
+    fn strings(&mut self, array: &ArrayRef, out: &mut [u32], strings: &mut Strings) -> Result<(), Misfit> {
         let Some(encoded) = array.as_any_dictionary_opt().filter(|encoded| !encoded.values().is_empty()) else {
             let texts = as_texts(array, ScalarType::Str)?;
             let text = text_at(&texts);
-            return out.iter_mut().enumerate().try_for_each(|(at, code)| {
-                findings.strings.code(text(at)).map(|found| *code = found).map_err(|why| (at, why))
-            });
+            return out
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(at, code)| strings.code(text(at)).map(|found| *code = found).map_err(|why| (at, why)));
         };
         let texts = as_texts(encoded.values(), ScalarType::Str)?;
         if !self.dictionary.as_ref().is_some_and(|last| last.to_data().ptr_eq(&texts.to_data())) {
@@ -170,14 +184,25 @@ impl Converter {
         let text = text_at(self.dictionary.insert(texts));
         let keys = cast(&encoded.keys().slice(0, out.len()), &DataType::Int32, ScalarType::Str)?;
         let keys = keys.as_primitive::<Int32Type>();
+        // Most batches have only strings that were met before.
+        if keys.null_count() == 0 {
+            let (codes, mut all) = (&*self.codes, 0);
+            for (&key, code) in keys.values().iter().zip(&mut *out) {
+                *code = codes.get(key as usize).copied().unwrap_or(UNSEEN);
+                all |= *code;
+            }
+            if all != UNSEEN {
+                return Ok(());
+            }
+        }
         for (at, (&key, code)) in keys.values().iter().zip(out).enumerate() {
             *code = match self.codes.get_mut(key as usize).filter(|_| keys.is_valid(at)) {
                 Some(known) if *known != UNSEEN => *known,
                 Some(unseen) => {
-                    *unseen = findings.strings.code(text(key as usize)).map_err(|why| (at, why))?;
+                    *unseen = strings.code(text(key as usize)).map_err(|why| (at, why))?;
                     *unseen
                 }
-                None => findings.strings.code(b"").map_err(|why| (at, why))?,
+                None => strings.code(b"").map_err(|why| (at, why))?,
             };
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Arrow's columns, in memory, in Arrow files and in Parquet files.
 
 mod convert;
+mod folder;
 mod ipc;
 mod parquet;
 mod plan;
@@ -14,7 +15,7 @@ use raddle_value::Type;
 
 use crate::{Binding, Error, Fault, Input, named};
 pub use ipc::read as read_ipc;
-pub use parquet::read as read_parquet;
+pub use parquet::{read as read_parquet, read_folder as read_parquet_folder};
 use plan::{Piece, Plan};
 pub use write::{to_batch, write_ipc, write_parquet};
 
@@ -58,11 +59,12 @@ pub fn from_arrays(
 fn bind_batches(plan: &Plan, batches: &[RecordBatch]) -> Result<Input, Fault> {
     let step = plan.batch_rows();
     let per_piece = (PIECE_CELLS / plan.width() / step).max(1) * step;
-    let pieces = batches.iter().flat_map(|batch| {
+    let starts = batches.iter().scan(0, |before, batch| Some(std::mem::replace(before, *before + batch.num_rows())));
+    let pieces = batches.iter().zip(starts).flat_map(|(batch, before)| {
         (0..batch.num_rows()).step_by(per_piece).map(move |start| {
             let end = batch.num_rows().min(start + per_piece);
             let slices = (start..end).step_by(step).map(move |at| Ok(batch.slice(at, step.min(end - at))));
-            Piece { rows: end - start, batches: Box::new(slices) }
+            Piece { place: "", start: before + start, rows: end - start, batches: Box::new(slices) }
         })
     });
     let first = batches.iter().find(|batch| batch.num_rows() > 0);

@@ -5,9 +5,10 @@ use arrow_schema::{DataType, Schema};
 use raddle_value::{Array, ArrayType, ScalarType, Size};
 
 use super::convert::{self, Converter, is_list};
+use crate::dictionary::Dictionary;
 use crate::memory::{self, Memory};
 use crate::parallel::Workers;
-use crate::strings::{Dictionary, Strings};
+use crate::strings::Strings;
 use crate::{Binding, Fault, Input, assemble, choose_columns, counted, guarded, missing_note, number};
 
 /// A batch of about this many cells stays in the cache between decoding and converting.
@@ -15,6 +16,9 @@ const BATCH_CELLS: usize = 1 << 16;
 
 /// Consecutive rows, which one thread decodes.
 pub struct Piece<'a> {
+    /// What a message about them starts with, and how many rows of their file come before them.
+    pub place: &'a str,
+    pub start: usize,
     pub rows: usize,
     pub batches: Box<dyn Iterator<Item = Result<RecordBatch, Fault>> + Send + 'a>,
 }
@@ -38,7 +42,8 @@ struct Source {
 /// What a piece met, apart from values.
 #[derive(Default)]
 pub struct Findings {
-    pub strings: Strings,
+    /// For each array of strings that is filled.
+    pub strings: Vec<Strings>,
     pub missing_numbers: usize,
     pub missing_strings: usize,
 }
@@ -61,10 +66,7 @@ impl<'a> Plan<'a> {
             return Err("it has no columns".into());
         }
         for (leaf, (own, ty)) in chosen.iter_mut().zip(binding.ty.leaves()).enumerate() {
-            if ty.sizes.len() == 1
-                && is_sound(columns[own[0]].0, ty.element)
-                && (binding.hints)().unread.get(leaf) == Some(&true)
-            {
+            if is_sound(columns[own[0]].0, ty.element) && binding.is_unread(leaf) {
                 own.clear();
             }
         }
@@ -116,15 +118,24 @@ impl<'a> Plan<'a> {
         });
         let mut memories = memories.collect::<Result<Vec<_>, _>>()?;
 
+        if let Some(listener) = self.binding.outline {
+            let zeros = targets.iter().map(|Target { element, shape, .. }| {
+                Memory::for_cells(*element, shape).map(|memory| Array::new(*element, shape.clone(), memory))
+            });
+            let zeros =
+                zeros.collect::<Result<Vec<_>, _>>().ok().and_then(|zeros| assemble(self.binding.ty, zeros).ok());
+            zeros.into_iter().for_each(|outline| drop(listener.send(outline)));
+        }
+
         let heights: Vec<_> = pieces.iter().map(|piece| piece.rows).collect();
         let has_work = targets.iter().any(Target::is_filled);
         let is_large = has_work && height.saturating_mul(self.width()) > BATCH_CELLS;
         let workers = Workers::new(if is_large { self.binding.threads.min(pieces.len()) } else { 1 })?;
         self.binding.expect_work(height as u64);
-        let first_rows = heights.iter().scan(0, |before, rows| Some(std::mem::replace(before, *before + rows)));
-        let tasks = pieces.into_iter().zip(first_rows).zip(share_out(&mut memories, &targets, &heights));
-        let findings = workers.map(tasks.filter(|_| has_work).collect(), |((piece, first_row), outs)| {
-            guarded(|| self.fill(piece, first_row, &targets, outs))
+        let tasks = pieces.into_iter().zip(share_out(&mut memories, &targets, &heights));
+        let findings = workers.map(tasks.filter(|_| has_work).collect(), |(piece, outs)| {
+            let place = piece.place;
+            guarded(|| self.fill(piece, &targets, outs)).map_err(|fault| format!("{place}{}", fault.why))
         });
         let findings = findings.into_iter().collect::<Result<Vec<_>, _>>()?;
 
@@ -132,14 +143,16 @@ impl<'a> Plan<'a> {
         let empty =
             (missing_strings > 0).then(|| format!("{} read as \"\"", counted(missing_strings, "missing string")));
         let missing = missing_note(findings.iter().map(|found| found.missing_numbers).sum());
-        let dictionary = Dictionary::merge(
-            findings.into_iter().map(|found| found.strings).chain(self.binding.hinted_strings()).collect(),
-            &workers,
-        );
-        workers.map(share_out(&mut memories, &targets, &heights).into_iter().enumerate().collect(), |(piece, outs)| {
-            let codes = outs.into_iter().zip(&targets).filter(|(_, target)| target.element == ScalarType::Str);
-            codes.for_each(|(codes, _)| dictionary.recode(piece, codes));
-        });
+        // The zeros of an array that is not filled must be the codes of some string.
+        let zero =
+            targets.iter().any(|target| target.element == ScalarType::Str && !target.is_filled()).then(Strings::unread);
+        let parts =
+            findings.into_iter().flat_map(|found| found.strings).chain(self.binding.hinted_strings()).chain(zero);
+        let dictionary = Dictionary::merge(parts.collect(), &workers)?;
+        let outs =
+            share_out(&mut memories, &targets, &heights).into_iter().flat_map(|outs| outs.into_iter().zip(&targets));
+        let codes = outs.filter(|(_, target)| target.takes_strings()).map(|(codes, _)| codes);
+        workers.map(codes.enumerate().collect(), |(part, codes)| dictionary.recode(part, codes));
         let units = targets.iter().flat_map(|target| {
             target.sources.iter().filter_map(|source| {
                 Some(format!(
@@ -159,22 +172,18 @@ impl<'a> Plan<'a> {
         Ok(Input::from(assemble(self.binding.ty, arrays)?).with_notes(notes))
     }
 
-    fn fill(
-        &self,
-        piece: Piece,
-        first_row: usize,
-        targets: &[Target],
-        mut outs: Vec<&mut [u8]>,
-    ) -> Result<Findings, Fault> {
+    fn fill(&self, piece: Piece, targets: &[Target], mut outs: Vec<&mut [u8]>) -> Result<Findings, Fault> {
         let (mut findings, mut scratch, mut done) = (Findings::default(), Vec::<u64>::new(), 0);
-        let mut converters: Vec<Vec<_>> = targets
-            .iter()
-            .map(|target| target.sources.iter().map(|_| Converter::new(target.element)).collect())
-            .collect();
+        let converters = targets.iter().map(|target| {
+            let slot = findings.strings.len();
+            findings.strings.extend(target.takes_strings().then(Strings::default));
+            target.sources.iter().map(|_| Converter::new(target.element, slot)).collect()
+        });
+        let mut converters: Vec<Vec<_>> = converters.collect();
         let miscounted = || {
             format!(
                 "its contents are damaged: from row {}, it does not have the {} that it claims",
-                first_row + 1,
+                piece.start + 1,
                 counted(piece.rows, "row")
             )
         };
@@ -192,7 +201,7 @@ impl<'a> Plan<'a> {
                 let column_bytes = by_column.len() / width;
                 for (at, (source, converter)) in target.sources.iter().zip(converters).enumerate() {
                     let fault =
-                        |(row, why)| format!("row {}, column `{}`: {why}", first_row + done + row + 1, source.name);
+                        |(row, why)| format!("row {}, column `{}`: {why}", piece.start + done + row + 1, source.name);
                     let cells = convert::unnest(&columns[source.position], &target.lists).map_err(fault)?;
                     (converter.convert(&cells, &mut by_column[at * column_bytes..][..column_bytes], &mut findings))
                         .map_err(|(cell, why)| fault((cell / target.lists.iter().product::<usize>().max(1), why)))?;
@@ -243,6 +252,10 @@ impl<'a> Target<'a> {
 
     fn is_filled(&self) -> bool {
         self.shared.is_none() && !self.sources.is_empty()
+    }
+
+    fn takes_strings(&self) -> bool {
+        self.element == ScalarType::Str && self.is_filled()
     }
 
     fn row_bytes(&self) -> usize {

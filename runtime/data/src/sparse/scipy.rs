@@ -8,7 +8,7 @@ use crate::npz::Archive;
 use crate::{Fault, has_names};
 
 /// Gives nothing unless the archive is a sparse matrix whose entries must be rearranged for the type.
-pub fn entries(archive: &mut Archive, ty: &Type) -> Result<Option<Entries<'static>>, Fault> {
+pub fn entries(archive: &Archive, ty: &Type) -> Result<Option<Entries<'static>>, Fault> {
     if !["format", "shape", "data"].iter().all(|name| archive.has(name)) {
         return Ok(None);
     }
@@ -51,7 +51,7 @@ fn all_below(indices: &[u64], limit: usize) -> bool {
 
 /// Compressed rows of single values, or of the blocks that `data` has as its inner axes.
 fn compressed(
-    archive: &mut Archive,
+    archive: &Archive,
     data: Array,
     [height, width]: [usize; 2],
     is_turned: bool,
@@ -78,7 +78,7 @@ fn compressed(
     }))
 }
 
-fn listed(archive: &mut Archive, data: Array, [height, width]: [usize; 2]) -> Result<Walk<'static>, Fault> {
+fn listed(archive: &Archive, data: Array, [height, width]: [usize; 2]) -> Result<Walk<'static>, Fault> {
     let (rows, columns) = (archive.entry("row", ScalarType::I64, 1)?, archive.entry("col", ScalarType::I64, 1)?);
     require(rows.len() == data.len() && all_below(words(&rows), height), "`row`")?;
     require(columns.len() == data.len() && all_below(words(&columns), width), "`col`")?;
@@ -89,7 +89,7 @@ fn listed(archive: &mut Archive, data: Array, [height, width]: [usize; 2]) -> Re
 }
 
 /// The zeros on a diagonal are padding, not entries.
-fn diagonals(archive: &mut Archive, data: Array, [height, width]: [usize; 2]) -> Result<Walk<'static>, Fault> {
+fn diagonals(archive: &Archive, data: Array, [height, width]: [usize; 2]) -> Result<Walk<'static>, Fault> {
     let offsets = archive.entry("offsets", ScalarType::I64, 1)?;
     require(offsets.len() == data.shape()[0], "`offsets`")?;
     Ok(Box::new(move |visit| {

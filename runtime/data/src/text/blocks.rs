@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::{memchr_iter, memchr2, memrchr};
+use memchr::{memchr_iter, memchr2, memmem, memrchr};
 
 use crate::Fault;
 use crate::file::Stream;
@@ -122,4 +122,15 @@ fn last_line_end(text: &[u8]) -> Option<usize> {
 /// How many lines end in `text`, with `\n`, `\r\n` or `\r`.
 pub fn count_lines(text: &[u8]) -> usize {
     memchr_iter(b'\n', text).count() + memchr_iter(b'\r', text).filter(|at| text.get(at + 1) != Some(&b'\n')).count()
+}
+
+/// How many of the lines in `text` have nothing before their `\n` or `\r\n`.
+pub fn count_empty_lines(text: &[u8]) -> usize {
+    let count = |end: &[u8]| {
+        let after_line = [b"\n", end].concat();
+        let (finder, mut start) = (memmem::Finder::new(&after_line), 0);
+        let later = std::iter::from_fn(|| finder.find(&text[start..]).map(|at| start += at + 1));
+        usize::from(text.starts_with(end)) + later.count()
+    };
+    count(b"\n") + count(b"\r\n")
 }

@@ -3,10 +3,13 @@
 
 mod blocks;
 mod digits;
+mod head;
 mod layout;
+mod notation;
 mod plain;
 mod records;
 mod rows;
+mod sample;
 mod table;
 mod write;
 

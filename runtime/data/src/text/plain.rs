@@ -1,7 +1,7 @@
 //! Plain rows, converted where they lie, with no splitting beforehand. Nearly every row of a large file is plain.
 //!
 //! This only ever agrees with [`Records`](super::records::Records), or leaves the row to it: so it is with comments,
-//! blank rows, escaped quotes and every fault.
+//! blank rows, escaped quotes and every fault. Splitting first, even with `simd-csv`, is slower.
 
 use raddle_value::ScalarType;
 
@@ -9,7 +9,7 @@ use super::digits;
 use super::layout::Layout;
 use super::records::{BLANKS, Dialect};
 use super::rows::Rows;
-use crate::cell;
+use crate::date;
 
 /// What to do with one cell of a row.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ impl Step {
                 most: most.min((*layout.bounds[column].end()).into()) as i64,
                 takes_dates: element == ScalarType::I32,
             },
-            _ if layout.decimal_comma => Self::Other(column),
+            _ if layout.notation.decimal_comma => Self::Other(column),
             (ScalarType::F32, _) => Self::Single(column),
             _ => Self::Double(column),
         };
@@ -46,11 +46,10 @@ impl Step {
             Self::Single(column) => (column, digits::single(text)?),
             Self::Double(column) => (column, digits::double(text)?),
             Self::Integer { column, least, most, takes_dates } => {
-                let date = text
-                    .first_chunk::<10>()
-                    .filter(|date| takes_dates && date[4] == b'-')
-                    .and_then(|date| cell::iso_date(date));
-                let (integer, len) = date.map(|days| (days.into(), 10)).or_else(|| digits::integer(text))?;
+                let (integer, len) = match text.first_chunk::<10>() {
+                    Some(day) if takes_dates && day[4] == b'-' => (date::iso(day)?.into(), day.len()),
+                    _ => digits::integer(text)?,
+                };
                 (column, (least..=most).contains(&integer).then_some((integer as u64, len))?)
             }
             Self::Skip | Self::Text(_) | Self::Other(_) => return None,
@@ -108,7 +107,7 @@ impl Rows<'_> {
             (rest, has_value) = (after, has_value || !text.is_empty());
             match step {
                 Step::Skip => {}
-                Step::Text(column) => self.columns[column].push(self.strings.code(text).ok()?.into()),
+                Step::Text(column) => self.columns[column].push(self.strings[column].code(text).ok()?.into()),
                 Step::Single(column) | Step::Double(column) | Step::Integer { column, .. } | Step::Other(column) => {
                     self.push_cell(column, text).ok()?
                 }
@@ -188,7 +187,7 @@ mod tests {
             let elements =
                 (0..width).map(|_| random.choice([F32, F64, F64, I32, U8, Bool, Str, Str]).unwrap()).collect();
             let mut layout = Layout::declared(dialect, separator, 1, (0..width).map(Some).collect(), elements);
-            layout.decimal_comma = separator == b';' && random.bool();
+            layout.notation.decimal_comma = random.u8(..4) == 0;
             if width > 1 && random.bool() {
                 layout.elements.pop();
                 layout.destinations.pop();
@@ -206,14 +205,16 @@ mod tests {
             text += &"\n".repeat(8);
             let read = |mut rows: Rows| {
                 let end = rows.parse(text.as_bytes()).map_err(|fault| (fault.place, fault.why))?;
-                let dictionary = crate::strings::Dictionary::merge(vec![rows.strings], &Default::default());
-                let columns = rows.columns.iter_mut().zip(&layout.elements).map(|(words, &element)| {
-                    (element == Str).then(|| dictionary.recode(0, words.bytes_mut()));
-                    let mut memory = crate::memory::Memory::default();
-                    memory.extend(words.bytes_mut()).unwrap();
-                    let array = raddle_value::Array::new(element, vec![rows.tally.rows], memory);
-                    raddle_value::print_form(&raddle_value::Tree::Leaf(dictionary.attach(array)))
-                });
+                let dictionary =
+                    crate::dictionary::Dictionary::merge(rows.strings, &crate::parallel::Workers::ALONE).unwrap();
+                let columns =
+                    rows.columns.iter_mut().zip(&layout.elements).enumerate().map(|(at, (words, &element))| {
+                        (element == Str).then(|| dictionary.recode(at, words.bytes_mut()));
+                        let mut memory = crate::memory::Memory::default();
+                        memory.extend(words.bytes_mut()).unwrap();
+                        let array = raddle_value::Array::new(element, vec![rows.tally.rows], memory);
+                        raddle_value::print_form(&raddle_value::Tree::Leaf(dictionary.attach(array)))
+                    });
                 Ok::<_, (_, String)>((end, rows.tally, columns.collect::<Vec<_>>()))
             };
             let quick = read(Rows::new(&layout));

@@ -25,7 +25,8 @@ impl Dialect {
 /// Walks the records of a block of whole lines.
 pub struct Records<'a> {
     block: &'a [u8],
-    reader: Reader,
+    /// Made at its first use, which most blocks never come to.
+    reader: Option<Reader>,
     separator: u8,
     dialect: &'a Dialect,
     /// Where the current record starts in the block, and where the search for the next one does.
@@ -43,9 +44,8 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(block: &'a [u8], separator: u8, dialect: &'a Dialect) -> Self {
-        let reader = ReaderBuilder::new().delimiter(separator).build();
         let (text, ends) = (vec![0; 1024], vec![0; 64]);
-        let cells = Vec::new();
+        let (reader, cells) = (None, Vec::new());
         Self { block, reader, separator, dialect, start: 0, end: 0, text, ends, cells, commented: false, fault: None }
     }
 
@@ -62,7 +62,7 @@ impl<'a> Records<'a> {
                     // A quote in a comment must not run on into the next line.
                     self.end = self.start + memchr2(b'\n', b'\r', rest).map_or(rest.len(), |end| end + 1);
                     self.split(&self.block[self.start + at + 1..self.end]);
-                    self.reader.reset();
+                    self.reader.iter_mut().for_each(Reader::reset);
                     self.commented = true;
                     return true;
                 }
@@ -120,11 +120,12 @@ impl<'a> Records<'a> {
     fn split(&mut self, input: &[u8]) -> Option<usize> {
         self.cells.clear();
         let (mut read, mut written, mut count) = (0, 0, 0);
+        let reader = self.reader.get_or_insert_with(|| ReaderBuilder::new().delimiter(self.separator).build());
         loop {
             if read == input.len() {
                 return None;
             }
-            let step = self.reader.read_record(&input[read..], &mut self.text[written..], &mut self.ends[count..]);
+            let step = reader.read_record(&input[read..], &mut self.text[written..], &mut self.ends[count..]);
             (read, written, count) = (read + step.1, written + step.2, count + step.3);
             match step.0 {
                 ReadRecordResult::OutputFull => self.text.resize(2 * self.text.len() + 1, 0),

@@ -2,13 +2,13 @@
 
 use raddle_value::{Scalar, ScalarType};
 
-use super::blocks::count_lines;
+use super::blocks::{count_empty_lines, count_lines};
 use super::layout::Layout;
 use super::plain::Step;
 use super::records::{Dialect, Records};
 use crate::column::Words;
 use crate::strings::Strings;
-use crate::{Fault, cell, counted, memory};
+use crate::{Fault, cell, counted, memory, missing_note};
 
 /// Sparse rows can stand for far more cells than a block has bytes, so memory is checked once for this many.
 const CHECKED_CELLS: usize = 1 << 24;
@@ -17,8 +17,8 @@ pub struct Rows<'a> {
     pub layout: &'a Layout,
     pub steps: Vec<Step>,
     pub columns: Vec<Words>,
-    /// Those of all blocks so far.
-    pub strings: Strings,
+    /// For each column, those of all blocks so far.
+    pub strings: Vec<Strings>,
     pub tally: Tally,
 }
 
@@ -30,6 +30,10 @@ pub struct Tally {
     pub missing: usize,
     /// Rows that could have been meant as comments.
     pub marked: usize,
+    /// Comments that could have been meant as rows.
+    pub commented: usize,
+    /// Lines that could have been meant as rows of missing values.
+    pub empty: usize,
 }
 
 impl Tally {
@@ -38,13 +42,28 @@ impl Tally {
         self.lines += more.lines;
         self.missing += more.missing;
         self.marked += more.marked;
+        self.commented += more.commented;
+        self.empty += more.empty;
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let doubts = [
+            (self.marked, "row", "starting with `#` read as data; a comment starts with `# `"),
+            (self.commented, "comment", "with as many values as a row skipped; quote a value that starts with `# `"),
+            (self.empty, "empty row", "skipped; a row of missing values needs NA in it"),
+        ];
+        let doubts = doubts.into_iter().filter(|doubt| doubt.0 > 0);
+        missing_note(self.missing)
+            .into_iter()
+            .chain(doubts.map(|(count, noun, why)| format!("{} {why}", counted(count, noun))))
     }
 }
 
 impl<'a> Rows<'a> {
     pub fn new(layout: &'a Layout) -> Self {
         let columns = layout.elements.iter().map(|&element| Words::zeroed(element, 0)).collect();
-        Self { layout, steps: Step::plan(layout), columns, strings: Strings::default(), tally: Tally::default() }
+        let strings = layout.elements.iter().map(|_| Strings::default()).collect();
+        Self { layout, steps: Step::plan(layout), columns, strings, tally: Tally::default() }
     }
 
     /// Replaces the rows by those of `block`, and gives the bytes that they cover: all, unless it ends inside quotes.
@@ -59,6 +78,7 @@ impl<'a> Rows<'a> {
             }
             if records.commented {
                 if !self.layout.is_data_despite_mark(&records) {
+                    self.tally.commented += usize::from(self.layout.could_be_row(&records));
                     continue;
                 } else if !records.read_as_data() {
                     break;
@@ -69,6 +89,10 @@ impl<'a> Rows<'a> {
                 .map_err(|(column, why)| Fault::at(count_lines(&block[..records.start]) + 1, column + 1, why))?;
         }
         self.tally.lines = count_lines(&block[..records.start]);
+        // In one column, this is how Polars and DuckDB write a missing value.
+        if let (Dialect::Delimited, [_]) = (&self.layout.dialect, &*self.layout.destinations) {
+            self.tally.empty += count_empty_lines(&block[..records.start]);
+        }
         Ok(records.start)
     }
 
@@ -82,6 +106,7 @@ impl<'a> Rows<'a> {
         let (found, width) = (records.cells().len(), layout.destinations.len());
         // Alone on its line, `""` is a value; a row of bare separators is how a spreadsheet saves a blank line.
         if (found, width) != (1, 1) && records.cells().all(<[u8]>::is_empty) {
+            self.tally.empty += 1;
             return Ok(());
         }
         if !records.has_width(width) {
@@ -108,11 +133,14 @@ impl<'a> Rows<'a> {
 
     pub fn push_cell(&mut self, column: usize, text: &[u8]) -> Result<(), String> {
         let word = match self.layout.elements[column] {
-            ScalarType::Str => self.strings.code(text)?.into(),
+            ScalarType::Str => self.strings[column].code(text)?.into(),
             element => {
-                let number =
-                    self.layout.number(text, element).or_else(|| cell::missing(text, element, &mut self.tally.missing));
-                self.within_bounds(column, number.ok_or_else(|| self.layout.refusal(text, element))?)?.word()
+                let number = self
+                    .layout
+                    .notation
+                    .parse(text, element)
+                    .or_else(|| cell::missing(text, element, &mut self.tally.missing));
+                self.within_bounds(column, number.ok_or_else(|| self.layout.notation.refusal(text, element))?)?.word()
             }
         };
         self.columns[column].push(word);

@@ -9,10 +9,11 @@ use raddle_value::{Array, ScalarType, Size, Tree, Type};
 use super::blocks::{Blocks, LONGEST_LINE};
 use super::layout::Layout;
 use super::rows::{Rows, Tally};
+use crate::dictionary::Dictionary;
 use crate::memory::{Memory, Page};
 use crate::parallel::Workers;
-use crate::strings::{Dictionary, Strings};
-use crate::{Binding, Fault, Input, assemble, counted, missing_note};
+use crate::strings::Strings;
+use crate::{Binding, Fault, Input, assemble, counted};
 
 /// More threads than this would only wait for the one that is reading.
 const MOST_THREADS: usize = 32;
@@ -43,6 +44,8 @@ struct Growing {
 
 struct Shared<'a> {
     layout: &'a Layout,
+    /// The columns of strings that the program never reads.
+    unread: Vec<usize>,
     /// With how many have been taken.
     blocks: Mutex<(Blocks<'a>, usize)>,
     growing: Mutex<Growing>,
@@ -55,9 +58,16 @@ impl Table {
         let columns = layout.elements.iter().map(|&element| (element, Memory::default())).collect();
         let growing =
             Growing { columns, tally: Tally { lines: blocks.lines, ..Tally::default() }, ..Growing::default() };
-        let shared =
-            Shared { layout, blocks: (blocks, 0).into(), growing: growing.into(), turn_changed: Condvar::new() };
-        let mut strings: Vec<_> = (0..threads).map(|_| Strings::default()).collect();
+        let texts = (0..layout.elements.len()).filter(|&column| layout.elements[column] == ScalarType::Str);
+        let unread = texts.filter(|&column| binding.is_unread(column)).collect();
+        let shared = Shared {
+            layout,
+            unread,
+            blocks: (blocks, 0).into(),
+            growing: growing.into(),
+            turn_changed: Condvar::new(),
+        };
+        let mut strings: Vec<_> = (0..threads).map(|_| shared.rows().strings).collect();
         thread::scope(|scope| {
             let mut works = strings.iter_mut().enumerate().map(|(worker, strings)| {
                 let shared = &shared;
@@ -68,7 +78,7 @@ impl Table {
             works.for_each(|work| drop(thread::Builder::new().spawn_scoped(scope, work)));
             own.into_iter().for_each(|mut work| work());
         });
-        strings.extend(binding.hinted_strings());
+        let strings = strings.into_iter().flatten().chain(binding.hinted_strings()).collect();
         shared.growing.into_inner().unwrap_or_else(PoisonError::into_inner).finish(strings, layout, threads)
     }
 
@@ -97,8 +107,14 @@ impl Table {
 }
 
 impl Shared<'_> {
-    fn work(&self, worker: usize) -> Strings {
-        let (mut block, mut rows) = (Vec::new(), Rows::new(self.layout));
+    fn rows(&self) -> Rows<'_> {
+        let mut rows = Rows::new(self.layout);
+        self.unread.iter().for_each(|&column| rows.strings[column] = Strings::unread());
+        rows
+    }
+
+    fn work(&self, worker: usize) -> Vec<Strings> {
+        let (mut block, mut rows) = (Vec::new(), self.rows());
         loop {
             let (filled, turn) = {
                 let (blocks, taken) = &mut *self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
@@ -156,24 +172,22 @@ impl Growing {
         if let Some(fault) = self.fault.take().or_else(|| (!self.open.is_empty()).then(|| self.open_quote())) {
             return Err(fault);
         }
-        let Tally { rows: height, missing, marked, .. } = self.tally;
+        let (height, count) = (self.tally.rows, self.columns.len());
         let has_many_strings = height > MANY_ROWS && layout.elements.contains(&ScalarType::Str);
         let workers = Workers::new(if has_many_strings { threads } else { 1 })?;
-        let dictionary = Dictionary::merge(strings, &workers);
+        let dictionary = Dictionary::merge(strings, &workers)?;
         let mut runs = Vec::new();
-        for (_, column) in self.columns.iter_mut().filter(|(element, _)| *element == ScalarType::Str) {
+        for (at, (_, column)) in self.columns.iter_mut().enumerate().filter(|(_, column)| column.0 == ScalarType::Str) {
             let (row_bytes, mut rest) = (column.len() / height.max(1), &mut column[..]);
             runs.extend(
                 self.blocks
                     .iter()
-                    .filter_map(|&(worker, rows)| Some((worker, rest.split_off_mut(..rows * row_bytes)?))),
+                    .filter_map(|&(worker, rows)| Some((worker * count + at, rest.split_off_mut(..rows * row_bytes)?))),
             );
         }
-        workers.map(runs, |(worker, codes)| dictionary.recode(worker, codes));
+        workers.map(runs, |(part, codes)| dictionary.recode(part, codes));
 
-        let marked = (marked > 0)
-            .then(|| format!("{} starting with `#` read as data; a comment starts with `# `", counted(marked, "row")));
-        let notes = layout.notes.iter().cloned().chain(missing_note(missing)).chain(marked).collect();
+        let notes = layout.notes.iter().cloned().chain(self.tally.notes()).collect();
         let width = layout.destinations.iter().flatten().count();
         Ok(Table { columns: self.columns, height, width, notes, dictionary })
     }

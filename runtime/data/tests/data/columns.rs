@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow_array::types::{Float32Type, Int8Type};
 use arrow_array::*;
 use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use raddle_data::{Binding, Hints, from_arrays, from_batches};
+use raddle_data::{Binding, Hints, from_arrays, from_batches, read_value};
 use raddle_value::ScalarType::{self, *};
 
 use crate::{array, assert_refused, outcome, read_file, table};
@@ -98,7 +99,7 @@ fn rows_keep_their_order_across_groups_and_threads() {
     for input in [file, from_batches("x", &rows.schema(), std::slice::from_ref(&rows), &ty, 3)] {
         let value = input.unwrap().value;
         let columns = value.leaves();
-        assert_eq!(**columns[0].dictionary().unwrap(), ["b", "k", "x"]);
+        assert!(columns[0].dictionary().unwrap().iter().eq(["b", "k", "x"]));
         assert!(
             (0..ROWS)
                 .step_by(97)
@@ -123,4 +124,57 @@ fn an_unused_column_is_skipped_only_if_it_can_hold_no_fault() {
     assert_eq!(outcome(read(("full", I64))), "[(full = 0), (full = 0)]");
     assert_refused(read(("full", U8)), "cannot hold 300");
     assert_refused(read(("holed", I64)), "missing");
+}
+
+#[test]
+fn unread_strings_are_left_out_of_the_dictionary() {
+    let folder = tempfile::tempdir().unwrap();
+    let texts = |text| Arc::new(StringArray::from(vec![text])) as ArrayRef;
+    let read = |name: &str, contents: &[u8]| {
+        std::fs::write(folder.path().join(name), contents).unwrap();
+        let (hints, ty) =
+            (&|| Hints { unread: vec![true, false], strings: Vec::new() }, table(&[("a", Str), ("b", Str)]));
+        Binding { hints, ..Binding::new("x", &ty, 2) }.read(folder.path().join(name).to_str().unwrap())
+    };
+    let stored = parquet(&batch(vec![("a", texts("p")), ("b", texts("q"))]), 9);
+    for input in [read("t.parquet", &stored), read("t.csv", b"a,b\np,q\n")] {
+        assert_eq!(outcome(input), "[(a = , b = q)]");
+    }
+    assert_refused(read("t.csv", b"a,b\n\xe9,q\n"), "not UTF-8");
+}
+
+#[test]
+fn brotli_is_read() {
+    let rows = batch(vec![("x", Arc::new(Int32Array::from(vec![4, 5])))]);
+    let properties = WriterProperties::builder().set_compression(Compression::BROTLI(Default::default())).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties)).unwrap();
+    writer.write(&rows).unwrap();
+    assert_eq!(outcome(read_file("t.parquet", writer.into_inner().unwrap(), &array(I32, 1))), "[4, 5]");
+}
+
+#[test]
+fn a_folder_is_one_table_with_a_column_for_each_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let add = |name: &str, contents: &[u8]| {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, contents)).unwrap();
+    };
+    let file =
+        |column, numbers: &[i64]| parquet(&batch(vec![(column, Arc::new(Int64Array::from(numbers.to_vec())))]), 1);
+    let read = |columns: &[_]| read_value("x", folder.path().to_str().unwrap(), &table(columns), 2);
+    add("_SUCCESS", b"");
+    assert_refused(read(&[("v", I32)]), "no Parquet file");
+    add("year=9/city=a%2Fb/part.10.parquet", &file("v", &[2, 300]));
+    add("year=9/city=a%2Fb/part.2.parquet", &file("v", &[1]));
+    add("year=10/city=__HIVE_DEFAULT_PARTITION__/part.0.parquet", &file("v", &[4]));
+    let rows = "[(city = a/b, v = 1), (city = a/b, v = 2), (city = a/b, v = 300), (city = , v = 4)]";
+    assert_eq!(outcome(read(&[("city", Str), ("v", I32)])), rows);
+    assert_eq!(outcome(read(&[("year", I32)])), "[(year = 9), (year = 9), (year = 9), (year = 10)]");
+    assert_refused(read(&[("v", U8)]), "in year=9/city=a%2Fb/part.10.parquet, row 2, column `v`: u8 cannot hold 300");
+    add("z.csv", b"v\n1\n");
+    assert_refused(read(&[("v", I32)]), "in z.csv, not a whole .parquet file");
+    add("year=11/city=c/part.0.parquet", &file("w", &[5]));
+    assert_refused(read(&[("v", I32)]), "the columns are [w, year, city]");
+    add("_delta_log/0.json", b"{}");
+    assert_refused(read(&[("v", I32)]), "Delta Lake");
 }

@@ -4,7 +4,7 @@ use raddle_data::Sizes;
 use raddle_value::ScalarType::*;
 use raddle_value::print_form;
 
-use crate::{array, numpy, read_file, record, sparse, table, text, value, written};
+use crate::{array, numpy, pictures, read_file, record, sparse, table, text, value, written};
 
 const SPLICES: [&[u8]; 20] = [
     b"\n",
@@ -38,6 +38,9 @@ fn damaged_files_cause_no_panic() {
     let (table, matrix) = (value("[(1.5, 'a, b'), (2, c), (3, c)]", &rows), value("[[1, 2], [3, 4]]", &types[2]));
     let mut files = vec![
         ("f.arff", text::ARFF.into()),
+        ("f.tif", pictures::tiff(2, &[(262, 3)], &[7, 0], &[9; 12])),
+        ("f.tif", pictures::tiff(32, &[(262, 1), (339, 3)], &[0; 12], &[])),
+        ("f.csv", "# heat outlook\n\"1.234,5\";3/14/2020 0:00\n−2,5;14 Mar 2020\n".into()),
         ("f.csv", "Title\n\n,heat,outlook\r\n0,\"1\",x\n# note\n1,NA,\"y\"\"\"".into()),
         ("f.mtx", sparse::market("coordinate integer skew-symmetric\n%\n3 3 2\n2 1 4\n3 1 5\n").into()),
         ("f.mtx", sparse::market("array real symmetric\n2 2\n1\n2\n3\n").into()),

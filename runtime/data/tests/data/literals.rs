@@ -47,7 +47,7 @@ fn wrong_literals_name_their_cause() {
 fn dictionaries_are_sorted() {
     let input = read_value("x", "[pear,apple,pear]", &array(Str, 1), 1).unwrap();
     let column = input.value.leaves()[0];
-    assert_eq!(**column.dictionary().unwrap(), ["apple", "pear"]);
+    assert!(column.dictionary().unwrap().iter().eq(["apple", "pear"]));
     assert_eq!(column.scalars().map(|code| code.word()).collect::<Vec<_>>(), [1, 0, 1]);
 }
 

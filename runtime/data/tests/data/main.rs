@@ -2,6 +2,7 @@
 
 mod columns;
 mod damage;
+mod habits;
 mod literals;
 mod numpy;
 mod output;

@@ -2,9 +2,10 @@ use std::io::{Cursor, Write};
 
 use raddle_data::Sizes;
 use raddle_value::ScalarType::*;
+use raddle_value::{Array, Tree};
 use zip::write::SimpleFileOptions;
 
-use crate::{array, assert_refused, outcome, read_file, record, table};
+use crate::{array, assert_refused, outcome, read_file, record, table, written};
 
 fn npy(dtype: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': {dtype}, 'fortran_order': {fortran_order}, 'shape': ({shape}), }}");
@@ -103,4 +104,24 @@ fn every_sparse_layout_binds_as_compressed_rows() {
     }
     let outside = scipy("coo", &[("row", "1,", &[2]), ("col", "1,", &[0]), ("data", "1,", &[1])]);
     assert_refused(read_file("a.npz", outside, &rows), "`row` and the matrix's shape do not agree");
+}
+
+#[test]
+fn a_wide_column_major_matrix_is_turned() {
+    let (height, width) = (70, 7);
+    let cells: Vec<i32> = (0..height * width).map(|at| at % height * width + at / height).collect();
+    let file = npy("'<i4'", "True", "70, 7", bytemuck::cast_slice(&cells));
+    let value = read_file("a.npy", &file, &array(I64, 2)).unwrap().value;
+    assert!(value.leaves()[0].scalars().map(|cell| cell.word()).eq(0..490));
+    assert_refused(read_file("a.npy", file, &array(U8, 2)), "at index [37, 0]: u8 cannot hold 259");
+}
+
+#[test]
+fn threads_share_a_stored_entry_and_its_checksum() {
+    let bytes = (0..=250).collect::<Vec<u8>>().repeat(40_000);
+    let value = Tree::Leaf(Array::new(U8, vec![bytes.len()], bytes.clone()));
+    let mut file = written("a.npz", &value).unwrap();
+    assert!(read_file("a.npz", &file, &array(U8, 1)).unwrap().value.leaves()[0].bytes() == bytes);
+    file[9_000_000] ^= 1;
+    assert_refused(read_file("a.npz", file, &array(U8, 1)), "checksum");
 }

@@ -67,6 +67,7 @@ fn missing_values_are_counted_in_floats_and_refused_in_integers() {
 fn faults_name_their_line_and_column() {
     for (text, cause) in [
         ("1,2\r\n\r\n# note\r\n3,x\r\n", "line 4, column 2: \"x\" is not a number"),
+        ("a,b\r\n1,2\r\n3,x\r\n", "line 3, column 2"),
         ("1,2\n#DIV/0!,4\n", "line 2, column 1: \"#DIV/0!\" is not a number"),
         ("1,oops\n3,4\n", "line 1, column 2"),
         ("1,2\n3\n5,6\n", "line 2, column 2: ragged"),

@@ -84,13 +84,14 @@ impl OnSpark {
             false => session.ask(&json!({"do": "read", "wanted": wanted}), &silent)?,
         };
         read.notes.iter().for_each(|note| (request.notes)(note));
-        let found = Array::new(ScalarType::Str, vec![0], Vec::<u32>::new()).with_dictionary(read.strings.into());
+        let found = Array::new(ScalarType::Str, vec![0], Vec::<u32>::new())
+            .with_dictionary(read.strings.iter().map(String::as_str).collect());
         let dictionary = Dictionary::new(plan.interface.sources(), &[&staged.leaves[..], &[&found]].concat());
         let given = plan.interface.sources().zip(&are_read).filter(|pair| !pair.1).map(|pair| pair.0);
         let (inputs, strings) = (dictionary.inputs(given, &staged.leaves), dictionary.attach(found));
         let order = json!({
             "do": "bind", "jar": jar, "plan": format!("{package}.Steps"), "areRead": are_read,
-            "dictionary": strings.dictionary().map_or(&[][..], |strings| strings),
+            "dictionary": strings.dictionary().iter().flat_map(|strings| strings.iter()).collect_vec(),
         });
         let reporter = Reporter::new(sources.clone(), plan.interface, dictionary);
         session.ask_with::<()>(&order, Some(&inputs), &reporter, &mut std::io::sink())?;

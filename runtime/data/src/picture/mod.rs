@@ -1,5 +1,7 @@
 //! Images, with values from 0 to 255.
 
+mod tiff;
+
 use std::fs::File;
 use std::io::{Cursor, Read, Seek, Write};
 
@@ -8,10 +10,19 @@ use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageRea
 use raddle_value::{Array, ArrayType, ScalarType, Size, Tree, Type, Value};
 
 use crate::memory::{self, Memory};
-use crate::{Fault, Input, guarded, number};
+use crate::{Fault, Input, counted, guarded, number};
 
 const MOST_PIXELS: u64 = 1 << 30;
 const JPEG_QUALITY: u8 = 95;
+
+enum Pixels {
+    Levels(DynamicImage),
+    /// Numbers that no range is fixed for, with their height, width and channels.
+    Measurements {
+        shape: [usize; 3],
+        values: Vec<f64>,
+    },
+}
 
 pub fn read(mut file: &File, format: ImageFormat, ty: &Type) -> Result<Input, Fault> {
     let leaf = match ty {
@@ -24,38 +35,29 @@ pub fn read(mut file: &File, format: ImageFormat, ty: &Type) -> Result<Input, Fa
     };
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    let image = guarded(|| decode(&bytes, format))
-        .map_err(|fault| format!("it cannot be read as a .{} file: {}", format.extensions_str()[0], fault.why))?;
-    let (height, width, color) = (image.height() as usize, image.width() as usize, image.color());
-
     let mut notes = Vec::new();
+    let pixels = guarded(|| decode(&bytes, format, &mut notes))
+        .map_err(|fault| format!("it cannot be read as a .{} file: {}", format.extensions_str()[0], fault.why))?;
+    let [height, width, stored] = match &pixels {
+        Pixels::Levels(image) => {
+            [image.height() as usize, image.width() as usize, if image.color().has_color() { 3 } else { 1 }]
+        }
+        Pixels::Measurements { shape, .. } => *shape,
+    };
     let is_grid = leaf.sizes.len() == 2
         && is_grid(leaf).unwrap_or_else(|| {
-            let form = if color.has_color() {
+            let form = if stored > 1 {
                 "a row for each pixel; a type T[h, w] reads it as grey"
             } else {
                 "a grid; a type T[n, c] has a row for each pixel"
             };
             notes.push(format!("it is read as {form}"));
-            !color.has_color()
+            stored == 1
         });
     let channels = match leaf.sizes.last() {
         _ if is_grid => 1,
         Some(&Size::Fixed(channels @ (1 | 3 | 4))) => channels,
-        _ if color.has_color() => 3,
-        _ => 1,
-    };
-    let is_see_through = || color.has_alpha() && image.to_luma_alpha8().pixels().any(|pixel| pixel[1] < u8::MAX);
-    let losses = [
-        (color.has_color() && channels == 1, "its colours are read as grey"),
-        (color.bytes_per_pixel() > color.channel_count(), "its values are scaled to whole numbers from 0 to 255"),
-        (channels < 4 && is_see_through(), "its transparency is left out; a type with 4 channels keeps it"),
-    ];
-    notes.extend(losses.into_iter().filter(|loss| loss.0).map(|loss| loss.1.into()));
-    let values = match channels {
-        1 => image.into_luma8().into_raw(),
-        3 => image.into_rgb8().into_raw(),
-        _ => image.into_rgba8().into_raw(),
+        _ => stored,
     };
     let (shape, picture) = match leaf.sizes.len() {
         3 => (vec![height, width, channels], None),
@@ -63,9 +65,42 @@ pub fn read(mut file: &File, format: ImageFormat, ty: &Type) -> Result<Input, Fa
         _ => (vec![height * width, channels], Some((height, width))),
     };
     let mut memory = Memory::for_cells(leaf.element, &shape)?;
-    number::convert(&values, leaf.element, &mut memory, &|_| true)
+    let converted = match pixels {
+        Pixels::Levels(image) => {
+            number::convert(&levels(image, channels, &mut notes), leaf.element, &mut memory, &|_| true)
+        }
+        Pixels::Measurements { values, .. } if channels == stored => {
+            notes.push("its values are read as they are stored, and not scaled to 0 to 255".into());
+            number::convert(&values, leaf.element, &mut memory, &|_| true)
+        }
+        Pixels::Measurements { .. } => {
+            return Err(format!(
+                "it has {} of measurements, but the type asks for {channels}",
+                counted(stored, "channel")
+            )
+            .into());
+        }
+    };
+    converted
         .map_err(|(at, why)| format!("at row {}, column {}: {why}", at / channels / width, at / channels % width))?;
     Ok(Input { value: Tree::Leaf(Array::new(leaf.element, shape, memory)), notes, picture })
+}
+
+/// A byte for each channel of each pixel, with a note for whatever that loses.
+fn levels(image: DynamicImage, channels: usize, notes: &mut Vec<String>) -> Vec<u8> {
+    let color = image.color();
+    let is_see_through = || color.has_alpha() && image.to_luma_alpha8().pixels().any(|pixel| pixel[1] < u8::MAX);
+    let losses = [
+        (color.has_color() && channels == 1, "its colours are read as grey"),
+        (color.bytes_per_pixel() > color.channel_count(), "its values are scaled to whole numbers from 0 to 255"),
+        (channels < 4 && is_see_through(), "its transparency is left out; a type with 4 channels keeps it"),
+    ];
+    notes.extend(losses.into_iter().filter(|loss| loss.0).map(|loss| loss.1.into()));
+    match channels {
+        1 => image.into_luma8().into_raw(),
+        3 => image.into_rgb8().into_raw(),
+        _ => image.into_rgba8().into_raw(),
+    }
 }
 
 /// Whether the two sizes of a type are a height and a width, if they say.
@@ -79,21 +114,19 @@ fn is_grid(ty: &ArrayType) -> Option<bool> {
     }
 }
 
-fn decode(bytes: &[u8], format: ImageFormat) -> Result<DynamicImage, Fault> {
+fn decode(bytes: &[u8], format: ImageFormat, notes: &mut Vec<String>) -> Result<Pixels, Fault> {
+    if format == ImageFormat::Tiff
+        && let Some(pixels) = tiff::decode(bytes, notes)?
+    {
+        return Ok(pixels);
+    }
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut limits = Limits::default();
     limits.max_alloc = Some(16 * MOST_PIXELS);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
-    let pixels = u64::from(width) * u64::from(height);
-    if pixels > MOST_PIXELS {
-        return Err(format!("{width} by {height} pixels are more than the limit of {MOST_PIXELS}").into());
-    }
-    // No coding of these formats has more pixels to a byte than deflate has at one bit each, but for fax codes.
-    if pixels > (1 << 26).max(bytes.len() as u64 * 8 * 1032) {
-        return Err(format!("its {} bytes cannot hold {width} by {height} pixels", bytes.len()).into());
-    }
+    check_size(width, height, bytes.len())?;
     if format == ImageFormat::Jpeg && !has_jpeg_end(bytes) {
         return Err("it is cut short".into());
     }
@@ -101,7 +134,19 @@ fn decode(bytes: &[u8], format: ImageFormat) -> Result<DynamicImage, Fault> {
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
-    Ok(image)
+    Ok(Pixels::Levels(image))
+}
+
+fn check_size(width: u32, height: u32, file_len: usize) -> Result<(), Fault> {
+    let pixels = u64::from(width) * u64::from(height);
+    if pixels > MOST_PIXELS {
+        return Err(format!("{width} by {height} pixels are more than the limit of {MOST_PIXELS}").into());
+    }
+    // No coding of these formats has more pixels to a byte than deflate has at one bit each, but for fax codes.
+    if pixels > (1 << 26).max(file_len as u64 * 8 * 1032) {
+        return Err(format!("its {file_len} bytes cannot hold {width} by {height} pixels").into());
+    }
+    Ok(())
 }
 
 /// The decoder fills in what is missing from a JPEG file. The segments before the first scan may hold a thumbnail.
