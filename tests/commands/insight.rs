@@ -70,6 +70,15 @@ fn a_plot_suits_the_shape_of_the_result() {
     folder.raddle("run a.rad p=p.csv --plot a.png").fails(2, &["end the name in .svg"]);
 }
 
+#[test]
+fn the_sample_of_a_large_clustering_has_every_cluster() {
+    let program = "pub fn main() = (points = [[f64(i % 2), 0] for i in 0..8000], labels = (0..8000) % 2)";
+    let folder = Folder::new().with("a.rad", program);
+    folder.raddle("run a.rad --target interp --plot a.svg").succeeds();
+    let svg = folder.read("a.svg");
+    assert!(["#4269D0", "#EFB118"].iter().all(|colour| svg.matches(colour).count() > 1500));
+}
+
 const MIXED: &str = "\
 extern \"libm.so.6\" fn tgamma(x: f64) -> f64
 pub fn main(x: f64[n]) {

@@ -8,6 +8,7 @@ use super::{Marks, Panel, is_numeric};
 const MOST_POINTS: usize = 4000;
 /// Beyond so many columns, fewer points are drawn.
 const MOST_CELLS: usize = 1 << 20;
+const GOLDEN_RATIO: f64 = 1.618;
 const POWER_STEPS: usize = 30;
 const CENTRE_WORDS: [&str; 4] = ["center", "centre", "centroid", "medoid"];
 
@@ -41,7 +42,9 @@ pub fn panel(result: &Value, inputs: &[(String, Value)]) -> Option<Panel> {
     let row =
         |array: &Array, row: usize| (0..width).map(|column| array.get(row * width + column).float()).collect_vec();
     let shown = count.min(MOST_POINTS).min((MOST_CELLS / width).max(100));
-    let sample = (0..shown).map(|at| at * count / shown).map(|at| (at, row(points, at)));
+    // A fixed step could fall in with clusters that take turns.
+    let scattered = |at: usize| ((at as f64 * GOLDEN_RATIO).fract() * (count / shown) as f64) as usize;
+    let sample = (0..shown).map(|at| at * count / shown + scattered(at)).map(|at| (at, row(points, at)));
     let sample = sample.filter(|(_, point)| point.iter().all(|value| value.is_finite())).collect_vec();
     let centres = centres.iter().flat_map(|(_, array)| (0..array.shape()[0]).map(|at| row(array, at))).collect_vec();
     let nearest = |point: &[f64]| {

@@ -235,7 +235,7 @@ fn padded(values: impl Iterator<Item = f64>, spare: f64) -> Range<f64> {
 
 fn number(value: &f64) -> String {
     let rounded = format!("{value:.9e}").parse::<f64>().unwrap_or(*value) + 0.0;
-    if rounded == 0.0 || (1e-3..1e7).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+    if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
 }
 
 /// A tick between two indices has no label.
