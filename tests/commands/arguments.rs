@@ -28,6 +28,8 @@ fn a_wrong_command_line_has_status_2() {
     for (words, cause) in [
         ("run", "FILE"),
         ("run scale.rad x=x.csv", "no value is given for `w`"),
+        ("scale.rad", "raddle run scale.rad"),
+        ("run scale.rad --by 2", "`by=VALUE`"),
         ("run scale.rad x.csv", "NAME=VALUE"),
         ("run scale.rad x=x.csv w=[1,2] bye=2", "no parameter named `bye`"),
         ("run scale.rad x=x.csv w=[1,2] w=[3,4]", "given twice"),

@@ -83,3 +83,17 @@ fn running_out_of_memory_is_a_clear_error() {
         &["out of GPU memory: the program needs 2.1 MB more", "with the CPU"],
     );
 }
+
+#[test]
+fn a_program_that_is_compiled_during_loading_gets_the_real_values() {
+    let folder = Folder::new()
+        .with("make.rad", r#"pub fn main() = [(tag = "b", note = "x", v = 2), (tag = "c", note = "y", v = 5)]"#)
+        .with("sum.rad", "pub fn main(t: (tag: str, note: str, v: i64)[n], by: i64, tag: str) = (by * sum(t.v[t.tag == tag]), t.tag)")
+        .with("bytes.rad", "pub fn main(t: (v: bool)[n]) = t")
+        .with("parts/_SUCCESS", "");
+    folder.raddle("run make.rad --target interp --out parts/0.parquet").succeeds();
+    for mut command in folder.compiled("run sum.rad t=parts by=10 tag=c --json") {
+        assert_eq!(command.succeeds().trim(), r#"[50, ["b", "c"]]"#);
+    }
+    folder.raddle("run bytes.rad t=parts --cpp").fails(1, &["in 0.parquet, row 1, column `v`"]);
+}

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::error::ErrorKind;
+use clap::builder::{PossibleValuesParser, StyledStr, TypedValueParser};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, Parser, ValueHint};
 use clap_complete::Shell;
 use raddle_driver::{GpuLimits, Options, SparkOptions, Target};
@@ -28,8 +28,23 @@ pub fn parse(words: &[OsString]) -> Invocation {
     let without_help = words.iter().filter(|word| *word != "--help" && *word != "-h");
     match (refusal.kind(), Command::try_parse_from(without_help)) {
         (ErrorKind::DisplayHelp, Ok(Command::Run(run) | Command::Bench { run, .. })) => Invocation::Describe(run.call),
-        _ => refusal.exit(),
+        _ => with_tip(refusal).exit(),
     }
+}
+
+/// For a program with no command before it, and for a parameter that is written as an option.
+fn with_tip(mut refusal: clap::Error) -> clap::Error {
+    let word = |kind| refusal.get(kind).map(ContextValue::to_string).unwrap_or_default();
+    let (command, option) = (word(ContextKind::InvalidSubcommand), word(ContextKind::InvalidArg));
+    let is_unlike_any =
+        refusal.kind() == ErrorKind::UnknownArgument && refusal.get(ContextKind::SuggestedArg).is_none();
+    let tip = match option.strip_prefix("--") {
+        Some(name) if is_unlike_any => format!("a program's parameter is given as `{name}=VALUE`"),
+        _ if command.ends_with(".rad") => format!("to run it: raddle run {command}"),
+        _ => return refusal,
+    };
+    refusal.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![StyledStr::from(tip)]));
+    refusal
 }
 
 /// Compiles and runs data-parallel programs on CPUs, GPUs and the JVM

@@ -1,18 +1,18 @@
 //! A program with the `NAME=VALUE` words of the command line bound to its parameters.
 
 use std::num::NonZeroUsize;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, panic, thread};
 
-use raddle_data::{Binding, Hints, Sizes};
-use raddle_driver::{Error, Options, Request, Signature, Source, SparkOptions, Target};
+use raddle_data::{Binding, Hints, Input, Sizes};
+use raddle_driver::{Error, Options, Prepared, Request, Signature, Source, SparkOptions, Target};
 use raddle_value::{Size, Value};
 
 use crate::command_line::Call;
 use crate::console::note;
-use crate::help;
 use crate::progress::{self, Activity};
+use crate::{STACK_BYTES, help};
 
 /// From this size on, a file repays the work of finding out what the program needs of it.
 const LARGE_FILE: u64 = 8 << 20;
@@ -23,6 +23,8 @@ pub struct Program {
     arguments: Vec<Option<Value>>,
     sizes: Vec<(String, usize)>,
     options: Options,
+    /// For inputs of the same shapes, made while the last was read.
+    prepared: Option<Result<Prepared, Error>>,
     pub reading_time: Duration,
     /// The height and width of the first image that was read as rows of pixels.
     pub picture: Option<(usize, usize)>,
@@ -31,6 +33,8 @@ pub struct Program {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Inputs {
     Required,
+    /// The same, and the program is compiled while they are read, where a file tells its shapes first.
+    WhileCompiling,
     /// Parameters may be left open, and sizes may be fixed by name.
     Optional,
 }
@@ -53,39 +57,66 @@ impl Program {
             // A fault in the program is reported when it is compiled.
             request.needs(&is_given).unwrap_or_default()
         });
-        let arguments = entry.parameters.iter().zip(values).enumerate().map(|(position, (parameter, text))| {
-            let Some(text) = text else { return Ok(None) };
+        let (mut arguments, mut prepared, mut readings) = (vec![None; values.len()], None, Vec::new());
+        for (position, (parameter, text)) in entry.parameters.iter().zip(values).enumerate() {
+            let Some(text) = text else { continue };
             if options.target == Target::Spark && !parameter.is_static && SparkOptions::should_read(text, &parameter.ty)
             {
                 options.spark.inputs.push((parameter.name.clone(), text.into()));
-                return Ok(None);
+            } else {
+                readings.push((position, parameter, text));
             }
-            let hints = &|| match fs::metadata(text) {
-                Ok(file) if file.len() >= LARGE_FILE => Hints {
+        }
+        // Literals come first, so that a slip in one is found at once.
+        readings.sort_by_key(|(_, parameter, text)| !raddle_data::is_literal(text, &parameter.ty));
+        let is_native = matches!(options.target, Target::Auto | Target::Cpp | Target::Cuda);
+        let may_compile = inputs == Inputs::WhileCompiling && is_native && options.debug.is_none();
+        for (turn, &(position, parameter, text)) in readings.iter().enumerate() {
+            let is_large = fs::metadata(text).is_ok_and(|file| file.len() >= LARGE_FILE || file.is_dir());
+            let hints = &|| match is_large {
+                true => Hints {
                     unread: needs.unread.get(position).cloned().unwrap_or_default(),
                     strings: needs.literals.clone(),
                 },
-                _ => Hints::default(),
+                false => Hints::default(),
             };
             let binding = Binding {
                 progress: Some(&progress::READING),
                 hints,
                 ..Binding::new(&parameter.name, &parameter.ty, threads)
             };
+            let only_shapes_count =
+                !parameter.is_static && parameter.ty.leaves().iter().all(|leaf| !leaf.sizes.is_empty());
+            let compile = |outline| {
+                arguments[position] = Some(outline);
+                let (source, entry, arguments, sizes, options) = (&source, &entry, &arguments, &sizes, &options);
+                prepared = Some(Request { source, entry, arguments, sizes, options, notes: &note }.prepare());
+            };
+            let read = || match may_compile && is_large && only_shapes_count && turn + 1 == readings.len() {
+                true => read_aside(binding, text, compile),
+                false => binding.read(text),
+            };
             // The user may be typing standard input.
-            let input = if text == "-" {
-                binding.read(text)
-            } else {
-                progress::during(Activity::Reading(text.into()), || binding.read(text))
-            }?;
+            let input = if text == "-" { read() } else { progress::during(Activity::Reading(text.into()), read) };
+            let input = input.map_err(data_fault)?;
             picture = picture.or(input.picture);
             input.notes.iter().for_each(|text| note(text));
-            agreement.check(&parameter.name, &parameter.ty, &input.value)?;
-            Ok(Some(input.value))
-        });
-        let arguments = arguments.collect::<Result<_, _>>().map_err(data_fault)?;
+            agreement.check(&parameter.name, &parameter.ty, &input.value).map_err(data_fault)?;
+            arguments[position] = Some(input.value);
+        }
         drop(needs);
-        Ok(Self { source, entry, arguments, sizes, options, reading_time: started.elapsed(), picture })
+        Ok(Self { source, entry, arguments, sizes, options, prepared, reading_time: started.elapsed(), picture })
+    }
+
+    pub fn prepare(&mut self) -> Result<Prepared, Error> {
+        if let Some(mut prepared) = self.prepared.take().transpose()? {
+            let given = self.entry.parameters.iter().zip(&self.arguments).filter(|(parameter, _)| !parameter.is_static);
+            let leaves: Vec<_> = given.flat_map(|(_, value)| value.iter().flat_map(Value::leaves)).collect();
+            if prepared.bind(&leaves, None) {
+                return Ok(prepared);
+            }
+        }
+        self.request().prepare()
     }
 
     /// The parameters that were given a value.
@@ -101,6 +132,21 @@ impl Program {
         let Self { source, entry, arguments, sizes, options, .. } = self;
         Request { source, entry, arguments, sizes, options, notes: &note }
     }
+}
+
+/// Reads on another thread, while this one works on the outline of the value, if its reader gives one.
+fn read_aside(binding: Binding, text: &str, meanwhile: impl FnOnce(Value)) -> Result<Input, raddle_data::Error> {
+    thread::scope(|scope| {
+        let (sender, outline) = mpsc::channel();
+        let read = move || Binding { outline: Some(&sender), ..binding }.read(text);
+        let Ok(reader) = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, read) else {
+            return binding.read(text);
+        };
+        if let Ok(outline) = outline.recv() {
+            meanwhile(outline);
+        }
+        reader.join().unwrap_or_else(|why| panic::resume_unwind(why))
+    })
 }
 
 /// A wrong literal is a wrong command line; all else is a fault in the data.
@@ -124,9 +170,9 @@ impl<'a> Bindings<'a> {
         let with_parameters = |why: String| format!("{why}\n\n{}", help::parameters(entry));
         let mut seen = Vec::new();
         for word in words {
-            let (name, text) = word
-                .split_once('=')
-                .ok_or_else(|| with_parameters(format!("`{word}` is not of the form NAME=VALUE")))?;
+            let (name, text) = word.split_once('=').ok_or_else(|| {
+                with_parameters(format!("`{word}` is not of the form NAME=VALUE; quote a value that has spaces"))
+            })?;
             if seen.contains(&name) {
                 return Err(format!("`{name}` is given twice"));
             }
@@ -138,7 +184,7 @@ impl<'a> Bindings<'a> {
                 bindings.values[position] = Some(text);
             } else if !is_size(entry, name) {
                 return Err(with_parameters(format!("`{}` has no parameter named `{name}`", entry.name)));
-            } else if inputs == Inputs::Required {
+            } else if inputs != Inputs::Optional {
                 return Err(with_parameters(format!("`{name}` is a size, which a run takes from its inputs")));
             } else {
                 let len = text.parse::<i64>().ok().and_then(|len| len.try_into().ok());
@@ -147,7 +193,7 @@ impl<'a> Bindings<'a> {
         }
         let unbound = entry.parameters.iter().zip(&bindings.values).filter(|(_, text)| text.is_none());
         let missing: Vec<_> = unbound.filter(|(open, _)| open.default.is_none()).map(|(open, _)| &*open.name).collect();
-        if inputs == Inputs::Required && !missing.is_empty() {
+        if inputs != Inputs::Optional && !missing.is_empty() {
             return Err(with_parameters(format!("no value is given for `{}`", missing.join("`, `"))));
         }
         Ok(bindings)

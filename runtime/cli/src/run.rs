@@ -17,7 +17,9 @@ use crate::program::{Inputs, Program, data_fault};
 use crate::progress::{self, Activity};
 
 pub fn run(arguments: &Run) -> Result<(), Error> {
-    let mut job = Job::call_once(arguments)?;
+    // A profile times loading and compiling apart.
+    let inputs = if arguments.profile.is_some() { Inputs::Required } else { Inputs::WhileCompiling };
+    let mut job = Job::call_once(arguments, inputs)?;
     let result = job.save_result()?;
     job.report()?;
     // The GPU is idle by now, and the system takes it back sooner than the driver does.
@@ -34,7 +36,7 @@ pub fn run(arguments: &Run) -> Result<(), Error> {
 }
 
 pub fn bench(arguments: &Run, runs: NonZeroUsize) -> Result<(), Error> {
-    let (mut job, mut runs_s) = (Job::call_once(arguments)?, Vec::new());
+    let (mut job, mut runs_s) = (Job::call_once(arguments, Inputs::Required)?, Vec::new());
     let timed_calls = || {
         (0..runs.get()).try_for_each(|_| {
             let started = Instant::now();
@@ -73,7 +75,7 @@ struct Job<'a> {
 
 impl<'a> Job<'a> {
     /// Makes the first call, the only one whose printed lines are shown. Reading the inputs counts as loading.
-    fn call_once(arguments: &'a Run) -> Result<Self, Error> {
+    fn call_once(arguments: &'a Run, inputs: Inputs) -> Result<Self, Error> {
         let mut timeline = Timeline::start();
         let unusable = |refusal: raddle_data::Error| Error::Usage(refusal.to_string());
         let options = arguments.options();
@@ -91,12 +93,11 @@ impl<'a> Job<'a> {
             .try_for_each(|path| Output::check_destination(path))
             .map_err(unusable)?;
         let _start = (options.target == Target::Cuda).then(HeadStart::begin);
-        let program = timeline.time("compile", || Program::load(&arguments.call, Inputs::Required, options))?;
+        let mut program = timeline.time("compile", || Program::load(&arguments.call, inputs, options))?;
         timeline.split_last("load", program.reading_time);
         timeline.loaded_bytes =
             program.inputs().flat_map(|(_, value)| value.leaves()).map(|leaf| leaf.byte_count()).sum();
-        let mut prepared =
-            timeline.time("compile", || progress::during(Activity::Compiling, || program.request().prepare()))?;
+        let mut prepared = timeline.time("compile", || progress::during(Activity::Compiling, || program.prepare()))?;
         timeline.split_last("start", prepared.load_time);
         prepared.load_time += program.reading_time;
         if let Some(output) = &mut output {
