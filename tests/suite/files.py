@@ -2,6 +2,7 @@
 """Times the loading of large files beside Polars, and TPC-H Q1 from files beside DuckDB. Checks every answer.
 
 The inputs take 5 GB in --data, and are made once. Each side runs in a process of its own, from the page cache.
+It needs these from PyPI: duckdb, duckdb-cli, numpy, polars, pyarrow and tpchgen-cli.
 """
 
 import argparse
@@ -23,6 +24,8 @@ import pyarrow.parquet
 
 APPS = Path(__file__).resolve().parents[2] / "apps"
 WIDTH = 16
+# The mean length of `l_comment`.
+COMMENT_BYTES = 26.5
 MATRIX = "f64[n, d]"
 NUMBERS = "(" + ", ".join(f"x{column}: f64" for column in range(WIDTH)) + ")[n]"
 ITEMS = """(
@@ -58,6 +61,10 @@ Q1 = """select l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice)
     from {} where l_shipdate <= date '1998-09-02' group by all order by all"""
 
 
+def tool(name):
+    return shutil.which(name, path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}") or name
+
+
 def make_inputs(folder):
     def floats(rows):
         return np.random.default_rng(rows).standard_normal((WIDTH, rows))
@@ -66,8 +73,7 @@ def make_inputs(folder):
         return {f"x{at}": column for at, column in enumerate(floats(rows))}
 
     def generate(kind):
-        tool = shutil.which("tpchgen-cli", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-        subprocess.run([tool or "tpchgen-cli", kind, "-s1", "--tables=lineitem", f"--output-dir={folder}"], check=True)
+        subprocess.run([tool("tpchgen-cli"), kind, "-s1", "--tables=lineitem", f"--output-dir={folder}"], check=True)
 
     makers = {
         "floats.csv": lambda path: pl.DataFrame(columns(3_200_000)).write_csv(path),
@@ -81,7 +87,7 @@ def make_inputs(folder):
 
 
 def process(*words):
-    """The seconds that a command takes, its peak memory in bytes, and the JSON on its last line."""
+    """The seconds that a command takes, its peak memory in bytes, and the JSON that it prints."""
     start = time.perf_counter()
     child = subprocess.Popen([str(word) for word in words], stdout=subprocess.PIPE)
     output = child.stdout.read() if child.stdout else b""
@@ -89,7 +95,7 @@ def process(*words):
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         sys.exit(f"{words} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024, json.loads(output.splitlines()[-1])
+    return time.perf_counter() - start, usage.ru_maxrss * 1024, json.loads(output)
 
 
 def side_by_side(runs, *sides):
@@ -109,7 +115,8 @@ def time_load(options, name):
         _, peak, times = process(options.raddle, "bench", program, f"t={path}", "--runs=1", "--json", "--out", result)
         total, rows, _ = json.loads(result.read_text())
         row_bytes = 8 * WIDTH if declared == MATRIX else 8 * declared.count("64") + 4 * declared.count("32")
-        return times["load_s"], total, peak / (rows * (row_bytes + 4 * declared.count(": str")))
+        text_bytes = COMMENT_BYTES if "l_comment" in declared else 0
+        return times["load_s"], total, peak / (rows * (row_bytes + 4 * declared.count(": str") + text_bytes))
 
     def polars():
         return process(sys.executable, "-c", POLARS.format(reading), path, column)[2]
@@ -135,9 +142,13 @@ def time_query(options, kind):
             rows = database.sql(Q1.format(source)).fetchall()
             return [time.perf_counter() - start, *(float(value) for row in rows for value in row[2:])]
 
-    (own, *answer), (other, *expected) = side_by_side(options.runs, ours, peer)
+    def peer_process():
+        return [process(tool("duckdb"), "-no-init", "-json", "-c", Q1.format(source))[0]]
+
+    (own, *answer), (query, *expected), (whole,) = side_by_side(options.runs, ours, peer, peer_process)
     np.testing.assert_allclose(answer, expected, rtol=1e-10)
-    print(f"| {path.name} | {other * 1e3:.0f} | {own * 1e3:.0f} | {other / own:.2f} |", flush=True)
+    times = " | ".join(f"{seconds * 1e3:.0f}" for seconds in (own, whole, query))
+    print(f"| {path.name} | {times} | {whole / own:.2f} | {query / own:.2f} |", flush=True)
 
 
 def time_mapping(options):
@@ -161,7 +172,9 @@ def main() -> None:
     print("| Load | MB | Polars, ms | Raddle, ms | Ratio | Peak memory over the columns |\n|---|---|---|---|---|---|")
     for name in (name for name in LOADS if options.pattern in name):
         time_load(options, name)
-    print("\n| Q1 from | DuckDB's query, ms | Raddle's process, ms | Ratio |\n|---|---|---|---|")
+    print(
+        "\n| Q1 from | Raddle's process, ms | DuckDB's | Its query alone | Ratio | To the query |\n" + "|---" * 6 + "|"
+    )
     for kind in (kind for kind in ("parquet", "csv", "tbl") if options.pattern in f"Q1 {kind}"):
         time_query(options, kind)
     if options.pattern in "npy":
