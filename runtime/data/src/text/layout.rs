@@ -66,14 +66,18 @@ impl Layout {
     }
 
     fn find_notation(&self, rows: &[u8]) -> Notation {
-        let (mut records, mut evidence) = (Records::new(rows, self.separator, &self.dialect), Evidence::default());
+        let mut records = Records::new(rows, self.separator, &self.dialect);
+        let (mut evidence, mut unused) = (Evidence::default(), Evidence::default());
         while records.advance() {
             let cells = records.cells().zip(&self.destinations).enumerate().filter(|_| !records.commented);
             for (position, (text, column)) in cells {
-                column.inspect(|&column| evidence.add(position, text, self.elements[column]));
+                match *column {
+                    Some(column) => evidence.add(position, text, self.elements[column]),
+                    None => unused.add(position, text, ScalarType::F64),
+                }
             }
         }
-        evidence.conclude()
+        evidence.or(unused).conclude()
     }
 
     fn assign_columns(&mut self, header: Option<&Line>, parameter: &str, ty: &Type) -> Result<(), Fault> {

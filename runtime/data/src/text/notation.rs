@@ -46,6 +46,11 @@ impl Evidence {
         }
     }
 
+    /// Takes the marks from weaker evidence, if this has none.
+    pub fn or(self, weaker: Self) -> Self {
+        if self.marks == [false; 2] { Self { dates: self.dates, ..weaker } } else { self }
+    }
+
     /// Dates have an order only if each column of them has a day above 12.
     pub fn conclude(self) -> Notation {
         let dates = self.dates.iter().filter(|counts| **counts != [0, 0]);

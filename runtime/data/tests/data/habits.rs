@@ -89,6 +89,7 @@ fn some_number_must_prove_what_commas_and_points_mark() {
         assert_eq!(read(&column(separator, &cells), &ty), "[(v = 1234.0), (v = -2000.5)]");
     }
     assert!(read(&column(';', &[&["1"; 150][..], &["2,5"]].concat()), &ty).ends_with("(v = 2.5)]"));
+    assert_eq!(read("w;v\n2,5;1,234\n", &ty), "[(v = 1.234)]");
     for (cells, cause) in [
         (["1,234", "2.5"], "decimals or thousands"),
         (["1.234", "2,5"], "has a point"),
