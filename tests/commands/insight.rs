@@ -169,3 +169,9 @@ fn a_picture_is_quantised_from_file_to_file() {
         .succeeds();
     folder.raddle("run count.rad p=few.png --cpp").assert().stdout("(160, 256, 5)\n");
 }
+
+#[test]
+fn a_forecast_needs_every_size() {
+    let forecasts = |sizes| Folder::new().raddle(&format!("explain scale.rad {sizes}")).succeeds().contains("forecast");
+    assert_eq!(["d=2", "n=9 d=2"].map(forecasts), [false, true]);
+}

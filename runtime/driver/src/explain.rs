@@ -3,7 +3,7 @@
 use std::fmt;
 
 use itertools::Itertools;
-use raddle_compiler::pipeline::{Device, Placement};
+use raddle_compiler::pipeline::{Device, Known, Placement};
 use raddle_compiler::spark::Distributed;
 use raddle_compiler::{Sources, Span, target};
 
@@ -86,6 +86,8 @@ impl Request<'_> {
         let generated = build::sources(&self.source.stem, target, &compiled).into_iter();
         let generated = generated.map(|(name, text)| (name, String::from_utf8_lossy(&text).into())).collect();
         let explanation = Explanation::new(target, &compiled.schedule, sources);
+        let is_open = |known: &Known| matches!(known, Known::Shape(sizes) if sizes.contains(&None));
+        let forecast = forecast.filter(|_| !staged.known.iter().any(is_open));
         Ok(Explanation { forecast, sources: sources.user_files(), generated, ..explanation })
     }
 }
