@@ -12,7 +12,8 @@ use crate::{Folder, Outcome};
 
 /// Its compiler leaves a line in `compilations` for each program.
 fn folder() -> Folder {
-    let compiler = "case \"$*\" in *program.cpp*) echo >>compilations;; esac; exec g++ \"$@\"";
+    let compiler = r#"g++ "$@" || exit
+        case "$*" in *program.cpp*) echo >>compilations; [ -z "$ROOM" ] || prlimit --pid $PPID --fsize=$ROOM;; esac"#;
     let folder = Folder::new().with("main.rad", "import \"factor.rad\"\npub fn main(x: i64) = x * FACTOR");
     let folder = folder.with("factor.rad", "const FACTOR = 2").with("compilations", "").with("tmp/empty", "");
     let folder = folder.with("counting-g++", &format!("#!/bin/sh\n{compiler}\n"));
@@ -21,7 +22,10 @@ fn folder() -> Folder {
 }
 
 fn run(folder: &Folder) -> Command {
-    let mut command = folder.raddle("run main.rad x=21 --cpp");
+    in_folder(folder.raddle("run main.rad x=21 --cpp"), folder)
+}
+
+fn in_folder(mut command: Command, folder: &Folder) -> Command {
     command.env("RADDLE_CACHE", folder.path("cache")).env("TMPDIR", folder.path("tmp"));
     command.env("CXX", folder.path("counting-g++"));
     command
@@ -59,6 +63,36 @@ fn an_edited_import_is_noticed_and_a_changed_time_is_not() {
     let folder = folder.with("factor.rad", "const FACTOR = 3");
     File::open(folder.path("factor.rad")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     assert_eq!((run(&folder).succeeds().as_str(), compilations(&folder)), ("63\n", 2));
+}
+
+/// Once the compiler has ended, its caller may write only the start of a file. `trap` says what the signal then does.
+fn with_little_room(folder: &Folder, trap: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("ulimit -c 0; trap '{trap}' XFSZ; exec \"$0\" run main.rad x=21 --cpp")]);
+    command.arg(env!("CARGO_BIN_EXE_raddle")).current_dir(folder.path("")).env("ROOM", "1000");
+    in_folder(command, folder)
+}
+
+#[test]
+fn a_process_that_is_killed_as_it_writes_an_entry_leaves_none() {
+    let folder = folder();
+    let killed = with_little_room(&folder, "-").output().unwrap().status;
+    let lengths = |entry: &PathBuf| fs::metadata(entry).unwrap().len();
+    let (drafts, entries): (Vec<_>, Vec<_>) =
+        children(kernels(&folder)).into_iter().partition(|own| lengths(own) == 1000);
+    assert_eq!((killed.code(), drafts.len()), (None, 1));
+    assert!(drafts.iter().chain(&entries).all(|path| path.extension().is_none_or(|kind| kind != "so")));
+    for _ in 0..2 {
+        assert_eq!((run(&folder).succeeds().as_str(), compilations(&folder)), ("42\n", 2));
+    }
+}
+
+#[test]
+fn with_no_room_anywhere_a_run_says_so_and_leaves_no_part_of_an_entry() {
+    let folder = folder();
+    with_little_room(&folder, "").fails(3, &["File too large"]);
+    assert_eq!(children(kernels(&folder)).len(), 1);
+    assert_eq!(run(&folder).succeeds(), "42\n");
 }
 
 #[test]
