@@ -89,7 +89,8 @@ impl<'a, 'py> Writer<'a, 'py> {
             };
         }
         if array.gpu_address().is_some() {
-            return outputs(py, "on_gpu")?.call1((GpuArray(array), self.model));
+            static ON_GPU: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+            return ON_GPU.import(py, "raddle._outputs", "on_gpu")?.call1((GpuArray(array), self.model));
         }
         let (shape, dictionary) = (PyTuple::new(py, array.shape())?, array.dictionary().cloned());
         let own = if array.is_shared() { array.copied() } else { array };

@@ -311,7 +311,15 @@ impl Buffers {
         Ok(Taken { start: lease.block.start.as_ptr().expose_provenance(), bytes, _loan: heap.lend(lease) })
     }
 
-    /// The same for its memory on the GPU.
+    /// Queues the work that [`Self::take_on_gpu`] would otherwise wait for.
+    pub fn offer_on_gpu(&mut self, buffer: &mut Buffer, bytes: usize) -> Result<(), Error> {
+        match &mut buffer.device {
+            Some(DeviceSide::Pooled(lease)) if buffer.device_is_current => self.gpu()?.make_lendable(lease, bytes),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes away the memory of a result on the GPU.
     pub fn take_on_gpu(&mut self, buffer: &mut Buffer, bytes: usize) -> Result<impl Storage + use<>, Error> {
         buffer.shorten(bytes)?;
         self.gpu()?.start_node(None);

@@ -175,14 +175,26 @@ impl Machine {
         });
         let failure = context.into_failure().or((status != 0).then_some(Error::Contract("failed without a cause")));
         heap.end_call();
+        let leaves = failure.map_or_else(|| self.leaves(&words, results), Err);
         // A queued kernel's fault came before whatever the host met since.
         self.buffers.finish()?;
         if self.profile.is_some() {
             self.buffers.gpu().into_iter().for_each(|gpu| gpu.device().end_call());
         }
-        failure.map_or(Ok(()), |error| Err(if self.stop.load(Relaxed) { Error::Stopped } else { error }))?;
-        self.results = Some(read_results(&words, results)?);
+        self.results = Some(leaves.map_err(|error| if self.stop.load(Relaxed) { Error::Stopped } else { error })?);
         Ok(())
+    }
+
+    /// Results that will stay on the GPU are made ready now, so that the call's one wait serves them all.
+    fn leaves(&mut self, words: &[u64], results: &[(ScalarType, usize)]) -> Result<Vec<Leaf>, Error> {
+        let leaves = read_results(words, results)?;
+        for leaf in leaves.iter().filter(|_| self.has_gpu_inputs) {
+            if let &Leaf::Array { buffer, bytes, .. } = leaf {
+                // SAFETY: the call gave this buffer to the machine.
+                self.buffers.offer_on_gpu(unsafe { &mut *buffer.as_ptr() }, bytes)?;
+            }
+        }
+        Ok(leaves)
     }
 
     /// Gives away the last call's results: on the host or, with an input on the GPU, there. A failed call has none.

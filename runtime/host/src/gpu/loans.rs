@@ -37,15 +37,20 @@ impl Storage for Lent {
 }
 
 impl Gpu {
-    /// Gives away a block, whose first `bytes` are complete when this returns.
-    pub fn lend(&mut self, mut lease: Lease<Block>, bytes: usize) -> Result<impl Storage + use<>, Error> {
-        // The smallest blocks may be cells of a page, which cannot be freed alone.
+    /// The smallest blocks may be cells of a page, which cannot be freed alone. This copies one to a block that can.
+    pub fn make_lendable(&mut self, lease: &mut Lease<Block>, bytes: usize) -> Result<(), Error> {
         if lease.capacity() == SMALLEST {
             let own = self.lease(2 * SMALLEST)?;
             self.start_node(None);
             self.copy(own.block, lease.block, bytes)?;
-            self.release(std::mem::replace(&mut lease, own));
+            self.release(std::mem::replace(lease, own));
         }
+        Ok(())
+    }
+
+    /// Gives away a block, whose first `bytes` are complete when this returns.
+    pub fn lend(&mut self, mut lease: Lease<Block>, bytes: usize) -> Result<impl Storage + use<>, Error> {
+        self.make_lendable(&mut lease, bytes)?;
         self.finish()?;
         let (address, context) = (lease.block.address, Some(self.shared_context()?));
         self.forget(lease.block);
