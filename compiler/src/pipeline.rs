@@ -145,6 +145,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("after-exit", always, &opt::defer_exit_work),
         ("tables", always, &opt::tabulate_invariants),
         ("products", on_gpu, &opt::separate_products),
+        ("pad", on_gpu, &opt::pad_small_sizes),
         ("widen", on_gpu, &opt::widen_stencils),
         ("buckets", on_gpu, &opt::relieve_crowded_buckets),
         ("unguard", on_gpu, &opt::unguard_uneven_loops),

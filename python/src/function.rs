@@ -17,8 +17,9 @@ use crate::errors::{ArgumentError, data_error, raise, warn};
 use crate::results::Writer;
 use crate::{Source, call, compiling};
 
-/// How many compiled forms of one entry point stay loaded.
-const MOST_LOADED: usize = 32;
+/// How many compiled forms of one entry point stay loaded. One on a GPU or a JVM keeps its last call's memory.
+const MOST_LOADED: usize = 128;
+const MOST_ELSEWHERE: usize = 8;
 
 #[pyclass(frozen, subclass, module = "raddle._native")]
 pub struct Function {
@@ -183,8 +184,11 @@ impl Function {
 
     fn keep(&self, loaded: Loaded) {
         let mut idle = self.idle();
+        let target = loaded.prepared.target;
         idle.push(loaded);
-        let oldest = (idle.len() > MOST_LOADED).then(|| idle.remove(0));
+        let most = if target == Target::Cpp { MOST_LOADED } else { MOST_ELSEWHERE };
+        let alike = || idle.iter().enumerate().filter(|(_, other)| other.prepared.target == target);
+        let oldest = alike().nth_back(most).map(|(position, _)| position).map(|position| idle.remove(position));
         drop((idle, oldest));
     }
 

@@ -104,9 +104,16 @@ fn every_class_of_sizes_gives_the_right_answer() {
     // One processor keeps the build short.
     let folder = folder.with("config/CPP.xml", "<cpp><compileFlags> -march=native </compileFlags></cpp>");
     let folder = folder.with("sizes.c", include_str!("../library/sizes.c"));
-    assert_contains(&folder.raddle("build sizes.rad --cpp --config config --out out").succeeds(), &["width-3.cpp"]);
+    assert_contains(&folder.raddle("build sizes.rad --cpp --config config --out out").succeeds(), &["width-3.count"]);
     tool(&folder, &format!("{STRICT_C} -O1 sizes.c -Iout -Lout -Wl,-rpath,$ORIGIN/out -lsizes -o sizes")).succeeds();
     assert_contains(&tool(&folder, "./sizes").succeeds(), &["cpp as-configured"]);
+}
+
+#[test]
+fn an_entry_point_may_have_the_name_of_one_of_the_librarys_functions() {
+    let folder = Folder::new().with("fit.rad", "pub fn error(x: f64) = x * x");
+    folder.raddle("build fit.rad --cpp --out out").succeeds();
+    assert_contains(&folder.read("out/fit.h"), &["int fit_error_2(", "const char* fit_error(void)"]);
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub struct ValueInfo {
     pub role: Role,
     /// Whether it is a size that is sure to be a multiple of four.
     pub is_aligned: bool,
+    /// Whether it is a positive size among the inputs, for whose greatest value a GPU makes room.
+    pub is_padded: bool,
     /// How many blocks enclosed it when it was built.
     pub(super) depth: usize,
 }
@@ -80,7 +82,19 @@ impl Values {
     pub fn add(&mut self, element: ScalarType, shape: Vec<Value>) -> Value {
         let range = element.range().unwrap_or((i128::MIN, i128::MAX));
         let (def, role, name, expected) = (Def::Other, Role::Free, None, None);
-        self.infos.push(ValueInfo { element, shape, def, name, range, expected, role, is_aligned: false, depth: 0 });
+        let (is_aligned, is_padded) = (false, false);
+        self.infos.push(ValueInfo {
+            element,
+            shape,
+            def,
+            name,
+            range,
+            expected,
+            role,
+            is_aligned,
+            is_padded,
+            depth: 0,
+        });
         Value(self.infos.len() as u32 - 1)
     }
 
@@ -131,6 +145,12 @@ impl Values {
     pub fn most_cells(&self, shape: &[Value]) -> Option<usize> {
         let most = |size: Value| self.integer(size).or(self[size].expected.map(|_| self[size].range.1));
         shape.iter().try_fold(1_usize, |cells, &size| cells.checked_mul(most(size)?.try_into().ok()?))
+    }
+
+    /// The most elements in a shape whose sizes are each a constant or padded.
+    pub fn padded_cells(&self, shape: &[Value]) -> Option<usize> {
+        let is_bounded = |&size: &Value| self[size].is_padded || self.constant(size).is_some();
+        self.most_cells(shape).filter(|_| shape.iter().all(is_bounded))
     }
 
     pub fn is_array(&self, value: Value) -> bool {

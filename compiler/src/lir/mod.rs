@@ -38,6 +38,8 @@ pub struct Kernel {
     pub chunk: Var,
     pub body: Vec<Stmt>,
     pub prints: bool,
+    /// Whether each chunk is sure to end within moments.
+    pub is_brief: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -182,7 +184,7 @@ impl Module {
 
 impl Kernel {
     pub fn new(name: String, threads: Option<usize>, chunk: Var, body: Vec<Stmt>) -> Self {
-        Self { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints: false }
+        Self { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints: false, is_brief: false }
     }
 }
 

@@ -211,7 +211,8 @@ impl<'a> Lowering<'a> {
         }
         let name = format!("{role} {} kernel", launch.node.title(self.values));
         let body = [prologue, body, epilogue].concat();
-        self.module.kernels.push(Kernel { prints, ..Kernel::new(name, threads, chunk, body) });
+        let is_brief = launch.mapping.has_brief_chunks(launch.node, launch.parallel, self.values);
+        self.module.kernels.push(Kernel { prints, is_brief, ..Kernel::new(name, threads, chunk, body) });
         Written { kernel: self.module.kernels.len() - 1, scratch }
     }
 

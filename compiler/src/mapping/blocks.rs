@@ -177,7 +177,9 @@ impl Blocks {
         let used = budget - room + if home == Home::Group { bytes * (THREADS / group) } else { 0 };
         let is_grouped = |sink: &SinkId| homes.get(sink).is_some_and(|home| home.is_grouped());
         let mut stages = Stages::split(body, values, |node| is_team || node.outer_sinks().iter().any(is_grouped));
-        if stages.has_late() && !can_hand_over(&stages, parallel, values, SHARED_BYTES - CACHE_BYTES - used) {
+        // Fewer blocks at once cost far less than a whole group that repeats the early stage.
+        let whole = gpu.shared_bytes() - ALIGNMENT_BYTES;
+        if stages.has_late() && !can_hand_over(&stages, parallel, values, whole - CACHE_BYTES - used) {
             stages = Stages::split(body, values, |_| true);
         }
         let mut teamwork =

@@ -83,6 +83,11 @@ pub enum Split {
 /// Operations below which a loop of constant size stays on one CPU thread.
 const WHOLE_WORK: f64 = 40_000.0;
 
+/// Operations that take a second or so, and those of a loop with rows enough for many such chunks.
+const BRIEF_STEPS: f64 = 2e9;
+const BRIEF_SHARED_STEPS: f64 = 3e10;
+const MANY_ROWS: i128 = 4096;
+
 pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) -> Mapping {
     let feeds = Feeds::of(&parallel.body.nodes);
     let split = match processor {
@@ -139,6 +144,12 @@ pub fn is_for_one_thread(node: &Node, values: &Values) -> bool {
 impl Mapping {
     pub fn on_gpu(&self) -> bool {
         matches!(self.processor, Processor::Gpu(_))
+    }
+
+    /// Whether the inputs' sizes bound the time that one chunk of its loop takes.
+    pub fn has_brief_chunks(&self, node: &Node, parallel: &Loop, values: &Values) -> bool {
+        let has_many = matches!(self.split, Split::Chunks) && values.estimate(parallel.extent) >= Some(MANY_ROWS);
+        work::most_steps(node, values) <= if has_many { BRIEF_SHARED_STEPS } else { BRIEF_STEPS }
     }
 
     /// The most bytes of one local array that are kept on the stack.

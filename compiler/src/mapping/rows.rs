@@ -12,6 +12,7 @@ const LEAST_LOADS: usize = 6;
 
 pub struct StagedRows {
     pub array: Value,
+    /// Of a row whose length is padded, the bound.
     pub width: usize,
     /// From one row to the next in shared memory.
     pub pitch: usize,
@@ -31,7 +32,7 @@ pub(super) fn staged_rows<'a>(
             if let Op::Read { array, indices } = &node.op
                 && let (&[row, column], &[height, width]) = (&indices[..], &values[*array].shape[..])
                 && row == parallel.index
-                && values[column].def == (Def::Index { extent: width })
+                && (values[width].is_padded || values[column].def == (Def::Index { extent: width }))
                 && !inside.contains(array)
                 && values.proves_at_most(row, 1, height)
             {
@@ -40,10 +41,11 @@ pub(super) fn staged_rows<'a>(
         });
     }
     let staged = arrays.into_iter().unique().filter_map(|array| {
-        let (width, bytes) = (values.cells(&values[array].shape[1..])?, values[array].element.bytes());
-        let alignment = 1 << (width * bytes).trailing_zeros().min(4);
+        let (row, bytes) = (&values[array].shape[1..], values[array].element.bytes());
+        let (width, is_padded) = (values.padded_cells(row)?, values[row[0]].is_padded);
+        let alignment = if is_padded { bytes } else { 1 << (width * bytes).trailing_zeros().min(4) };
         // Rows that are no whole number of vectors spread over the banks as they are.
-        let pitch = if alignment == 16 { Blocks::padded(width, bytes) } else { width };
+        let pitch = if alignment == 16 { Blocks::padded(width, bytes) } else { width | usize::from(is_padded) };
         let left = room.checked_sub(pitch * bytes * THREADS).filter(|_| width * bytes / alignment >= LEAST_LOADS)?;
         room = left;
         Some(StagedRows { array, width, pitch })

@@ -83,3 +83,16 @@ pub fn own_cost(node: &Node) -> f64 {
 pub fn is_open_ended(repeat: &Repeat, values: &Values) -> bool {
     values.integer(repeat.count) == Some(i64::MAX.into())
 }
+
+/// The most operations that a node takes, on inputs of about the sizes that it is compiled for.
+pub(super) fn most_steps(node: &Node, values: &Values) -> f64 {
+    let inner = node.blocks().into_iter().flat_map(|block| &block.nodes).map(|node| most_steps(node, values));
+    match &node.op {
+        Op::Loop(Loop { extent: trips, .. }) | Op::Repeat(Repeat { count: trips, .. }) => {
+            values.estimate(*trips).unwrap_or(values[*trips].range.1).max(1) as f64 * (1.0 + inner.sum::<f64>())
+        }
+        Op::Scalar(expr) => expr.cost() as f64,
+        Op::Extern { .. } | Op::Print { .. } => f64::INFINITY,
+        _ => 1.0 + inner.sum::<f64>(),
+    }
+}

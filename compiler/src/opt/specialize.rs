@@ -41,8 +41,9 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
         if values.constant(size).is_some() {
             continue;
         }
-        values[size].expected = Some(known);
-        if fix_all || ((0..=SMALL).contains(&known) && !is_row_count(size)) {
+        let is_fixed = fix_all || ((0..=SMALL).contains(&known) && !is_row_count(size));
+        values[size].expected = Some(if is_fixed { known } else { Assumption::typical(known) });
+        if is_fixed {
             let constant = Scalar::from_integer(values[size].element, known);
             fixed.push((size, values.intern(constant)));
         } else if (0..=i32::MAX.into()).contains(&known) {

@@ -37,7 +37,7 @@ fn the_passes_keep_the_answers_of_the_benchmarks() {
     let floats = |count, from: usize| list(count, &|i| format!("1.{:03}", (from + i).pow(2) % 997));
     let matrix = |rows, columns: usize| list(rows, &|row| floats(columns, row * columns));
     let offsets = list(301, &|i| (i * i / 100).to_string());
-    let (points, start, column, labels) = (matrix(300, 3), matrix(4, 3), floats(300, 0), integers(300, 2));
+    let (points, start, column, labels) = (matrix(300, 5), matrix(4, 5), floats(300, 0), integers(300, 2));
     let runs = [
         ("black_scholes", format!("spot={column} strike={} years={column}", floats(300, 7))),
         ("gda", format!("x={points} y={labels}")),
@@ -99,6 +99,7 @@ fn stage(path: &Path, words: &str) -> Result<Staged, String> {
 /// The sets of options take turns.
 fn check(staged: &Staged, turn: usize) -> Result<(), String> {
     let knowledge = [Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything];
-    Comparison::new(&staged.program, &staged.sources, &staged.leaves, 1e-5)?
-        .at_the_end(TARGETS[turn % 3], knowledge[turn % 3])
+    let mut comparison = Comparison::new(&staged.program, &staged.sources, &staged.leaves, 1e-5)?;
+    comparison.at_the_end(TARGETS[turn % 3], knowledge[turn % 3])?;
+    if turn.is_multiple_of(3) { comparison.at_the_end(TARGETS[1], Knowledge::Bounds) } else { Ok(()) }
 }

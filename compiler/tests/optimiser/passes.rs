@@ -9,6 +9,7 @@ use raddle_compiler::Sources;
 use raddle_compiler::interp::{self, Host, Stop};
 use raddle_compiler::ir::{InputSource, Program};
 use raddle_compiler::pipeline::{self, Known, Options};
+use raddle_compiler::size_classes::size_classes;
 use raddle_compiler::target::Target;
 use raddle_value::{Array, RoutineCall, RoutineError, Scalar, ScalarType};
 
@@ -29,6 +30,8 @@ pub enum Knowledge {
     Nothing,
     Sizes,
     Everything,
+    /// Those of the first class of a built library that takes them.
+    Bounds,
 }
 
 struct Outcome {
@@ -65,13 +68,16 @@ impl<'a> Comparison<'a> {
 
     fn after(&mut self, is_chosen: fn(&str) -> bool, target: Target, knowledge: Knowledge) -> Result<(), String> {
         let known = |input: &Array| match input.shape() {
-            _ if knowledge == Knowledge::Nothing => Known::Nothing,
+            _ if matches!(knowledge, Knowledge::Nothing | Knowledge::Bounds) => Known::Nothing,
             [] => Known::Scalar(input.get(0)),
             shape => Known::Shape(shape.iter().copied().map(Some).collect()),
         };
-        let fix_all = knowledge == Knowledge::Everything;
-        let options = Options { target, known: self.inputs.iter().map(known).collect(), fix_all };
-        let (mut verdict, copy, sources) = (Ok(()), self.staged.clone(), self.sources);
+        let fix_all = matches!(knowledge, Knowledge::Everything | Knowledge::Bounds);
+        let mut options = Options { target, known: self.inputs.iter().map(known).collect(), fix_all };
+        let (mut verdict, mut copy, sources) = (Ok(()), self.staged.clone(), self.sources);
+        if knowledge == Knowledge::Bounds {
+            self.narrow_to_class(&mut copy, &mut options);
+        }
         let mut trace = |pass: &str, program: &Program| {
             if verdict.is_ok() && is_chosen(pass) && self.seen.insert(program.to_string()) {
                 let agreement = program.verify().and_then(|()| self.compare(&run(program, &self.inputs)));
@@ -81,6 +87,16 @@ impl<'a> Comparison<'a> {
         let compile = AssertUnwindSafe(|| drop(pipeline::compile(copy, sources, &options, &mut trace)));
         let finished = panic::catch_unwind(compile).map_err(|why| format!("{:?}", why.downcast_ref::<String>()));
         verdict.and(finished).map_err(|why| format!("{why}, for {target:?} knowing {knowledge:?}"))
+    }
+
+    fn narrow_to_class(&self, program: &mut Program, options: &mut Options) {
+        options.known = self.inputs.iter().map(|input| Known::Shape(vec![None; input.shape().len()])).collect();
+        let inputs = program.interface.sources().zip(&self.inputs);
+        let arguments: Vec<_> = inputs.filter(|pair| *pair.0 == InputSource::Argument).map(|pair| pair.1).collect();
+        let classes = size_classes(program, &options.known, matches!(options.target, Target::Cuda(..)));
+        let mut classes = classes.narrow.into_iter().chain(classes.broad);
+        let class = classes.find(|class| class.conditions(program).iter().all(|own| own.holds(arguments[own.input])));
+        class.expect("the last class takes all sizes").apply(program, &mut options.known);
     }
 
     fn compare(&self, found: &Outcome) -> Result<(), String> {

@@ -36,5 +36,6 @@ fn check(loaded: &Loaded, batch: &Batch, seed: u64, trip: Option<u64>) -> Result
         return Err(format!("as staged, with the trip {trip:?}, it stops with {:?}", comparison.stop()));
     }
     let knowledge = [Knowledge::Sizes, Knowledge::Sizes, Knowledge::Nothing, Knowledge::Everything];
-    comparison.at_the_end(TARGETS[seed as usize % 3], knowledge[seed as usize % 4])
+    comparison.at_the_end(TARGETS[seed as usize % 3], knowledge[seed as usize % 4])?;
+    comparison.at_the_end(TARGETS[1], Knowledge::Bounds)
 }

@@ -75,13 +75,13 @@ impl Loaded {
         let found = if has_kernels { GpuInfo::find() } else { Err("the library was built for the CPU".into()) };
         let gpu = found.and_then(|info| Ok((CallerGpu::open(&info).map_err(|why| why.to_string())?, info)));
         let on_gpu = match &gpu {
-            Ok((_, GpuInfo { name, arch, .. })) => {
-                let runs = |built: u32| built / 10 == arch / 10 && built <= *arch;
-                let choices = choose(&|variant| variant.kernels.as_ref().is_some_and(|kernels| runs(kernels.arch)))?;
+            Ok((_, info @ GpuInfo { name, arch, .. })) => {
+                let choices = choose(&|variant| variant.kernels.as_ref().is_some_and(|kernels| kernels.suit(info)))?;
+                let takes_all = |choice: &Choice| manifest.variants[choice.variant].conditions.is_empty();
                 let arch = format!("{}.{}", arch / 10, arch % 10);
                 let absent =
                     format!("the library has no code for this {name}: build it with {arch} in <arch> of CUDA.xml");
-                if choices.is_empty() { Err(absent) } else { Ok(choices) }
+                if choices.iter().any(takes_all) { Ok(choices) } else { Err(absent) }
             }
             Err(why) => Err(why.clone()),
         };
@@ -90,7 +90,12 @@ impl Loaded {
     }
 
     pub fn describe(&self) -> Result<String, Failure> {
-        let machine = |choices: &[Choice]| &self.manifest.variants[choices[0].variant].machine;
+        let machine = |choices: &[Choice]| {
+            let variants = choices.iter().map(|choice| &self.manifest.variants[choice.variant]);
+            let mut own =
+                variants.filter(|variant| variant.kernels.as_ref().is_none_or(|own| own.least_driver.is_none()));
+            own.next().map_or("", |variant| &variant.machine)
+        };
         Ok(match &self.on_gpu {
             Ok(choices) => format!("cuda {}", machine(choices)),
             Err(why) => format!("cpp {}, since {why}", machine(self.cpu_instead(why)?)),
@@ -115,7 +120,7 @@ impl Loaded {
         }
         let kernels = self.manifest.variants[choice.variant].kernels.as_ref();
         let device = kernels.zip(self.gpu.as_ref()).map(|(kernels, (gpu, _))| {
-            // SAFETY: the glue holds a whole cubin there.
+            // SAFETY: the glue holds a whole cubin there, or PTX.
             Ok(Box::new(unsafe { Cuda::open(gpu)?.load(choice.kernels, &kernels.list) }?) as Box<dyn Device>)
         });
         let limits =

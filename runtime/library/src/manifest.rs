@@ -1,5 +1,6 @@
 //! What a built library tells the runtime about itself. It holds this as JSON.
 
+use raddle_host::GpuInfo;
 use raddle_value::{Assumption, InputSource, ScalarType, Tree};
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,7 @@ pub struct Leaf {
 #[derive(Serialize, Deserialize)]
 pub struct Variant {
     pub machine: String,
-    /// What the arguments must meet. The last variant for each machine takes any.
+    /// What the arguments must meet. The last variant for each processor and each cubin's arch takes any.
     pub conditions: Vec<Assumption>,
     /// What the processor must have, among [`raddle_host::processor_features`].
     pub features: Vec<String>,
@@ -39,6 +40,8 @@ pub struct Variant {
 pub struct Kernels {
     /// The compute capability times ten.
     pub arch: u32,
+    /// Present for PTX, which a driver of this CUDA version or a later one compiles for any later GPU.
+    pub least_driver: Option<(u32, u32)>,
     /// Each one's name, and the bytes of shared memory that its launch asks for.
     pub list: Vec<(String, usize)>,
     pub streams: usize,
@@ -57,6 +60,12 @@ pub struct Print {
     pub arguments: Vec<Tree<(ScalarType, usize)>>,
     /// `FILE:LINE`, if the line is a warning.
     pub warns_at: Option<String>,
+}
+
+impl Kernels {
+    pub fn suit(&self, gpu: &GpuInfo) -> bool {
+        self.arch <= gpu.arch && self.least_driver.map_or(self.arch / 10 == gpu.arch / 10, |least| gpu.driver >= least)
+    }
 }
 
 impl Manifest {

@@ -17,13 +17,20 @@ pub struct Assumption {
 }
 
 impl Assumption {
-    /// The numbers with as many bits as `known`. They keep its bound, and the choices made for it suit them too.
+    /// The numbers that get the same code as `known`. A number of three significant bits is on its own, so that a range
+    /// never crosses a round threshold.
     pub fn near(known: i128) -> RangeInclusive<i128> {
-        match known.checked_ilog2() {
-            Some(bits) => 1 << bits..=(2 << bits) - 1,
-            None if known == 0 => 0..=0,
-            None => i128::MIN..=-1,
+        let step = 1 << known.checked_ilog2().unwrap_or(0).saturating_sub(2);
+        match known % step {
+            _ if known < 0 => i128::MIN..=-1,
+            0 => known..=known,
+            rest => known - rest + 1..=known - rest + step - 1,
         }
+    }
+
+    /// The one of those that the code is tuned for. So a result does not depend on which of them came first.
+    pub fn typical(known: i128) -> i128 {
+        *Self::near(known).end()
     }
 
     pub fn holds(&self, input: &Array) -> bool {

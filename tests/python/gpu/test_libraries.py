@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -134,6 +135,16 @@ def test_threads_share_the_gpu_and_a_forked_child_uses_the_cpu() -> None:
     child.start()
     child.join(60)
     assert child.exitcode == 4
+
+
+@pytest.mark.parametrize("hidden", [{}, {"CUDA_VISIBLE_DEVICES": ""}], ids=["cubins", "ptx"])
+def test_every_class_of_a_built_librarys_sizes(hidden: dict[str, str], tmp_path: Path) -> None:
+    sources, out = Path(__file__).parents[2] / "library", str(tmp_path)
+    build = ["raddle", "build", f"{sources}/sizes.rad", "--cuda", "--no-fallback", "--out", out]
+    subprocess.run(build, env=os.environ | hidden, check=True)
+    link = ["gcc", "-O3", f"{sources}/sizes.c", f"-I{out}", f"-L{out}", f"-Wl,-rpath,{out}", "-lsizes", "-o", "sizes"]
+    subprocess.run(link, cwd=out, check=True)
+    assert subprocess.check_output([tmp_path / "sizes"]).startswith(b"cuda sm_")
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/c.md"])

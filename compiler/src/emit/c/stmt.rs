@@ -49,10 +49,9 @@ impl Printer<'_> {
         if let Some(rounds) = unroll {
             self.out.line(format_args!("#pragma {}unroll {rounds}", if self.is_cuda { "" } else { "GCC " }));
         }
-        self.out.open(format_args!("for (i64 {index} = {start}; {}; {advance})", tests.join(" && ")));
-        if self.interface.is_stoppable && !self.is_cuda && polls::is_long(range) {
-            self.out.line("rd_poll(rd_run);");
-        }
+        // At the end of a round, it does not keep invariant work from leaving the loop.
+        let poll = if self.polls && polls::is_long(range) { ", rd_poll(rd_run)" } else { "" };
+        self.out.open(format_args!("for (i64 {index} = {start}; {}; {advance}{poll})", tests.join(" && ")));
         let is_outermost = std::mem::take(&mut self.is_outermost);
         let is_counted = is_outermost && work::has_long_rounds(body);
         if is_counted {

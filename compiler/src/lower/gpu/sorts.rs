@@ -150,6 +150,7 @@ impl Lowering<'_> {
             chunk,
             body,
             prints: false,
+            is_brief: false,
         });
         self.module.kernels.len() - 1
     }

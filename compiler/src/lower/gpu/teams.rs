@@ -128,7 +128,7 @@ impl<'a> Lowering<'a> {
         });
         let is_narrow = |array: Value| {
             self.values
-                .cells(&self.values[array].shape[1..])
+                .padded_cells(&self.values[array].shape[1..])
                 .is_some_and(|cells| cells * self.values[array].element.bytes() <= NARROW_ROW_BYTES)
         };
         arrays.retain(|array| {

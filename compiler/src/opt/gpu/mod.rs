@@ -1,6 +1,7 @@
 //! Passes for a GPU alone.
 
 pub mod crowded;
+pub mod pad;
 pub mod products;
 pub mod reciprocals;
 pub mod unguard;

@@ -90,8 +90,8 @@ fn code_table(library: &str, variants: &[Variant]) -> String {
         entries.map(|at| format!("extern \"C\" int rd_main_{at}(void*, const rd_word*, rd_word*);\n")).join("");
     let mut rows = String::new();
     for (number, variant) in variants.iter().enumerate() {
-        let kernels = variant.cubin.as_ref().map_or("nullptr".into(), |_| {
-            let (label, file) = (format!("rd_kernels_{number}"), variant.file_name(library, "cubin"));
+        let kernels = variant.kernels(library).map_or("nullptr".into(), |(file, _)| {
+            let label = format!("rd_kernels_{number}");
             let lines = format!(r#".pushsection .rodata\n.balign 64\n{label}: .incbin \"{file}\"\n.popsection"#);
             text += &format!("asm(\"{lines}\");\nextern \"C\" __attribute__((visibility(\"hidden\"))) const unsigned char {label}[];\n");
             label

@@ -38,7 +38,7 @@ impl Request<'_> {
         let glue = glue::source(&prototype, &Manifest { arguments, results, variants: described }, &all, &runtime);
 
         let mut files = vec![(format!("{name}.h"), header::text(&prototype, self.entry, &runtime).into_bytes())];
-        files.extend(all.iter().filter_map(|variant| Some((variant.file_name(name, "cubin"), variant.cubin.clone()?))));
+        files.extend(all.iter().filter_map(|variant| variant.kernels(name)).map(|(name, image)| (name, image.into())));
         let objects = objects.into_iter().enumerate().map(|(number, object)| (format!("{number}.o"), object));
         let objects = objects.collect_vec();
         let parts = files.iter().chain(&objects).map(|(name, contents)| (name.as_str(), contents.as_slice()));

@@ -15,6 +15,9 @@ use crate::staging::Staged;
 /// The types that the header uses, and the words that C keeps and C++ does not.
 const RESERVED: &str = "restrict complex imaginary noreturn uint8_t int32_t int64_t uint32_t uint64_t";
 
+/// What every header declares after its prefix.
+const LIBRARY_FUNCTIONS: [&str; 3] = ["error", "target", "release"];
+
 pub struct Prototype {
     /// What follows `-l`.
     pub library: String,
@@ -55,7 +58,9 @@ impl Prototype {
         let library = request.source.stem.replace(|letter| !is_plain(letter), "_");
         let start = if library.starts_with(|first: char| first.is_ascii_alphabetic()) { "" } else { "lib" };
         let prefix = format!("{start}{}", library.replace('-', "_"));
-        let (function, fields) = (format!("{prefix}_{}", request.entry.name), fields(staged));
+        let entry = &request.entry.name;
+        let mark = if LIBRARY_FUNCTIONS.contains(&entry.as_str()) { "_2" } else { "" };
+        let (function, fields) = (format!("{prefix}_{entry}{mark}"), fields(staged));
         let mut prototype = Self { library, prefix, function, parameters: Vec::new(), arguments: Vec::new(), fields };
         prototype.add_parameters(request, staged);
         let wanted = prototype.parameters.iter().map(|parameter| &parameter.name);

@@ -26,7 +26,7 @@ pub struct Nvrtc {
     /// Never unloaded, as it leaves handlers to run at exit.
     library: &'static Library,
     path: PathBuf,
-    pub(super) version: (u32, u32),
+    pub(crate) version: (u32, u32),
     pub(super) supported: Vec<Arch>,
     flags: Vec<String>,
     cache: Cache,

@@ -50,7 +50,7 @@ impl Cuda {
     /// Loads a compiled module, given the name of each kernel and the bytes of shared memory that it needs from a launch.
     ///
     /// # Safety
-    /// `image` is the start of a whole cubin.
+    /// `image` is the start of a whole cubin, or of PTX that ends in a zero byte.
     pub unsafe fn load(mut self, image: *const u8, kernels: &[(String, usize)]) -> Result<Self, Error> {
         let failure = failure("load the kernels");
         self.context.enter().map_err(failure)?;
