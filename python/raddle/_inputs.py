@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import datetime
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping
@@ -31,22 +32,23 @@ def scalar(value: Any, element: str, name: str) -> Any:
     """A number or a string of Python's own, if the value stands for one."""
     if isinstance(value, datetime.date | np.datetime64):
         return _days(np.asarray(value, dtype="datetime64"), element, name).item()
+    if np.ma.is_masked(value) and value.ndim == 0:
+        return float("nan")
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def array(value: Any, element: str, name: str) -> tuple[str, Any, Any]:
     """The kind of form, the form, and for strings their shape or for the GPU the array itself."""
-    if _is_pandas(value):
-        value = _without_pandas(value)
-        if _is_pandas(value):
+    library = library_of(value)
+    if library is None:
+        value = _without_pandas(value, element) if _is_pandas(value) else value
+        if _is_pandas(value) or is_arrow(value):
             return "arrow", value, None
-    if is_arrow(value):
-        return "arrow", value, None
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack_device__"):
-        if hasattr(value, "resolve_neg"):
+        if library == "torch" and (value.requires_grad or value.is_neg()):
             value = value.detach().resolve_neg()
         if value.__dlpack_device__()[0] in ON_GPU:
-            return "gpu", _on_gpu(value, element, name).__dlpack__(stream=DEFAULT_STREAM), value
+            return "gpu", _on_gpu(value, library, element, name).__dlpack__(stream=DEFAULT_STREAM), value
         value = _from_dlpack(value)
     if hasattr(value, "tocsr"):
         value = value.toarray()
@@ -91,8 +93,19 @@ def is_arrow(value: Any) -> bool:
     return (hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")) and not _is_pandas(value)
 
 
-def library_of(value: object) -> str | None:
-    return next(filter(None, (LIBRARIES.get(base.__module__.partition(".")[0]) for base in type(value).__mro__)), None)
+def library_of(value: Any) -> str | None:
+    return _library_of_class(value.__class__)
+
+
+@functools.lru_cache
+def _library_of_class(kind: Any) -> str | None:
+    return next(filter(None, (LIBRARIES.get(base.__module__.partition(".")[0]) for base in kind.__mro__)), None)
+
+
+@functools.lru_cache
+def _name_of(dtype: Any) -> str:
+    """NumPy takes microseconds to spell one."""
+    return str(dtype).removeprefix("torch.")
 
 
 def with_wide_types(library: str | None) -> contextlib.AbstractContextManager[Any]:
@@ -108,10 +121,11 @@ def _is_pandas(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
 
-def _without_pandas(value: Any) -> Any:
+def _without_pandas(value: Any, element: str) -> Any:
     """NumPy's array where the data is in one, or there is no pyarrow to export it with."""
     dtypes = [value.dtype] if value.ndim == 1 else list(value.dtypes)
-    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+    # Columns of several types would meet as floats, which round large integers.
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes) and (element[0] not in "iu" or len(set(dtypes)) < 2):
         return value.to_numpy()
     if importlib.util.find_spec("pyarrow"):
         return value.reset_index(drop=True)
@@ -126,14 +140,14 @@ def _from_dlpack(value: Any) -> Any:
         return value.float().numpy() if library_of(value) == "torch" else np.asarray(value)
 
 
-def _on_gpu(value: Any, element: str, name: str) -> Any:
+def _on_gpu(value: Any, library: str | None, element: str, name: str) -> Any:
     """Has the array's own library make it dense and of the right type, on the caller's stream."""
-    library, wanted = library_of(value), DTYPES[element].name
+    wanted = _name_of(DTYPES[element])
     if element == "str":
         raise DataError(f"`{name}` must hold strings, and so cannot be on the GPU")
     if library is None:
         return value
-    if str(value.dtype).removeprefix("torch.") != wanted:
+    if _name_of(value.dtype) != wanted:
         if "complex" in str(value.dtype):
             raise DataError(f"`{name}`: {value.dtype} does not convert to {element}")
         with with_wide_types(library):

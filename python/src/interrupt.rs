@@ -10,7 +10,6 @@ use libc::{SA_ONSTACK, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGINT, sigaction, siginfo_
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
 // SAFETY: zeros are the default action.
 static FORMER: Former = Former(UnsafeCell::new(unsafe { mem::zeroed() }));
@@ -21,28 +20,33 @@ struct Former(UnsafeCell<sigaction>);
 unsafe impl Sync for Former {}
 
 /// While it lives, SIGINT sets a flag before it goes to its former handler.
-pub struct Watch(());
+pub struct Watch {
+    /// It is not in a call made from within another, nor in a child that was forked during one.
+    has_installed: bool,
+}
 
 impl Watch {
     /// As in Python, only the main thread is interrupted, and only if the signal has a handler.
     pub fn begin(process: u32) -> Option<Self> {
         // SAFETY: the actions are live, and `FORMER` is this thread's until the handler is installed.
         unsafe {
-            if libc::syscall(libc::SYS_gettid) != i64::from(process) || IS_WATCHING.load(Relaxed) {
+            if libc::syscall(libc::SYS_gettid) != i64::from(process) {
                 return None;
             }
-            sigaction(SIGINT, ptr::null(), FORMER.0.get());
-            let former = *FORMER.0.get();
+            let mut former = mem::zeroed();
+            sigaction(SIGINT, ptr::null(), &mut former);
             if [SIG_DFL, SIG_IGN].contains(&former.sa_sigaction) {
                 return None;
             }
             INTERRUPTED.store(false, Relaxed);
-            IS_WATCHING.store(true, Relaxed);
-            let own =
-                sigaction { sa_sigaction: notice as Handler as usize, sa_flags: SA_SIGINFO | SA_ONSTACK, ..former };
-            sigaction(SIGINT, &own, ptr::null_mut());
+            let has_installed = former.sa_sigaction != own_handler();
+            if has_installed {
+                *FORMER.0.get() = former;
+                let own = sigaction { sa_sigaction: own_handler(), sa_flags: SA_SIGINFO | SA_ONSTACK, ..former };
+                sigaction(SIGINT, &own, ptr::null_mut());
+            }
+            Some(Self { has_installed })
         }
-        Some(Self(()))
     }
 
     pub fn flag(&self) -> &'static AtomicBool {
@@ -52,10 +56,23 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        // SAFETY: it is the action that the system gave.
-        unsafe { sigaction(SIGINT, FORMER.0.get(), ptr::null_mut()) };
-        IS_WATCHING.store(false, Relaxed);
+        if !self.has_installed {
+            return;
+        }
+        // SAFETY: both are actions that the system gave.
+        unsafe {
+            let mut replaced = mem::zeroed();
+            sigaction(SIGINT, FORMER.0.get(), &mut replaced);
+            // Python code that ran meanwhile, such as a handler, may have chosen another action.
+            if replaced.sa_sigaction != own_handler() {
+                sigaction(SIGINT, &replaced, ptr::null_mut());
+            }
+        }
     }
+}
+
+fn own_handler() -> usize {
+    notice as Handler as usize
 }
 
 unsafe extern "C" fn notice(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {

@@ -124,7 +124,7 @@ def test_sizes_are_checked_on_every_call() -> None:
 def test_scalars() -> None:
     given = (np.int8(7), 2**64 - 1, 1, np.True_, "é", datetime.date(1970, 1, 2))
     assert repr(NATIVE.scalars(*given)) == repr((7, 2**64 - 1, 1.0, True, "é", 1))
-    for position, wrong in [(0, 256), (0, 1.5), (1, 2**64), (1, -1), (2, 1e300), (3, 2)]:
+    for position, wrong in [(0, 256), (0, 1.5), (1, 2**64), (1, -1), (2, 1e300), (3, 2), (0, np.ma.masked)]:
         with pytest.raises(raddle.DataError, match="cannot hold"):
             NATIVE.scalars(*given[:position], wrong, *given[position + 1 :])
     for position, misplaced in [(0, "7"), (4, 7), (2, [1.0])]:

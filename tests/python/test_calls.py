@@ -43,6 +43,9 @@ pub fn spread(n: i64) {
 PROGRAM = raddle.compile(SOURCE, "cpp", path="calls.rad", threads=2)
 LARGE = np.ones((200_000, 3))
 
+# A shell starts a background job with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def test_an_entry_point_has_a_signature_and_a_docstring() -> None:
     signature = "(xs: f32[n], lambda_: f32 = 2, at: i64, times: static i64 = 1 + 1)"
@@ -167,6 +170,30 @@ def test_a_handler_that_raises_nothing_lets_the_call_finish() -> None:
         assert PROGRAM.spin(200_000_000) == expected
     assert heard.wait(60) and text.getvalue() == "started\n"
     signal.signal(signal.SIGINT, former)
+
+
+def test_a_handler_may_choose_another_action() -> None:
+    def ignore_the_next(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    former = signal.signal(signal.SIGINT, ignore_the_next)
+    with interrupted_once_started(), pytest.raises(KeyboardInterrupt):
+        PROGRAM.spin(10**17)
+    ignored = int(Path("/proc/self/status").read_text().split("SigIgn:")[1].split()[0], 16)
+    signal.signal(signal.SIGINT, former)
+    assert ignored >> (signal.SIGINT - 1) & 1
+
+
+def test_the_bits_are_the_commands_whatever_was_called_before(tmp_path: Path) -> None:
+    path = Path(__file__).parents[1] / "suite/programs/gmm.rad"
+    x, main = np.random.default_rng(1).standard_normal((20_400, 8), np.float32), raddle.load(path, "cpp").main
+    np.save(tmp_path / "x.npy", x[:17_001])
+    np.save(tmp_path / "start.npy", x[:16])
+    words = ["x=x.npy", "start=start.npy", "steps=3", "--cpp", "--out", "out.npz"]
+    subprocess.run(["raddle", "run", path, *words], cwd=tmp_path, check=True)
+    main(x, x[:16], 3)
+    assert np.array_equal(main(x[:17_001], x[:16], 3).means, np.load(tmp_path / "out.npz")["means"])
 
 
 def resident_bytes() -> int:

@@ -19,6 +19,7 @@ pub fn record(model: (weights: f32[d], bias: f32), pair: (i64, i64)) = sum(model
 pub fn vector(x: f64[n]) = x
 pub fn counts(x: i64[n]) = x
 pub fn matrix(x: f64[n, d]) = x
+pub fn grid(x: i64[n, d]) = x
 """,
     "interp",
 )
@@ -80,6 +81,10 @@ def test_columns_and_frames_as_arrays() -> None:
         pd.DataFrame(columns, dtype="Int64"),
     ]:
         assert PROGRAM.matrix(frame).tolist() == [[1, 3], [2, 4]]
+
+
+def test_a_float_column_does_not_round_its_neighbours() -> None:
+    assert PROGRAM.grid(pd.DataFrame({"a": [2**60 + 1], "b": [2.0]})).tolist() == [[2**60 + 1, 2]]
 
 
 def test_a_missing_value_is_nan_or_an_error() -> None:
