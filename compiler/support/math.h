@@ -4,6 +4,24 @@
 // product that meets a sum is an explicit `fma`, so all widths give the same bits. The polynomials are minimax fits.
 // All of it is templates, which cost a program that does not use them only the time to parse.
 
+// The Scala back end reads these fits from this file.
+#define RD_FIT_EXP_TAIL_F32 0.49999997f, 0.16666545f, 0.041667465f, 0.008366423f, 0.0013868322f
+#define RD_FIT_EXP_TAIL_F64 0.5000000000000006, 0.16666666666666632, 0.0416666666665751, 0.008333333333368808, \
+  0.0013888888931898387, 0.00019841269754803412, 2.4801504927039143e-05, 2.755738089830621e-06, 2.762617778209176e-07, \
+  2.50610616570898e-08
+#define RD_FIT_ERF_F32 -0.12837917f, -0.63661957f, -0.102776304f, 0.019147824f, 0.00016949655f, -0.0016756583f, \
+  0.0006373456f, -0.00011885353f, 9.386715e-06f
+#define RD_FIT_ERF_F64 -0.12837916709551256, -0.6366197723675898, -0.10277260330135765, 0.01912844699381499, \
+  0.000209194846936208, -0.0016962076267416967, 0.000590132248288225, -2.5903949862758224e-05, -6.442170561013378e-05, \
+  2.957777207889843e-05, -3.1724515940665726e-06, -3.130081773301679e-06, 2.03482573837429e-06, \
+  -5.690894945047539e-07, 1.0904064953077563e-08, 6.60676999825212e-08, -3.469505241377765e-08, 1.080193563819807e-08, \
+  -2.3662609538485537e-09, 3.769458719699567e-10, -4.3115089062287344e-11, 3.371776365170513e-12, \
+  -1.6183468789314256e-13, 3.5996910258430325e-15
+#define RD_FIT_LOG_F32 -0.5f, 0.3333345f, -0.2500011f, 0.1999085f, -0.1664688f, 0.14477612f, -0.13163893f, \
+  0.10472575f, -0.045153096f
+#define RD_FIT_LOG_F64 0.6666666666667271, 0.3999999999616073, 0.2857142939543709, 0.2222213848969985, \
+  0.18186356566350645, 0.1525017832987512, 0.15368273098294474
+
 namespace rd_math {
 
 // ---- Roots and exponentials ----
@@ -51,10 +69,8 @@ template <class V> RD_INLINE pair<V> reduce_by_ln2(V x) {
 
 // (exp r - 1 - r) / r^2, for such an r.
 template <class V> RD_INLINE V exp_tail(V r) {
-  if constexpr (single<V>) return polynomial(r, 0.49999997f, 0.16666545f, 0.041667465f, 0.008366423f, 0.0013868322f);
-  else return polynomial(r, 0.5000000000000006, 0.16666666666666632, 0.0416666666665751, 0.008333333333368808,
-      0.0013888888931898387, 0.00019841269754803412, 2.4801504927039143e-05, 2.755738089830621e-06,
-      2.762617778209176e-07, 2.50610616570898e-08);
+  if constexpr (single<V>) return polynomial(r, RD_FIT_EXP_TAIL_F32);
+  else return polynomial(r, RD_FIT_EXP_TAIL_F64);
 }
 
 template <class V> RD_INLINE V exp(V x) {
@@ -83,14 +99,8 @@ template <class V> RD_INLINE V tanh(V x) {
 // Fits log(1 - erf a), so that one formula serves the whole range.
 template <class V> RD_INLINE V erf(V x) {
   V a = at_most(abs(x), single<V> ? 4 : 6), p;
-  if constexpr (single<V>) p = polynomial(a, -0.12837917f, -0.63661957f, -0.102776304f, 0.019147824f, 0.00016949655f,
-      -0.0016756583f, 0.0006373456f, -0.00011885353f, 9.386715e-06f);
-  else p = polynomial(a, -0.12837916709551256, -0.6366197723675898, -0.10277260330135765, 0.01912844699381499,
-      0.000209194846936208, -0.0016962076267416967, 0.000590132248288225, -2.5903949862758224e-05,
-      -6.442170561013378e-05, 2.957777207889843e-05, -3.1724515940665726e-06, -3.130081773301679e-06,
-      2.03482573837429e-06, -5.690894945047539e-07, 1.0904064953077563e-08, 6.60676999825212e-08,
-      -3.469505241377765e-08, 1.080193563819807e-08, -2.3662609538485537e-09, 3.769458719699567e-10,
-      -4.3115089062287344e-11, 3.371776365170513e-12, -1.6183468789314256e-13, 3.5996910258430325e-15);
+  if constexpr (single<V>) p = polynomial(a, RD_FIT_ERF_F32);
+  else p = polynomial(a, RD_FIT_ERF_F64);
   // Unfused, `a * p` alone could be flushed.
   return flip(one_minus_exp(has_fma ? fma(a, p, -a) : a * (p - all<V>(1))), x);
 }
@@ -100,14 +110,12 @@ template <class V> RD_INLINE V erf(V x) {
 // log(1 + f), for f in [-1/4, 1/2).
 template <class V> RD_INLINE V log_near_one(V f) {
   if constexpr (single<V>) {
-    V p = polynomial(f, -0.5f, 0.3333345f, -0.2500011f, 0.1999085f, -0.1664688f, 0.14477612f, -0.13163893f, 0.10472575f,
-        -0.045153096f);
+    V p = polynomial(f, RD_FIT_LOG_F32);
     return fma(f * f, p, f);
   } else {
     // It is 2 atanh s, and 2 s = f - s f.
     V s = f / (f + all<V>(2)), z = s * s;
-    V p = polynomial(z, 0.6666666666667271, 0.3999999999616073, 0.2857142939543709, 0.2222213848969985,
-        0.18186356566350645, 0.1525017832987512, 0.15368273098294474);
+    V p = polynomial(z, RD_FIT_LOG_F64);
     return fma(s, fma(z, p, -f), f);
   }
 }

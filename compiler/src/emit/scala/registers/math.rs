@@ -2,6 +2,7 @@
 //!
 //! The vector module's own give other bits once they are compiled than before. Scalars take the same steps as lanes.
 
+use itertools::Itertools;
 use raddle_value::Scalar;
 use raddle_value::ScalarType::{self, *};
 
@@ -12,7 +13,7 @@ use crate::ir::UnaryOp::{self, *};
 use crate::ir::{self};
 use crate::lir::{Expr, OnJvm};
 
-/// What differs between `f32` and `f64`. Polynomials start with their constant term.
+/// What differs between `f32` and `f64`.
 struct Format {
     word: ScalarType,
     fraction_bits: i128,
@@ -23,14 +24,8 @@ struct Format {
     exp_range: [f64; 2],
     /// Beyond this, `erf` is 1.
     erf_limit: f64,
-    /// (exp r - 1 - r) / r^2
-    exp_tail: &'static [f64],
-    /// log(1 - erf a) / a + 1
-    erf: &'static [f64],
-    log: &'static [f64],
 }
 
-#[rustfmt::skip]
 const SINGLE: Format = Format {
     word: I32,
     fraction_bits: 23,
@@ -38,13 +33,8 @@ const SINGLE: Format = Format {
     ln2: [0.693145751953125, 1.4286068203094173e-06],
     exp_range: [-87.33654, 88.72283],
     erf_limit: 4.0,
-    exp_tail: &[0.49999997, 0.16666545, 0.041667465, 0.008366423, 0.0013868322],
-    erf: &[-0.12837917, -0.63661957, -0.102776304, 0.019147824, 0.00016949655, -0.0016756583, 0.0006373456,
-        -0.00011885353, 9.386715e-06],
-    log: &[-0.5, 0.3333345, -0.2500011, 0.1999085, -0.1664688, 0.14477612, -0.13163893, 0.10472575, -0.045153096],
 };
 
-#[rustfmt::skip]
 const DOUBLE: Format = Format {
     word: I64,
     fraction_bits: 52,
@@ -52,16 +42,6 @@ const DOUBLE: Format = Format {
     ln2: [0.693147180559663, 2.8235290563031577e-13],
     exp_range: [-708.3964185322641, 709.782712893384],
     erf_limit: 6.0,
-    exp_tail: &[0.5000000000000006, 0.16666666666666632, 0.0416666666665751, 0.008333333333368808, 0.0013888888931898387,
-        0.00019841269754803412, 2.4801504927039143e-05, 2.755738089830621e-06, 2.762617778209176e-07, 2.50610616570898e-08],
-    erf: &[-0.12837916709551256, -0.6366197723675898, -0.10277260330135765, 0.01912844699381499, 0.000209194846936208,
-        -0.0016962076267416967, 0.000590132248288225, -2.5903949862758224e-05, -6.442170561013378e-05,
-        2.957777207889843e-05, -3.1724515940665726e-06, -3.130081773301679e-06, 2.03482573837429e-06,
-        -5.690894945047539e-07, 1.0904064953077563e-08, 6.60676999825212e-08, -3.469505241377765e-08,
-        1.080193563819807e-08, -2.3662609538485537e-09, 3.769458719699567e-10, -4.3115089062287344e-11,
-        3.371776365170513e-12, -1.6183468789314256e-13, 3.5996910258430325e-15],
-    log: &[0.6666666666667271, 0.3999999999616073, 0.2857142939543709, 0.2222213848969985, 0.18186356566350645,
-        0.1525017832987512, 0.15368273098294474],
 };
 
 pub fn has(op: UnaryOp) -> bool {
@@ -101,7 +81,7 @@ impl Steps<'_> {
     fn exp(&mut self, x: &Expr) -> Expr {
         let [least, greatest] = self.format.exp_range.map(|limit| self.real(limit));
         let (count, r) = self.reduce_by_ln2(x, 0.0);
-        let tail = self.polynomial(&r, self.format.exp_tail);
+        let tail = self.polynomial(&r, "EXP_TAIL");
         let near_one = fma(fma(tail, r.clone(), self.real(1.0)), r, self.real(1.0));
         let scaled = self.bits(near_one) + self.word_op(self.bits(count), Shl, self.format.fraction_bits);
         let large = x.clone().binary(Le, greatest).select(self.float(scaled), x.clone() + self.real(f64::INFINITY));
@@ -116,8 +96,8 @@ impl Steps<'_> {
 
     fn erf(&mut self, x: &Expr) -> Expr {
         let a = self.at_most(&absolute(x), self.format.erf_limit);
-        let fit = self.polynomial(&a, self.format.erf);
-        let size = self.one_minus_exp(fma(a.clone(), fit, negative(a)));
+        let fitted = self.polynomial(&a, "ERF");
+        let size = self.one_minus_exp(fma(a.clone(), fitted, negative(a)));
         self.with_sign_of(x, size)
     }
 
@@ -135,12 +115,12 @@ impl Steps<'_> {
         let e = self.float(field) - is_small.select(self.real(whole + bias + 64.0), self.real(whole + bias));
 
         let near_one = if self.element == F32 {
-            fma(f.clone() * f.clone(), self.polynomial(&f, self.format.log), f)
+            fma(f.clone() * f.clone(), self.polynomial(&f, "LOG"), f)
         } else {
             // It is 2 atanh s, and 2 s = f - s f.
             let s = self.keep(f.clone().binary(Div, f.clone() + self.real(2.0)));
             let z = self.keep(s.clone() * s.clone());
-            fma(s, fma(z.clone(), self.polynomial(&z, self.format.log), negative(f.clone())), f)
+            fma(s, fma(z.clone(), self.polynomial(&z, "LOG"), negative(f.clone())), f)
         };
         let finite = self.keep(match is_binary {
             true => fma(near_one, self.real(std::f64::consts::LOG2_E), e),
@@ -169,7 +149,7 @@ impl Steps<'_> {
         let x = self.keep(x);
         let (count, r) = self.reduce_by_ln2(&x, self.format.bias);
         let power = self.keep(self.float(self.word_op(self.bits(count), Shl, self.format.fraction_bits)));
-        let grown = fma(r.clone() * r.clone(), self.polynomial(&r, self.format.exp_tail), r);
+        let grown = fma(r.clone() * r.clone(), self.polynomial(&r, "EXP_TAIL"), r);
         self.keep(fma(negative(power.clone()), grown, self.real(1.0) - power))
     }
 
@@ -181,8 +161,8 @@ impl Steps<'_> {
         (count, self.keep(fma(n.clone(), low, fma(n, high, x.clone()))))
     }
 
-    fn polynomial(&mut self, x: &Expr, coefficients: &[f64]) -> Expr {
-        let terms: Vec<_> = coefficients.iter().rev().map(|&coefficient| self.real(coefficient)).collect();
+    fn polynomial(&mut self, x: &Expr, name: &str) -> Expr {
+        let terms: Vec<_> = fit(name, self.element).into_iter().rev().map(|term| self.real(term)).collect();
         terms.into_iter().reduce(|sum, term| self.keep(fma(x.clone(), sum, term))).unwrap_or_else(|| self.real(0.0))
     }
 
@@ -218,6 +198,14 @@ impl Steps<'_> {
     fn keep(&mut self, value: Expr) -> Expr {
         self.splitter.atom(value)
     }
+}
+
+/// The coefficients that `math.h` defines under this name, from the constant term on.
+fn fit(name: &str, element: ScalarType) -> Vec<f64> {
+    let start = format!("#define RD_FIT_{name}_{} ", element.name().to_uppercase());
+    let rest = include_str!("../../../../support/math.h").split_once(&start).map_or("", |(_, rest)| rest);
+    let lines = rest.lines().take_while_inclusive(|line| line.ends_with('\\'));
+    lines.flat_map(|line| line.split(',')).filter_map(|word| word.trim().trim_end_matches('f').parse().ok()).collect()
 }
 
 fn absolute(x: &Expr) -> Expr {
