@@ -12,47 +12,89 @@ use raddle_value::ScalarType;
 
 use crate::config::Language;
 use crate::staging::Staged;
-use crate::toolchain::{VECTOR_BITS, listed_widths};
+use crate::toolchain::{SourceFile, VECTOR_BITS, listed_widths};
 use crate::{Error, Request};
 
-impl Request<'_> {
-    pub(crate) fn build_jar(self, staged: &Staged) -> Result<Vec<(String, Vec<u8>)>, Error> {
-        let (scala, stem, package) = (self.scala_for(&staged.program.interface)?, &self.source.stem, self.package()?);
-        let widths = listed_widths(&self.config(Language::Scala)?)?.unwrap_or(VECTOR_BITS.into());
-        let defaults = self.defaults()?;
-        let api = scala::api(&Library {
-            package: &package,
-            stem,
-            signature: self.entry,
-            program: &staged.program,
-            known: &staged.known,
-            widths: &widths,
-            defaults: &defaults,
-            sources: &self.source.sources,
-        });
+/// The name and contents of each file that a build writes.
+pub(crate) type Files = Vec<(String, Vec<u8>)>;
 
-        let versions = iter::once(None).chain(widths.iter().copied().map(Some)).map(|bits| {
-            (scala::version_package(bits), staged.compile(Target::Scala(bits.map(Cpu::jvm)), &mut |_, _| {}))
-        });
-        let computed = defaults.iter().enumerate().filter_map(|(position, default)| {
-            let default = default.as_ref().filter(|default| scala::constant_default(default).is_none())?;
-            let options = pipeline::Options { target: Target::Scala(None), known: Vec::new(), fix_all: false };
-            let compiled = pipeline::compile(default.clone(), &self.source.sources, &options, &mut |_, _| {});
-            Some((scala::default_package(position), compiled))
-        });
-        let parts = versions.chain(computed).map(|(part, compiled)| {
-            (format!("{stem}.{part}.scala"), scala::in_package(&compiled.host, &format!("{package}.{part}")))
-        });
-        let texts = iter::once((format!("{stem}.scala"), api.map_err(Error::Usage)?)).chain(parts).collect_vec();
-        let named = texts.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect_vec();
-        let jar = scala.compile_files(&named, SUPPORT)?;
-        let support = SUPPORT.iter().map(|&(name, text)| (format!("raddle-{name}"), text.to_owned()));
+/// What a build for the JVM is made from.
+pub(crate) struct JarSources<'a> {
+    request: Request<'a>,
+    staged: &'a Staged<'a>,
+    package: String,
+    widths: Vec<usize>,
+    defaults: Vec<Option<Program>>,
+    /// Each name and text.
+    texts: Vec<(String, String)>,
+}
+
+impl<'a> JarSources<'a> {
+    pub fn new(request: Request<'a>, staged: &'a Staged<'a>) -> Result<Self, Error> {
+        let widths = listed_widths(&request.config(Language::Scala)?)?.unwrap_or(VECTOR_BITS.into());
+        let (package, defaults) = (request.package()?, request.defaults()?);
+        Ok(Self { request, staged, package, widths, defaults, texts: Vec::new() })
+    }
+
+    pub fn library(&self) -> Library<'_> {
+        Library {
+            package: &self.package,
+            stem: &self.request.source.stem,
+            signature: self.request.entry,
+            program: &self.staged.program,
+            known: &self.staged.known,
+            widths: &self.widths,
+            defaults: &self.defaults,
+            sources: &self.request.source.sources,
+        }
+    }
+
+    /// The bits in the vectors of each version of the program. The first has none.
+    pub fn versions(&self) -> Vec<Option<usize>> {
+        iter::once(None).chain(self.widths.iter().copied().map(Some)).collect()
+    }
+
+    /// `text` gives the source of a package within the library's, from its full name.
+    pub fn add(&mut self, part: &str, text: impl FnOnce(&str) -> String) {
+        let name = format!("{}.{part}.scala", self.request.source.stem);
+        self.texts.push((name, text(&format!("{}.{part}", self.package))));
+    }
+
+    /// The sources, of which `api` is the first, and the jar that `compile` makes of them.
+    pub fn finish(
+        self,
+        api: String,
+        support: &[SourceFile],
+        compile: impl FnOnce(&[SourceFile]) -> Result<Vec<u8>, Error>,
+    ) -> Result<Files, Error> {
+        let stem = &self.request.source.stem;
+        let texts = iter::once((format!("{stem}.scala"), api)).chain(self.texts).collect_vec();
+        let jar = compile(&texts.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect_vec())?;
+        let support = support.iter().map(|&(name, text)| (format!("raddle-{name}"), text.to_owned()));
         let files = texts.into_iter().chain(support).map(|(name, text)| (name, text.into_bytes()));
         Ok(files.chain([(format!("{stem}.jar"), jar)]).collect())
     }
+}
+
+impl Request<'_> {
+    pub(crate) fn build_jar(self, staged: &Staged) -> Result<Files, Error> {
+        let (scala, mut jar) = (self.scala_for(&staged.program.interface)?, JarSources::new(self, staged)?);
+        let api = scala::api(&jar.library()).map_err(Error::Usage)?;
+        for bits in jar.versions() {
+            let compiled = staged.compile(Target::Scala(bits.map(Cpu::jvm)), &mut |_, _| {});
+            jar.add(&scala::version_package(bits), |package| scala::in_package(&compiled.host, package));
+        }
+        for (position, default) in jar.defaults.clone().into_iter().enumerate() {
+            let Some(default) = default.filter(|default| scala::constant_default(default).is_none()) else { continue };
+            let options = pipeline::Options { target: Target::Scala(None), known: Vec::new(), fix_all: false };
+            let compiled = pipeline::compile(default, &self.source.sources, &options, &mut |_, _| {});
+            jar.add(&scala::default_package(position), |package| scala::in_package(&compiled.host, package));
+        }
+        jar.finish(api, SUPPORT, |files| scala.compile_files(files, SUPPORT))
+    }
 
     /// Each program has its own, so that any number can share a JVM.
-    pub(crate) fn package(self) -> Result<String, Error> {
+    fn package(self) -> Result<String, Error> {
         // As the last part, one of these would hide the real package from the support code.
         let part = |name: &str| match scala::free_name(&name.replace(|c: char| !c.is_ascii(), "_").to_lowercase()) {
             name if ["java", "jdk", "scala", "raddle", "org", "generated", "spark"].contains(&&*name) => {
@@ -77,7 +119,7 @@ impl Request<'_> {
     }
 
     /// For each parameter that the caller gives, its default, if that is a constant or all later ones have one too.
-    pub(crate) fn defaults(self) -> Result<Vec<Option<Program>>, Error> {
+    fn defaults(self) -> Result<Vec<Option<Program>>, Error> {
         let parameters = &self.entry.parameters;
         let fixed = |position: usize| {
             let is_scalar = |leaf: &&raddle_value::Array| leaf.shape().is_empty() && leaf.element() != ScalarType::Str;

@@ -20,7 +20,7 @@ pub(crate) use install::{install_jdk, install_nvrtc, install_scala, install_spar
 use itertools::Itertools;
 pub use jvm::{Java, Scalac, VECTOR_BITS, listed_widths};
 pub use nvrtc::Nvrtc;
-pub use scala::Scala;
+pub use scala::{Scala, SourceFile};
 pub use spark::Spark;
 
 use crate::{Error, folders};
