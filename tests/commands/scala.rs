@@ -125,6 +125,19 @@ fn a_loop_counts_past_the_greatest_int() {
 
 const ANY_VECTORS: &str = "<Raddle><arch> 128, 256, 512 </arch></Raddle>";
 
+/// Two parts of the index pass 2^32, and cancel.
+#[test]
+fn an_index_is_right_though_its_parts_do_not_fit_an_int() {
+    let folder = with_program(
+        "pub fn main(xs: i64[n], far: i64) = [{
+            let (up, down) = (i * far + i, i * far)
+            xs[up - down] + up // 7 + down % 1000
+        } for i in 0..n]",
+    );
+    let on = |target| folder.raddle(&format!("run p.rad xs=[5,6,7,8] far=9876543211 --target {target}")).succeeds();
+    assert_eq!(on("scala"), on("interp"));
+}
+
 /// A result that is subnormal may be flushed.
 #[test]
 fn functions_in_lanes_are_within_4_ulp_and_keep_special_values() {

@@ -1,22 +1,31 @@
 //! Finds the loops that can count in an `Int`. The JVM drops index checks from those, and vectorises them.
 
+use std::iter;
+
 use raddle_value::ScalarType;
 use rustc_hash::FxHashSet;
 
 use crate::ir::{self, BinaryOp};
-use crate::lir::{Expr, ExprKind, For, Module, Var};
+use crate::lir::{Expr, ExprKind, For, Module, Stmt, Var, walk};
 
 /// The `i64` variables that are known to be no greater than the greatest `Int`.
 pub struct Short(FxHashSet<Var>);
 
 impl Short {
     /// No array on the JVM has a greater size.
-    pub fn new(module: &Module) -> Self {
-        Self(module.sizes.iter().copied().collect())
+    pub fn new(module: &mut Module) -> Self {
+        let mut short = Self(module.sizes.iter().copied().collect());
+        for body in iter::once(&mut module.main).chain(module.kernels.iter_mut().map(|kernel| &mut kernel.body)) {
+            walk(body, &mut |statement| match statement {
+                Stmt::Let(var, bound) | Stmt::For(For { index: var, end: bound, .. }) => short.note(*var, bound),
+                _ => {}
+            });
+        }
+        short
     }
 
     /// Learns from a variable that is never above `bound`.
-    pub fn note(&mut self, var: Var, bound: &Expr) {
+    fn note(&mut self, var: Var, bound: &Expr) {
         if self.holds(bound) {
             self.0.insert(var);
         }

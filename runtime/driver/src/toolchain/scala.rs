@@ -25,7 +25,17 @@ pub(super) const QUIET: &[&str] = &["-Xlog:disable", "-XX:+DisplayVMOutputToStde
 const FOR_COMPILING: &[&str] =
     &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmn128m", "-XX:MaxRAMPercentage=50", "-Xss256m"];
 
-const FOR_RUNNING: &[&str] = &["-XX:MaxRAMPercentage=75"];
+/// Only Linux has the last.
+const FOR_RUNNING: &[&str] =
+    &["-XX:MaxRAMPercentage=75", "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"];
+
+/// Until it is optimised, code with vectors does little but take the processors from the JIT, so it waits for that.
+const FOR_VECTORS: &[&str] = &[
+    "--add-modules=jdk.incubator.vector",
+    "-XX:CompileCommand=quiet",
+    "-XX:CompileCommand=BackgroundCompilation,raddle.generated.*::*,false",
+    "-XX:-UseCountedLoopSafepoints",
+];
 
 const SCALAC_FLAGS: &[&str] = &["-nowarn", "-encoding", "UTF-8"];
 
@@ -94,7 +104,7 @@ impl Scala {
         let mut command = self.java(&[self.write("program.jar", jar)?, self.scalac.jars[0].clone()])?;
         command.args(FOR_RUNNING);
         if let Some(bits) = vector_bits {
-            command.arg("--add-modules=jdk.incubator.vector").arg(format!("-Draddle.lanes={bits}"));
+            command.args(FOR_VECTORS).arg(format!("-Draddle.lanes={bits}"));
         }
         Ok(command)
     }
