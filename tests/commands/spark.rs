@@ -13,6 +13,8 @@ use crate::{Folder, Outcome, assert_contains};
 
 const SMALL_BLOCKS: &str = "--conf spark.raddle.blockBytes=2000 --conf spark.raddle.smallBytes=0";
 
+const ON_LOOPBACK: &str = "--target spark --conf spark.driver.host=127.0.0.1 --conf spark.driver.bindAddress=127.0.0.1";
+
 /// A filter, a group, a sort, a gather, a scan and a print.
 const SALES: &str = "\
 type Sale = (shop: str, day: i32, amount: f64)
@@ -38,7 +40,11 @@ pub fn main(n: i64, steps: i64) {
     sum(x)
 }";
 
-/// With `p.rad`, and a folder of two files of sales, of which the smaller comes first.
+/// Nothing but the last array is reduced or shown.
+const CHAIN: &str =
+    "pub fn main(n: i64, steps: i64) {\n var x = 0..n\n for step in 0..steps { x = (x * 31 + step) % 1009 }\n x\n}";
+
+/// With `p.rad`, and a folder of two files of sales, of which the smaller comes first by its number, and the other lies deeper.
 fn with_program(source: &str) -> Folder {
     let sales = |rows: std::ops::Range<usize>| {
         rows.fold("amount,note,Shop,day\n".to_owned(), |mut text, row| {
@@ -47,8 +53,10 @@ fn with_program(source: &str) -> Folder {
             text
         })
     };
-    let folder =
-        Folder::new().with("p.rad", source).with("sales/a.csv", &sales(0..150)).with("sales/b.csv", &sales(150..400));
+    let folder = Folder::new()
+        .with("p.rad", source)
+        .with("sales/part2.csv", &sales(0..150))
+        .with("sales/part10/b.csv", &sales(150..400));
     folder.raddle("setup spark").succeeds();
     folder.with("all.csv", &sales(0..400))
 }
@@ -112,6 +120,26 @@ impl Started {
     }
 }
 
+/// A master's URL, the master, and its one worker.
+fn standalone(folder: &Folder) -> (String, Started, Started) {
+    let port =
+        TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port").port().to_string();
+    let url = format!("spark://127.0.0.1:{port}");
+    let daemon = |class: &str, words: &[&str]| {
+        let mut command = spark_program(folder, "spark-class");
+        command.arg(format!("org.apache.spark.deploy.{class}")).args(["--host", "127.0.0.1", "--webui-port", "0"]);
+        command.env("SPARK_MASTER_OPTS", "-Dspark.master.rest.enabled=false").args(words);
+        Started(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("a daemon starts"))
+    };
+    let master = daemon("master.Master", &["--port", &port]);
+    let worker = daemon("worker.Worker", &["--cores", "1", "--memory", "1g", "--work-dir", "work", &url]);
+    let is_up = (0..600).any(|_| {
+        TcpStream::connect(format!("127.0.0.1:{port}")).map_err(|_| sleep(Duration::from_millis(200))).is_ok()
+    });
+    assert!(is_up);
+    (url, master, worker)
+}
+
 fn kill(process: &str) {
     assert!(Command::new("kill").args(["-KILL", process]).status().expect("kill runs").success());
 }
@@ -167,15 +195,13 @@ fn a_killed_executor_changes_no_bit_and_no_line() {
 #[test]
 #[ignore = "runs a thousand jobs"]
 fn an_array_can_come_from_a_thousand_steps() {
-    let source =
-        "pub fn main(n: i64, steps: i64) {\n var x = 0..n\n for step in 0..steps { x = (x * 31 + step) % 1009 }\n x\n}";
-    let (folder, words) = (with_program(source), "run p.rad n=400 steps=1000 --json --target");
+    let (folder, words) = (with_program(CHAIN), "run p.rad n=400 steps=1000 --json --target");
     let on_spark = folder.raddle(&format!("{words} spark --master local[1] {SMALL_BLOCKS}")).succeeds();
     assert_eq!(on_spark, folder.raddle(&format!("{words} interp")).succeeds());
 }
 
 #[test]
-#[ignore = "starts Spark four times"]
+#[ignore = "starts Spark five times"]
 fn bad_inputs_and_failed_checks_get_short_messages() {
     let folder = with_program(SALES).with("bad.parquet/part.parquet", "not Parquet at all");
     let run = |words: &str, causes: &[&str]| {
@@ -183,7 +209,10 @@ fn bad_inputs_and_failed_checks_get_short_messages() {
         assert!(message.lines().count() < 12 && !message.contains("\tat "), "{message}");
     };
     run("p.rad sales=bad.parquet", &["bad.parquet", "not a Parquet file"]);
-    fs::write(folder.path("sales/b.csv"), folder.read("sales/b.csv") + "12x,x,east,2020-01-01\n").unwrap();
+    fs::create_dir(folder.path("bad.parquet/_delta_log")).unwrap();
+    run("p.rad sales=bad.parquet", &["bad.parquet", "Delta Lake"]);
+    fs::write(folder.path("sales/part10/b.csv"), folder.read("sales/part10/b.csv") + "12x,x,east,2020-01-01\n")
+        .unwrap();
     run("p.rad sales=sales", &["b.csv, line 252, column 1", "\"12x\" is not a number"]);
 
     fs::write(
@@ -202,24 +231,9 @@ fn bad_inputs_and_failed_checks_get_short_messages() {
 #[ignore = "starts a master, a worker and Spark"]
 fn a_master_that_goes_away_is_named() {
     let folder = with_program(STEPS);
-    let port = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).unwrap().port().to_string();
-    let url = format!("spark://127.0.0.1:{port}");
-    let daemon = |class: &str, words: &[&str]| {
-        let mut command = spark_program(&folder, "spark-class");
-        command.arg(format!("org.apache.spark.deploy.{class}")).args(["--host", "127.0.0.1", "--webui-port", "0"]);
-        command.env("SPARK_MASTER_OPTS", "-Dspark.master.rest.enabled=false").args(words);
-        Started(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("a daemon starts"))
-    };
-    let master = daemon("master.Master", &["--port", &port]);
-    let worker = daemon("worker.Worker", &["--cores", "1", "--memory", "1g", "--work-dir", "work", &url]);
-    let is_up = (0..600).any(|_| {
-        TcpStream::connect(format!("127.0.0.1:{port}")).map_err(|_| sleep(Duration::from_millis(200))).is_ok()
-    });
-    assert!(is_up);
-
-    let words =
-        format!("run p.rad n=100000 steps=60000 --target spark --conf spark.raddle.blockBytes=300000 --master {url}");
-    let words = format!("{words} --conf spark.driver.host=127.0.0.1 --conf spark.driver.bindAddress=127.0.0.1");
+    let (url, master, worker) = standalone(&folder);
+    let words = format!("run p.rad n=100000 steps=60000 {ON_LOOPBACK} --conf spark.raddle.blockBytes=300000");
+    let words = format!("{words} --master {url}");
     let mut raddle = Started::raddle(&folder, &words);
     let mut lines = raddle.lines();
     assert!(lines.next().is_some());
@@ -233,6 +247,43 @@ fn a_master_that_goes_away_is_named() {
     let wanted = format!("error: the Spark master at {url} does not answer: Connection refused\n");
     assert_eq!(message, wanted);
     assert_eq!(folder.raddle(&words).fails(3, &[]), wanted);
+}
+
+#[test]
+#[ignore = "starts a master, a worker, and Spark twice"]
+fn a_cluster_needs_no_checkpoint_folder_and_says_when_it_has_no_room() {
+    let folder = with_program(CHAIN);
+    let (url, _master, _worker) = standalone(&folder);
+    let words = "run p.rad n=400 steps=70 --json";
+    let on_cluster = format!("{words} {ON_LOOPBACK} {SMALL_BLOCKS} --conf spark.master={url}");
+    let kryo = "--conf spark.serializer=org.apache.spark.serializer.KryoSerializer";
+    let wanted = folder.raddle(&format!("{words} --target interp")).succeeds();
+    assert_eq!(folder.raddle(&format!("{on_cluster} {kryo}")).succeeds(), wanted);
+
+    let greedy = "--conf spark.executor.memory=64g --conf spark.scheduler.maxRegisteredResourcesWaitingTime=1s";
+    let mut waiting = Started::raddle(&folder, &format!("{on_cluster} {greedy}"));
+    let note = BufReader::new(waiting.0.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_contains(&note, &["no executor yet", "spark.executor.memory"]);
+}
+
+/// Hadoop's `viewfs` is a file system of its own that needs no server.
+#[test]
+#[ignore = "starts Spark twice"]
+fn executors_write_parquet_to_a_url_and_read_it_again() {
+    let made = "(name = sales.shop, day = sales.day, big = u64(-sales.day), byte = u8(sales.day), odd = sales.day % 2 == 1, \
+        pair = [[f32(sale.amount) / 7, nan] for sale in sales])";
+    let types = "type Sale = (shop: str, day: i32, amount: f64)
+        type Made = (name: str, day: i32, big: u64, byte: u8, odd: bool, pair: f32[2])";
+    let folder = with_program(&format!("{types}\npub fn main(sales: Sale[n]) = {made}"))
+        .with("back.rad", &format!("{types}\npub fn main(made: Made[n]) = made"));
+    let mount = format!("spark.hadoop.fs.viewfs.mounttable.test.link./here=file://{}", folder.path("").display());
+    let on_spark = format!("--target spark {SMALL_BLOCKS} --conf {mount}");
+    let (sales, out) = ("viewfs://test/here/sales", "viewfs://test/here/made.parquet");
+    folder.raddle(&format!("run p.rad sales={sales} --out {out} {on_spark}")).assert().success();
+    folder.raddle("run p.rad sales=all.csv --out wanted.parquet --target interp").succeeds();
+    let wanted = folder.raddle("run back.rad made=wanted.parquet --json --target interp").succeeds();
+    assert_eq!(folder.raddle(&format!("run back.rad made={out} --json {on_spark}")).succeeds(), wanted);
+    assert!(!folder.path("spark-warehouse").exists());
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod case;
 #[path = "../harness/json.rs"]
 #[allow(dead_code)]
 mod json;
+mod texts;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -16,6 +17,13 @@ use case::{Case, programs};
 use libtest_mimic::{Arguments, Trial};
 use raddle_driver::{Error, Options, Request, Source, SparkOptions, Target};
 use raddle_value::json_form;
+
+/// What Spark and the interpreter both give.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Agreed {
+    Value,
+    Error,
+}
 
 fn main() -> io::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
@@ -29,10 +37,19 @@ fn main() -> io::Result<()> {
             for (number, (start, words)) in calls(&root, &path)?.into_iter().enumerate() {
                 let (path, options) = (path.clone(), options.clone());
                 let name = format!("{}::{}", name.trim_start_matches("tests/"), number + 1);
-                let trial = Trial::test(name, move || Ok(compare(&path, &start, &words, &options)?));
+                let trial = Trial::test(name, move || Ok(compare(&path, &start, &words, &options).map(drop)?));
                 trials.push(trial.with_ignored_flag(true));
             }
         }
+    }
+    let sound = texts::SOUND.iter().map(|&text| (text, Ok(Agreed::Value)));
+    let faulty = texts::FAULTY.iter().map(|&text| (text, Ok(Agreed::Error)));
+    let refused = texts::REFUSED.iter().map(|&(name, program, text, why)| ((name, program, text), Err(why)));
+    for ((name, program, text), wanted) in sound.chain(faulty).chain(refused) {
+        let mut options = folders[0].1.clone();
+        options.spark.conf = vec!["spark.raddle.blockBytes=40".into()];
+        let trial = Trial::test(format!("texts::{name}"), move || Ok(read_text(program, text, wanted, options)?));
+        trials.push(trial.with_ignored_flag(true));
     }
     let conclusion = libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials);
     drop(folders);
@@ -59,7 +76,28 @@ fn calls(root: &Path, path: &Path) -> io::Result<Vec<(PathBuf, Vec<String>)>> {
     Ok(runs.map(|run| (path.with_file_name(""), run.arguments)).collect())
 }
 
-fn compare(path: &Path, folder: &Path, words: &[String], options: &Options) -> Result<(), String> {
+/// Has the executors read `text`, from a file whose name looks like a pattern.
+fn read_text(program: &str, text: &str, wanted: Result<Agreed, &str>, mut options: Options) -> Result<(), String> {
+    let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let [path, file] = ["p.rad", "data [1].csv"].map(|name| folder.path().join(name));
+    fs::write(&path, program).and_then(|()| fs::write(&file, text)).map_err(|error| error.to_string())?;
+    options.spark.inputs.push(("data".into(), file.display().to_string()));
+    let outcome = compare(&path, folder.path(), &[format!("data={}", file.display())], &options);
+    match (outcome, wanted) {
+        (Err(difference), Err(refusal)) if difference.contains(refusal) => Ok(()),
+        (Ok(agreed), wanted) if Ok(agreed) != wanted => Err(format!("both give {agreed:?}, not {wanted:?}")),
+        (outcome, _) => outcome.map(drop),
+    }
+}
+
+/// The line of the program, or else of the file, that an error names.
+fn place(error: &Error) -> Option<String> {
+    let message = error.to_string();
+    let in_file = || message.split([',', ':']).find(|part| part.starts_with(" line "));
+    message.lines().find(|line| line.contains("-->")).or_else(in_file).map(String::from)
+}
+
+fn compare(path: &Path, folder: &Path, words: &[String], options: &Options) -> Result<Agreed, String> {
     raddle_driver::setup(Target::Spark, options, &|_| {}).map_err(|error| error.to_string())?;
     let reference = Options { target: Target::Interp, ..Options::default() };
     let [(wanted_lines, wanted), (lines, got)] = [&reference, options].map(|options| {
@@ -67,14 +105,14 @@ fn compare(path: &Path, folder: &Path, words: &[String], options: &Options) -> R
         let outcome = run(path, folder, words, options, &mut lines);
         (String::from_utf8_lossy(&lines).into_owned(), outcome)
     });
-    let place = |error: &Error| error.to_string().lines().find(|line| line.contains("-->")).map(String::from);
     let agrees = match (&got, &wanted) {
         (Ok(got), Ok(wanted)) => json::agrees(&json::parse(got)?, &json::parse(wanted)?) && lines == wanted_lines,
         (Err(got), Err(wanted)) => got.exit_status() == wanted.exit_status() && place(got) == place(wanted),
         _ => false,
     };
+    let agreed = if got.is_ok() { Agreed::Value } else { Agreed::Error };
     let [got, wanted] = [got, wanted].map(|outcome| outcome.unwrap_or_else(|error| error.to_string()));
-    agrees.then_some(()).ok_or(format!(
+    agrees.then_some(agreed).ok_or(format!(
         "with `{:.300}`: got\n{lines:.600}{got:.900}\nnot\n{wanted_lines:.600}{wanted:.900}",
         words.join(" ")
     ))
@@ -85,6 +123,9 @@ fn run(path: &Path, folder: &Path, words: &[String], options: &Options, lines: &
     let source = &Source::open(path)?;
     let entry = &source.entry(words.iter().skip_while(|word| *word != "--entry").nth(1).map(String::as_str))?;
     let arguments = entry.parameters.iter().map(|parameter| {
+        if options.spark.inputs.iter().any(|input| input.0 == parameter.name) {
+            return None;
+        }
         let text = words.iter().find_map(|word| word.strip_prefix(&parameter.name)?.strip_prefix('='))?;
         let text = if folder.join(text).is_file() { folder.join(text).display().to_string() } else { text.into() };
         Some(raddle_data::read_value(&parameter.name, &text, &parameter.ty, 1).map(|input| input.value))

@@ -35,6 +35,7 @@ macro_rules! support {
 pub const SUPPORT: &[(&str, &str)] = support![
     "Application.scala",
     "Arrays.scala",
+    "Cells.scala",
     "Cluster.scala",
     "Columns.scala",
     "Entry.scala",

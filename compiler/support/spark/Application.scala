@@ -19,6 +19,9 @@ import org.apache.spark.sql.SparkSession
 final class Application {
   import Application._
 
+  private[this] val scratch = Files.createTempDirectory("raddle").toFile
+  sys.addShutdownHook(FileUtil.fullyDelete(scratch))
+
   private[this] val settings = new SparkConf()
     .setIfMissing("spark.app.name", "raddle")
     .setIfMissing("spark.master", "local[*]")
@@ -26,6 +29,7 @@ final class Application {
     .setIfMissing("spark.ui.enabled", "false")
     .setIfMissing("spark.ui.showConsoleProgress", "false")
     .setIfMissing("spark.driver.maxResultSize", "0")
+    .setIfMissing("spark.sql.warehouse.dir", new File(scratch, "warehouse").toURI.toString)
     .setIfMissing("spark.cleaner.referenceTracking.cleanCheckpoints", "true")
   private[this] val master = settings.get("spark.master")
   private[this] val isLocal = master.startsWith("local")
@@ -40,11 +44,17 @@ final class Application {
   val cluster = new Cluster(spark.sparkContext)
   lazy val forFiles: SparkSession = Source.sessionForFiles(spark, cluster)
 
-  if (isLocal && spark.sparkContext.getCheckpointDir.isEmpty) {
-    val folder = Files.createTempDirectory("raddle-checkpoints").toFile
-    sys.addShutdownHook(FileUtil.fullyDelete(folder))
-    spark.sparkContext.setCheckpointDir(folder.toURI.toString)
+  if (isLocal && spark.sparkContext.getCheckpointDir.isEmpty) spark.sparkContext.setCheckpointDir(new File(scratch, "checkpoints").toURI.toString)
+
+  /** Whether a cluster has given an executor within the time that Spark allows for all of them, or is not expected to. */
+  def awaitExecutors(): Boolean = isLocal || settings.getBoolean("spark.dynamicAllocation.enabled", false) || {
+    val deadline = spark.sparkContext.startTime + settings.getTimeAsMs("spark.scheduler.maxRegisteredResourcesWaitingTime", "30s")
+    while (!hasExecutors && System.currentTimeMillis < deadline) Thread.sleep(50)
+    hasExecutors
   }
+
+  /** The driver is listed too. */
+  private def hasExecutors = spark.sparkContext.statusTracker.getExecutorInfos.length > 1
 
   /** Gives a program's classes to the executors, and a loader of them for the driver. */
   def load(jar: File): ClassLoader = loaders.getOrElseUpdate(jar.getName, {
@@ -55,7 +65,7 @@ final class Application {
   /** A standalone application whose master and executors have all gone would wait for them for ever. */
   def watching[A](work: => A): A = {
     val context = spark.sparkContext
-    val check: Runnable = () => if (context.statusTracker.getExecutorInfos.length <= 1 && masterGone().nonEmpty) context.cancelAllJobs()
+    val check: Runnable = () => if (!hasExecutors && masterGone().nonEmpty) context.cancelAllJobs()
     val checks = timer.scheduleWithFixedDelay(check, 2, 2, TimeUnit.SECONDS)
     try explaining(None)(work)
     catch { case refusal: Refusal if !refusal.isInData => throw masterGone().getOrElse(refusal) }

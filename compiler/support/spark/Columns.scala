@@ -71,7 +71,7 @@ final class Column(val name: String, val element: String, val width: Option[Long
 
   def putDecimal(value: BigDecimal, shown: Any): Unit = if (isFloat) putFloat(value.doubleValue) else {
     val digits = value.stripTrailingZeros
-    if (digits.scale > 0 || digits.precision - digits.scale > 20) refuse(shown)
+    if (digits.scale > 0 || digits.precision.toLong - digits.scale > 20) refuse(shown)
     val whole = digits.toBigInteger
     if (whole.bitLength < 64) putInteger(whole.longValue)
     else if (element == "u64" && whole.signum > 0 && whole.bitLength == 64) putWord(whole.longValue)
@@ -93,10 +93,14 @@ final class Column(val name: String, val element: String, val width: Option[Long
     case _: FloatType                 => putFloat(from.getFloat(at).toDouble)
     case _: LongType                  => putInteger(from.getLong(at))
     case _: IntegerType | _: DateType => putInteger(from.getInt(at).toLong)
-    case _: StringType                => putText(from.getUTF8String(at))
+    case _: StringType if isText      => putText(from.getUTF8String(at))
+    case _: StringType                => Cells.Plain.put(from.getUTF8String(at).toString.trim, this)
     case _: ShortType                 => putInteger(from.getShort(at).toLong)
     case _: ByteType                  => putInteger(from.getByte(at).toLong)
     case _: BooleanType               => putInteger(Rd.word(from.getBoolean(at)))
+    case _: TimestampType | _: TimestampNTZType =>
+      if (from.getLong(at) % MicrosPerDay != 0) throw new BadValue("the timestamp has a time of day, so it is not a date")
+      putInteger(from.getLong(at) / MicrosPerDay)
     // Both sides of the division are exact, so it rounds once.
     case decimal: DecimalType if isFloat && decimal.precision <= 15 =>
       putFloat(from.getDecimal(at, decimal.precision, decimal.scale).toUnscaledLong / PowersOfTen(decimal.scale))
@@ -170,6 +174,7 @@ final class Column(val name: String, val element: String, val width: Option[Long
 
 object Column {
   private final val FewStrings = 256
+  private final val MicrosPerDay = 86400000000L
   private val PowersOfTen = Array.iterate(1.0, 16)(_ * 10)
 
   private val Ranges = Map(
@@ -191,10 +196,11 @@ object Column {
   })
 
   def canBind(kind: DataType, element: String): Boolean = kind match {
-    case _: StringType                     => element == "str"
-    case _: DateType                       => element == "i32"
-    case _: NumericType | _: BooleanType   => element != "str"
-    case _                                 => false
+    case _: StringType                          => true
+    case _: DateType                            => Ranges.contains(element)
+    case _: TimestampType | _: TimestampNTZType => element == "i32"
+    case _: NumericType | _: BooleanType        => element != "str"
+    case _                                      => false
   }
 
   /** A matrix of these vectors as its columns. */

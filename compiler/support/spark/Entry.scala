@@ -166,7 +166,7 @@ final class Caller private[spark] (entry: Entry, spark: SparkSession, settings: 
     val column = new Column(path, leaf.element, None, new BlockStrings)
     try value match {
       case float: Float => column.putFloat(float.toDouble)
-      case other        => Text.put(other.toString, column)
+      case other        => Cells.Plain.put(other.toString, column)
     } catch { case bad: BadValue => refuse(bad.getMessage) }
     column.finish().word(0)
   }

@@ -65,7 +65,8 @@ object Frames {
   }
 
   /** Text that a spreadsheet would evaluate gets an apostrophe. */
-  private def inert(text: String) = if (text.nonEmpty && "=+-@".contains(text.head)) "'" + text else text
+  private def inert(text: String) =
+    if (text.stripLeading.headOption.exists("=+-@".contains(_)) && !Cells.Plain.reads(text, "f64")) "'" + text else text
 
   private def sparkType(element: String): DataType = element match {
     case "bool"        => BooleanType

@@ -4,10 +4,11 @@ package spark
 
 import java.util.{Arrays, Locale}
 
+import org.apache.hadoop.fs.Path
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.execution.FileSourceScanExec
-import org.apache.spark.sql.execution.datasources.FileScanRDD
+import org.apache.spark.sql.execution.datasources.{DataSource, FileScanRDD}
 import org.apache.spark.sql.functions.col
 import org.apache.spark.sql.types.{ArrayType, DataType}
 import org.apache.spark.sql.vectorized.ColumnarBatch
@@ -39,12 +40,15 @@ abstract class Source(val label: String, val parameter: String, val leaves: Seq[
 
   def scan(columns: IndexedSeq[Int]): Scan
 
-  protected def hasNames: Boolean = true
   protected def lineWord: String = "row"
   protected def refuse(why: String): Nothing = throw new Refusal(s"$label: $why")
 
   /** For each leaf, the columns that it is made of. */
-  private lazy val columns: Seq[IndexedSeq[Int]] = {
+  private lazy val columns = chooseColumns
+
+  protected def chooseColumns: Seq[IndexedSeq[Int]] = columnsAmong(names, hasNames = true)
+
+  protected final def columnsAmong(names: IndexedSeq[String], hasNames: Boolean): Seq[IndexedSeq[Int]] = {
     val unindexed = names.indices.filterNot(at => names.size > 1 && hasNames && Source.IndexNames(names(at)))
     leaves.zipWithIndex.map {
       case (leaf, _) if leaf.rank < 1 || leaf.rank > 2 => refuse("executors read vectors, matrices and tables of those")
@@ -138,15 +142,21 @@ object Source {
     val own = spark.newSession()
     for (key <- Seq("maxPartitionBytes", "openCostInBytes")) own.conf.set(s"spark.sql.files.$key", cluster.blockBytes)
     own.conf.set("spark.sql.files.maxPartitionNum", Int.MaxValue.toLong)
+    // Without these, a column that the program never names could stop it.
+    for (key <- Seq("caseSensitive", "legacy.parquet.nanosAsLong")) own.conf.set(s"spark.sql.$key", true)
     own
   }
 
-  /** The scan under `frame`, and its splits in order of file name. Spark's own order is by size. */
+  /** The scan under `frame`, and its splits in order of file name, with `part.2` before `part.10`. Spark's own order is by size. */
   def filesOf(frame: DataFrame, label: String): (FileSourceScanExec, IndexedSeq[Split]) = {
     val scan = frame.queryExecution.sparkPlan.collectFirst { case scan: FileSourceScanExec => scan }.get
     val parts = scan.inputRDD.asInstanceOf[FileScanRDD].filePartitions.map(part => (part.index, part.files.head))
     val isLone = parts.map(_._2.filePath).distinct.size == 1
-    val splits = parts.sortBy { case (_, file) => (file.filePath.toString, file.start) }.map { case (index, file) =>
+    val keyed = parts.map { case (index, file) =>
+      val name = file.toPath.toString
+      (("[0-9]+".r.replaceAllIn(name, digits => "0" * (20 - digits.matched.length) + digits.matched), name, file.start), index, file)
+    }
+    val splits = keyed.sortBy(_._1).map { case (_, index, file) =>
       Split(index, if (isLone) label else shown(file.toPath.toString), file.start == 0)
     }
     (scan, splits.toIndexedSeq)
@@ -154,11 +164,20 @@ object Source {
 
   /** By the name's extension, or for a folder by that of its first file. */
   def open(spark: SparkSession, path: String, parameter: String, leaves: Seq[Leaf]): Source = {
-    val (lines, label) = (spark.read.text(path), shown(path))
-    val first = lines.inputFiles.minOption.getOrElse(throw new Refusal(s"$label: it holds no files"))
-    val isText = first.toLowerCase(Locale.ROOT).matches(""".*\.(csv|tsv|txt|dat|tbl)(\.\w+)?""")
+    val (place, label) = (new Path(path), shown(path))
+    val system = place.getFileSystem(spark.sparkContext.hadoopConfiguration)
+    val isPattern = !system.exists(place)
+    val folders = if (isPattern) Nil else system.listStatus(place).toSeq.filter(_.isDirectory).map(_.getPath.getName)
+    if (folders.contains("_delta_log"))
+      throw new Refusal(s"$label: it is a Delta Lake table, whose files may hold deleted rows: pass a DataFrame to a built jar")
+    // Spark either makes a column of folders such as `year=2020`, or looks into folders of other names.
+    val isNested = folders.exists(name => !name.contains('=') && !"._".contains(name.head))
+    def reader = spark.read.option(DataSource.GLOB_PATHS_KEY, isPattern).option("recursiveFileLookup", isNested)
+    val lines = reader.text(path)
+    val first = lines.inputFiles.minOption.getOrElse(throw new Refusal(s"$label: it holds no files, or their names start with _ or ."))
+    val isText = first.toLowerCase(Locale.ROOT).matches(""".*\.(csv|tsv|txt|dat|data|tbl)(\.\w+)?""")
     if (isText) new TextSource(lines, label, parameter, leaves)
-    else new FrameSource(spark.read.parquet(path), Some(label), parameter, leaves)
+    else new FrameSource(reader.parquet(path), Some(label), parameter, leaves)
   }
 }
 

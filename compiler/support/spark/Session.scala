@@ -48,6 +48,13 @@ object Session {
     System.exit(0)
   }
 
+  /** Takes the lines that were surveyed. */
+  private def layout(survey: JsonNode)(lines: Seq[String]): Layout = {
+    val columns = survey.get("columns").asScala.map(_.asScala.map(_.asInt).toVector).toVector
+    val cells = Cells(survey.get("decimalComma").asBoolean, Some(survey.get("isDayFirst")).filterNot(_.isNull).map(_.asBoolean))
+    Layout(survey.get("separator").asText.head, lines.take(survey.get("headLines").asInt), survey.get("width").asInt, columns, cells)
+  }
+
   private def obey(order: JsonNode, words: Seq[Any]): AnyRef = application.watching {
     def items(key: String) = order.path(key).asScala.toVector
     def leaves = items("leaves").map(leaf => Leaf(leaf.get(0).asText, leaf.get(1).asText, leaf.get(2).asInt))
@@ -58,7 +65,12 @@ object Session {
         program = new Prepared(application)
         items("out").foreach(path => Frames.requireReplaceable(application.spark, path.asText))
         null
-      case "open" => program.open(text("path"), text("parameter"), leaves).map(_.asJava).asJava
+      case "open" => program.open(text("path"), text("parameter"), leaves) match {
+        case source: TextSource => Seq(source.sampled, source.sample.mkString("", "\n", "\n")).asJava
+        case _                  => null
+      }
+      case "measure" => program.measure(Option(order.get("survey")).filterNot(_.isNull).map(layout)).map(_.asJava).asJava
+      case "await" => Boolean.box(application.awaitExecutors())
       case "read" =>
         val loaded = program.read(items("wanted").map(_.asBoolean))
         Map("strings" -> loaded.flatMap(_.strings).asJava, "notes" -> loaded.flatMap(_.note).asJava).asJava
@@ -88,9 +100,14 @@ private final class Prepared(application: Application) {
   private[this] var inputs, results: Seq[Any] = _
   var collected: Array[Any] = _
 
-  /** Gives the sizes of each leaf after the first. */
-  def open(path: String, parameter: String, leaves: Seq[Leaf]): Seq[Seq[Long]] = Application.explaining(Some(path)) {
+  def open(path: String, parameter: String, leaves: Seq[Leaf]): Source = Application.explaining(Some(path)) {
     sources :+= Source.open(application.forFiles, path, parameter, leaves)
+    sources.last
+  }
+
+  /** Gives the sizes after the first of each leaf of what was opened last. */
+  def measure(layout: Option[Seq[String] => Layout]): Seq[Seq[Long]] = Application.explaining(Some(sources.last.label)) {
+    sources.last match { case text: TextSource => text.surveyed = layout.map(_(text.sample)); case _ => }
     sources.last.rowShapes
   }
 

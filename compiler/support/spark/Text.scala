@@ -2,101 +2,120 @@
 package raddle
 package spark
 
-import java.math.BigDecimal
-import java.time.LocalDate
-import java.util.Locale
-
-import scala.util.Try
-
-import com.univocity.parsers.csv.{CsvParser, CsvParserSettings}
+import com.univocity.parsers.common.TextParsingException
+import com.univocity.parsers.csv.{CsvParser, CsvParserSettings, UnescapedQuoteHandling}
 import org.apache.spark.sql.DataFrame
 import org.apache.spark.sql.catalyst.InternalRow
-import org.apache.spark.unsafe.types.UTF8String
 
-/** The first line with any values decides the separator, the width and whether there is a header. */
+/** `head` is the lines above the rows, and `columns` has the positions of each leaf's cells. The driver's `Survey` has the same. */
+final case class Layout(separator: Char, head: Seq[String], width: Int, columns: Seq[IndexedSeq[Int]], cells: Cells)
+
+/** The first file that holds any values decides the layout of all. */
 final class TextSource(lines: DataFrame, path: String, parameter: String, leaves: Seq[Leaf])
     extends Source(path, parameter, leaves) {
-  import Text._
-
   private[this] val (files, splits) = Source.filesOf(lines, label)
 
-  private[this] val firstLine = {
-    val heads = (rows: Iterator[InternalRow]) => rows.map(Text.line).find(Text.holdsValues(_, None))
-    val found = splits.iterator.flatMap(split => files.inputRDD.context.runJob(files.inputRDD, heads, Seq(split.partition)).head)
-    found.nextOption().getOrElse(refuse("it holds no rows"))
-  }
-
-  private[this] val separator = {
-    val isOneText = leaves.map(leaf => (leaf.element, leaf.rank)) == Seq(("str", 1))
-    "\t;|,".find(firstLine.replaceAll("\"[^\"]*\"", "").contains(_)).getOrElse(if (isOneText) ',' else ' ')
-  }
-
-  /** A separator at the end of a line starts no column. */
-  private[this] val first = {
-    val cells = Try(new Splitter(separator)(firstLine)).fold(bad => refuse(bad.getMessage), _.toIndexedSeq)
-    if (cells.last.isEmpty && cells.size > leaves.size) cells.init else cells
-  }
-
-  override protected val hasNames: Boolean = {
-    val wanted = leaves.map(leaf => if (leaf.name.isEmpty) parameter else leaf.name)
-    val isWords = first.forall(cell => Try(new BigDecimal(cell)).isFailure)
-    val misfits = first.zipWithIndex.exists { case (cell, at) =>
-      val element = leaves(at.min(leaves.size - 1)).element
-      (at < leaves.size || leaves.head.name.isEmpty) && !isMissing(cell) &&
-        Try(put(cell, new Column("", element, None, new BlockStrings))).isFailure
+  /** That file, and enough of its lines to judge by. */
+  val (sampled: String, sample: Seq[String]) = {
+    def starts(file: String) = splits.iterator.filter(_.file == file).flatMap { split =>
+      files.inputRDD.context.runJob(files.inputRDD, (rows: Iterator[InternalRow]) => Text.start(rows.map(Text.line)), Seq(split.partition)).head
     }
-    isWords && (misfits || wanted.exists(Source.find(first, _).nonEmpty))
+    val samples = splits.map(_.file).distinct.iterator.map(file => (file, Text.start(starts(file))))
+    samples.find(_._2.exists(Text.holdsValues)).getOrElse(refuse("it holds no rows"))
   }
+  if (sample.exists(_.contains('\u0000'))) refuse("it is not UTF-8, which is the only text that executors read")
 
-  val names: IndexedSeq[String] = if (hasNames) first else first.indices.map(at => (at + 1).toString)
+  /** The `raddle` command sets it by the rules of every target. A built jar has to do without them. */
+  var surveyed: Option[Layout] = None
+  private[this] lazy val layout = surveyed.getOrElse(plainLayout)
 
+  def names: IndexedSeq[String] = (1 to layout.width).map(_.toString)
+
+  override protected def chooseColumns: Seq[IndexedSeq[Int]] = layout.columns
   override protected def lineWord = "line"
 
-  def scan(columns: IndexedSeq[Int]): Scan =
-    Scan(files.inputRDD, splits, new LineReader(separator, first.size, Option.when(hasNames)(first), columns.toArray))
+  def scan(columns: IndexedSeq[Int]): Scan = {
+    val startsWithText = leaves.zip(layout.columns).forall { case (leaf, own) => leaf.element == "str" || !own.contains(0) }
+    Scan(files.inputRDD, splits, new LineReader(layout, startsWithText, columns.toArray))
+  }
+
+  /** The first line has the separator, and is the header if it has no number. What could mean more than that is refused. */
+  private def plainLayout: Layout = {
+    val line = sample.find(Text.holdsValues).get
+    val isOneText = leaves.map(leaf => (leaf.element, leaf.rank)) == Seq(("str", 1))
+    val separator = "\t;|,".find(line.replaceAll("\"[^\"]*\"", "").contains(_)).getOrElse(if (isOneText) ',' else ' ')
+    val all = try new Splitter(separator)(line).toIndexedSeq catch { case bad: BadValue => refuse(bad.getMessage) }
+    val first = if (all.last.isEmpty && all.size > leaves.size) all.init else all
+    val isNamed = leaves.exists(leaf => Source.find(first, if (leaf.name.isEmpty) parameter else leaf.name).nonEmpty)
+    val isHeader = isNamed || leaves.exists(_.element != "str") && first.exists(!Cells.isMissing(_)) &&
+      !first.exists(cell => !Cells.isMissing(cell) && Seq("f64", "i32", "bool").exists(Cells.Plain.reads(cell, _)))
+    if (!isHeader && (first.head.isEmpty || leaves.size > 1 && sample.head.trim.startsWith("#")))
+      refuse("a built jar cannot tell whether it has a header: start it with a line of names, or pass a DataFrame")
+    val head = if (isHeader) sample.take(sample.indexOf(line) + 1) else Nil
+    Layout(separator, head, first.size, columnsAmong(first, isHeader), Cells.Plain)
+  }
 }
 
-private final class LineReader(separator: Char, width: Int, header: Option[Seq[String]], positions: Array[Int]) extends Reader {
+/** `startsWithText` unless the type has numbers in the first column. */
+private final class LineReader(layout: Layout, startsWithText: Boolean, positions: Array[Int]) extends Reader {
+  import layout.width
+
   def read(split: Split, rows: Iterator[Any], columns: IndexedSeq[Column]): Either[BadRow, (Long, Long)] = {
-    val (splitter, targets) = (new Splitter(separator), columns.toArray)
-    val startsWithText = !positions.indices.exists(at => positions(at) == 0 && !targets(at).isText)
-    val markedWidth = Option.when(startsWithText)((splitter, width))
-    var awaitsHeader = split.isFirst && header.nonEmpty
+    val (splitter, targets) = (new Splitter(layout.separator), columns.toArray)
     var count, lines = 0L
     var at = -1
+    val texts = rows.map { row =>
+      lines += 1
+      Text.line(row.asInstanceOf[InternalRow])
+    }
     try {
-      for (row <- rows) {
-        val line = Text.line(row.asInstanceOf[InternalRow])
-        lines += 1
-        at = -1
-        if (Text.holdsValues(line, markedWidth.filter(_ => !awaitsHeader))) {
-          val cells = splitter(line)
-          if (cells.length < width || cells.length > width && cells.drop(width).exists(_.nonEmpty))
-            throw new BadValue(s"it has ${cells.length} values, but the first line has $width")
-          if (awaitsHeader && !header.contains(cells.take(width).toSeq)) throw new BadValue("the header differs from the first file's")
-          if (!awaitsHeader) {
-            at = 0
-            while (at < positions.length) {
-              Text.put(cells(positions(at)), targets(at))
-              at += 1
-            }
-            count += 1
+      if (split.isFirst && layout.head.nonEmpty) skipHead(texts, splitter)
+      for (line <- texts if Text.holdsValues(line) || isRowDespiteMark(line.trim, splitter)) {
+        val cells = splitter(line)
+        // A row of bare separators is how a spreadsheet saves a blank line.
+        if (cells.exists(_.nonEmpty) || cells.length == 1 && width == 1) {
+          if (!fits(cells)) throw new BadValue(s"ragged rows: this one has ${cells.length} values, but the first has $width")
+          at = 0
+          while (at < positions.length) {
+            layout.cells.put(cells(positions(at)), targets(at))
+            at += 1
           }
-          awaitsHeader = false
+          at = -1
+          count += 1
         }
       }
       Right((count, lines))
     } catch { case bad: BadValue => Left(BadRow(lines, if (at < 0) "" else s"column ${positions(at) + 1}", bad.getMessage)) }
   }
+
+  private def fits(cells: Array[String]) = cells.length == width || cells.length > width && cells.drop(width).forall(_.isEmpty)
+
+  /** Each file has the first one's header, below no more titles. */
+  private def skipHead(lines: Iterator[String], splitter: Splitter): Unit = {
+    val header = splitter(layout.head.last)
+    var titles = layout.head.init.count(Text.holdsValues)
+    lines.exists { line =>
+      val isHeader = line == layout.head.last || titles == 0 && Text.holdsValues(line) && splitter(line).sameElements(header)
+      if (!isHeader && Text.holdsValues(line)) titles -= 1
+      if (titles < 0) throw new BadValue("the header differs from the first file's")
+      isHeader
+    }
+  }
+
+  /** Such as `#N/A,3`, or the text in `#ff0000,3`. */
+  private def isRowDespiteMark(line: String, splitter: Splitter): Boolean = Text.ErrorCell.findPrefixOf(line).nonEmpty ||
+    startsWithText && line.length > 1 && line(1) != '#' && !line(1).isWhitespace && fits(splitter(line))
 }
 
-/** A space stands for any run of blanks. */
+/** Spark's own CSV parser. A space stands for any run of blanks. */
 private final class Splitter(separator: Char) {
   private[this] val opening = s"(^|[$separator]) *\"".r
   private[this] val parser = {
     val settings = new CsvParserSettings
     settings.getFormat.setDelimiter(separator)
     settings.setCommentProcessingEnabled(false)
+    settings.setUnescapedQuoteHandling(UnescapedQuoteHandling.RAISE_ERROR)
+    settings.trimQuotedValues(true)
     settings.setMaxCharsPerColumn(-1)
     settings.setMaxColumns(1 << 16)
     settings.setNullValue("")
@@ -105,46 +124,36 @@ private final class Splitter(separator: Char) {
   }
 
   def apply(line: String): Array[String] = {
-    if (separator == ' ') return line.trim.split("\\s+")
     if (line.indexOf('"') >= 0 && line.count(_ == '"') % 2 == 1 && opening.findFirstIn(line).nonEmpty)
-      throw new BadValue("a quote is not closed; executors cannot read text that spans lines")
-    parser.parseLine(line)
+      throw new BadValue("a quote is not closed; executors cannot read text that spans lines, so convert the file to Parquet")
+    try if (separator == ' ') parser.parseLine(line.replace('\t', ' ')).filter(_.nonEmpty) else parser.parseLine(line)
+    catch { case _: TextParsingException => throw new BadValue("a quote inside quoted text is not doubled, or there are over 65,536 values") }
   }
 }
 
 private object Text {
-  private val Missing = Set("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")
-  private val Truths = Map("true" -> 1L, "t" -> 1L, "yes" -> 1L, "false" -> 0L, "f" -> 0L, "no" -> 0L)
+  private final val SampleLength = 512 << 10
+
+  /** What a spreadsheet could not compute. */
+  val ErrorCell = "#(N/A|NV)(?![A-Z/0])|#[A-Z/0]+[!?]".r
 
   def line(row: InternalRow): String = row.getUTF8String(0).toString.stripPrefix("\ufeff")
 
-  /** A line that starts with `#` is a comment, unless text may start a row, and the line is one. */
-  def holdsValues(line: String, marked: Option[(Splitter, Int)]): Boolean = !line.isBlank && (line.head != '#' ||
-    line.startsWith("#N/A") || !line.startsWith("# ") && marked.exists { case (split, width) => split(line).length >= width })
+  /** Whether it is not blank, and does not start with `#`. */
+  def holdsValues(line: String): Boolean = {
+    var at = 0
+    while (at < line.length && (line.charAt(at) == ' ' || line.charAt(at) == '\t')) at += 1
+    at < line.length && line.charAt(at) != '#'
+  }
 
-  def isMissing(cell: String): Boolean = cell.length <= 4 && Missing(cell.toLowerCase(Locale.ROOT))
-
-  def put(cell: String, column: Column): Unit = {
-    def refuse(why: String) = throw new BadValue("\"" + cell.take(60) + "\" " + why)
-    // Java also takes hexadecimal, and a suffix for the type.
-    val isNumeric = cell.nonEmpty && (cell.last.isDigit || cell.last == '.') && cell.indexOf('x') < 0 && cell.indexOf('X') < 0
-    lazy val word = cell.toLowerCase(Locale.ROOT)
-    try {
-      if (column.isText) column.putText(UTF8String.fromString(cell))
-      else if (isNumeric && column.isFloat) {
-        val value = if (column.isSingle) cell.toFloat.toDouble else cell.toDouble
-        if (value.isInfinite) refuse(s"is too large for ${column.element}") else column.putFloat(value)
-      } else if (isNumeric && column.element == "i32" && cell.length == 10 && cell(4) == '-' && cell(7) == '-')
-        column.putInteger(LocalDate.of(cell.take(4).toInt, cell.slice(5, 7).toInt, cell.drop(8).toInt).toEpochDay)
-      else if (isNumeric) cell.toLongOption.fold(column.putDecimal(new BigDecimal(cell), cell))(column.putInteger)
-      else if (isMissing(cell)) column.putMissing()
-      else if (column.isFloat && word.matches("[+-]?inf(inity)?"))
-        column.putFloat(if (word.head == '-') Double.NegativeInfinity else Double.PositiveInfinity)
-      else if (column.element == "bool") column.putInteger(Truths.getOrElse(word, refuse("is not true, false, 1 or 0")))
-      else refuse("is not a number")
-    } catch {
-      case _: NumberFormatException       => refuse("is not a number")
-      case _: java.time.DateTimeException => refuse("is not a date")
+  def start(lines: Iterator[String]): Seq[String] = {
+    val taken = Vector.newBuilder[String]
+    var length = 0L
+    while (length < SampleLength && lines.hasNext) {
+      val line = lines.next()
+      taken += line
+      length += line.length + 1
     }
+    taken.result()
   }
 }

@@ -38,6 +38,7 @@ use guard::guarded;
 pub use output::{Output, abandon_drafts, replace_file};
 pub use sizes::Sizes;
 use strings::Strings;
+pub use text::Survey;
 
 /// Gives the value that `NAME=VALUE` stands for. Its ranks are those of `ty`; [`Sizes`] checks its sizes.
 pub fn read_value(name: &str, text: &str, ty: &Type, threads: usize) -> Result<Input, Error> {

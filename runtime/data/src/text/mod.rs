@@ -10,6 +10,7 @@ mod plain;
 mod records;
 mod rows;
 mod sample;
+mod survey;
 mod table;
 mod write;
 
@@ -20,6 +21,7 @@ use crate::{Binding, Fault, Input};
 pub use blocks::Blocks;
 pub use layout::Layout;
 pub use records::{BLANKS, Dialect};
+pub use survey::Survey;
 pub use table::Table;
 pub use write::write;
 

@@ -13,7 +13,7 @@ pub struct Notation {
     /// Whether the other of comma and point marks thousands.
     has_groups: bool,
     /// The order in dates such as `03/04/2020`.
-    is_day_first: Option<bool>,
+    pub is_day_first: Option<bool>,
 }
 
 /// What the values so far prove.

@@ -60,6 +60,11 @@ impl SparkOptions {
         is_url(path) || path.ends_with('/') || Path::new(path).is_dir()
     }
 
+    fn master(&self) -> &str {
+        let as_setting = || self.conf.iter().rev().find_map(|setting| setting.strip_prefix("spark.master="));
+        self.master.as_deref().or_else(as_setting).unwrap_or("local[*]")
+    }
+
     pub(crate) fn reads(&self, parameter: &str) -> bool {
         self.inputs.iter().any(|(name, _)| name == parameter)
     }
@@ -105,7 +110,7 @@ impl Request<'_> {
 
     /// Executors may be older than the driver's processor, so a cluster gets no more than 256 bits unasked.
     fn spark_vector_bits(self, staged: &Staged) -> Result<Option<usize>, Error> {
-        let is_local = self.options.spark.master.as_deref().is_none_or(|master| master.starts_with("local"));
+        let is_local = self.options.spark.master().starts_with("local");
         let is_asked = listed_widths(&self.config(Language::Scala)?)?.is_some();
         Ok(self.vector_bits(staged)?.map(|bits| if is_local || is_asked { bits } else { bits.min(256) }))
     }

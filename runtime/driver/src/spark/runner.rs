@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use raddle_compiler::ir::Interface;
-use raddle_value::{Array, Dictionary, ScalarType, Tree, Value, json_form};
+use raddle_data::Survey;
+use raddle_value::{Array, Dictionary, ScalarType, Tree, Type, Value, json_form};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -16,6 +17,10 @@ use crate::prepare::Runner;
 use crate::report::Reporter;
 use crate::staging::Staged;
 use crate::{Error, Notes, Request};
+
+/// Spark says so only in its log, and waits for ever.
+const NO_EXECUTORS: &str = "the cluster has given no executor yet, and the run may wait for one: \
+    it needs a worker with free cores, and with spark.executor.memory to spare";
 
 pub struct OnSpark {
     /// Present until it is given back.
@@ -56,17 +61,20 @@ impl OnSpark {
         };
         let silent = Reporter::new(sources.clone(), Interface::default(), Dictionary::new([], &[]));
         let (session, begin) = (this.session()?, json!({"do": "begin", "out": Vec::from_iter(out)}));
+        let begin = |session: &mut Session| {
+            session.ask::<()>(&begin, &silent)?;
+            if !session.ask::<bool>(&json!({"do": "await"}), &silent)? {
+                (request.notes)(NO_EXECUTORS);
+            }
+            Ok::<_, Error>(())
+        };
         let mut row_shapes = Vec::new();
         if !options.inputs.is_empty() {
-            session.ask::<()>(&begin, &silent)?;
+            begin(session)?;
         }
         for parameter in &request.entry.parameters {
             for (_, path) in options.inputs.iter().filter(|(name, _)| *name == parameter.name) {
-                let leaves = parameter.ty.named_leaves().into_iter();
-                let leaves = leaves.map(|(name, leaf)| describe(&name, (leaf.element, leaf.sizes.len()))).collect_vec();
-                let order =
-                    json!({"do": "open", "path": absolute(path)?, "parameter": parameter.name, "leaves": leaves});
-                row_shapes.extend(session.ask::<Vec<Vec<usize>>>(&order, &silent)?);
+                row_shapes.extend(open(session, path, (&parameter.name, &parameter.ty), &silent, request.notes)?);
             }
         }
 
@@ -80,7 +88,7 @@ impl OnSpark {
 
         let wanted = plan.is_read.iter().zip(&are_read).filter(|pair| *pair.1).map(|pair| pair.0).collect_vec();
         let read: Read = match options.inputs.is_empty() {
-            true => session.ask(&begin, &silent).map(|()| Read::default())?,
+            true => begin(session).map(|()| Read::default())?,
             false => session.ask(&json!({"do": "read", "wanted": wanted}), &silent)?,
         };
         read.notes.iter().for_each(|note| (request.notes)(note));
@@ -158,6 +166,28 @@ impl Drop for OnSpark {
     fn drop(&mut self) {
         self.session.take().into_iter().for_each(|session| self.options.sessions.give_back(session));
     }
+}
+
+/// Has Spark open a parameter's files, and gives the sizes of each leaf after the first.
+fn open(
+    session: &mut Session,
+    path: &str,
+    (parameter, ty): (&str, &Type),
+    reporter: &Reporter,
+    notes: Notes,
+) -> Result<Vec<Vec<usize>>, Error> {
+    let leaves = ty.named_leaves().into_iter().map(|(name, leaf)| describe(&name, (leaf.element, leaf.sizes.len())));
+    let order = json!({"do": "open", "path": absolute(path)?, "parameter": parameter, "leaves": leaves.collect_vec()});
+    let text: Option<(String, String)> = session.ask(&order, reporter)?;
+    let survey = text.map(|(file, start)| Survey::of(&file, &start, parameter, ty)).transpose();
+    let survey = survey.map_err(|error| Error::Data(error.to_string()))?.map(|survey| {
+        survey.notes.iter().for_each(|note| notes(note));
+        json!({
+            "separator": survey.separator, "headLines": survey.head_lines, "width": survey.width,
+            "columns": survey.columns, "decimalComma": survey.decimal_comma, "isDayFirst": survey.is_day_first,
+        })
+    });
+    session.ask(&json!({"do": "measure", "survey": survey}), reporter)
 }
 
 fn describe(name: &str, (element, rank): (ScalarType, usize)) -> Json {

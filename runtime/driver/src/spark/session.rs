@@ -6,7 +6,9 @@
 //! | Order | Answer |
 //! |---|---|
 //! | `begin` a program | |
-//! | `open` one parameter's files | The sizes of each leaf after the first |
+//! | `await` the first executor, for a while | Whether it has come |
+//! | `open` one parameter's files | For text, the name and the start of the first |
+//! | `measure` them, given the survey of that start | The sizes of each leaf after the first |
 //! | `read` the leaves that are wanted | Their strings, and notes |
 //! | `bind` a plan to its inputs, of which the words follow | |
 //! | `call` | |
@@ -62,7 +64,7 @@ pub struct Session {
 impl Session {
     /// An idle one, or a new one that is still starting.
     pub fn open(options: &SparkOptions, toolchain: &Toolchain) -> Result<Self, Error> {
-        let master = options.master.as_deref().unwrap_or("local[*]");
+        let master = options.master();
         let settings: Vec<_> = [master.to_owned()].into_iter().chain(options.conf.iter().cloned()).collect();
         let mut idle = options.sessions.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(session) = idle.extract_if(.., |session| session.settings == settings).next() {
