@@ -25,9 +25,7 @@ pub(super) const QUIET: &[&str] = &["-Xlog:disable", "-XX:+DisplayVMOutputToStde
 const FOR_COMPILING: &[&str] =
     &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmn128m", "-XX:MaxRAMPercentage=50", "-Xss256m"];
 
-/// Only Linux has the last.
-const FOR_RUNNING: &[&str] =
-    &["-XX:MaxRAMPercentage=75", "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseTransparentHugePages"];
+const FOR_RUNNING: &[&str] = &["-XX:MaxRAMPercentage=75"];
 
 /// Until it is optimised, code with vectors does little but take the processors from the JIT, so it waits for that.
 const FOR_VECTORS: &[&str] = &[
