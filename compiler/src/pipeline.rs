@@ -136,6 +136,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("specialize", always, &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("offers", always, &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("windows", always, &opt::carry_windows),
+        ("transposes", always, &opt::skip_transposes),
         ("fuse", always, &|program| opt::fuse(program, &needs_cpu)),
         ("heavy-rows", always, &|program| {
             if opt::take_turns(program, appetite) {

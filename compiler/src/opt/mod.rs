@@ -29,6 +29,7 @@ pub use cpu::enclose::enclose_small_steps;
 pub use cpu::interior::split_interiors;
 pub use cpu::outer_products::tile_outer_products;
 pub use cpu::segments::flatten_segments;
+pub use cpu::transposes::skip_transposes;
 pub use dead::remove_dead;
 pub use fusion::fuse;
 pub use fusion::inline::inline_views;

@@ -1,7 +1,7 @@
 //! Dense linear algebra, on faer.
 //!
-//! How faer shares out work depends on the thread count, and so does its rounding. So each call to it here has one
-//! thread, and the factorisations run such calls in parallel over strips of a fixed size.
+//! faer's rounding depends on how many threads it is told of. So the factorisations call it with one, in parallel over
+//! strips of a fixed size, and `eigh` and `svd` name a number that the matrix's size decides.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use faer::diag::DiagMut;
@@ -20,6 +20,9 @@ use crate::tasks::{self, ranges, zeros};
 /// The columns that one step of a factorisation finishes, and the columns or rows that one task then updates.
 const PANEL: usize = 128;
 const STRIP: usize = 192;
+
+/// A matrix with k times this many cells is worth √k threads.
+const CELLS_PER_SHARE: usize = 160 * 160;
 
 pub type Argument<'a> = Operand<&'a [u8]>;
 pub type Output<'a> = Operand<&'a mut [u8]>;
@@ -124,34 +127,54 @@ pub fn cholesky(a: &Argument, lower: &mut Output, workers: Workers) -> Outcome {
     Ok(())
 }
 
-pub fn eigh(a: &Argument, values: &mut Output, vectors: &mut Output) -> Outcome {
+pub fn eigh(a: &Argument, values: &mut Output, vectors: &mut Output, workers: Workers) -> Outcome {
     let (a, mut values, columns) =
         (matrix::<f64>(a)?.transpose(), diagonal(values), matrix_mut(vectors)?.transpose_mut());
+    let shares = shares_for(a.nrows(), a.ncols());
     let need =
-        evd::self_adjoint_evd_scratch::<f64>(a.nrows(), evd::ComputeEigenvectors::Yes, Par::Seq, Default::default());
+        evd::self_adjoint_evd_scratch::<f64>(a.nrows(), evd::ComputeEigenvectors::Yes, shares, Default::default());
     let solve = |stack: &mut MemStack| {
-        evd::self_adjoint_evd(a, values.rb_mut(), Some(columns), Par::Seq, stack, Default::default())
+        evd::self_adjoint_evd(a, values.rb_mut(), Some(columns), shares, stack, Default::default())
     };
-    if with_scratch(need, solve)?.is_err() {
+    if on_own_threads(shares, workers, || with_scratch(need, solve))??.is_err() {
         values.fill(f64::NAN);
     }
     Ok(())
 }
 
-pub fn svd(a: &Argument, u: &mut Output, s: &mut Output, vt: &mut Output) -> Outcome {
+pub fn svd(a: &Argument, u: &mut Output, s: &mut Output, vt: &mut Output, workers: Workers) -> Outcome {
     let (a, mut values, v) = (matrix::<f64>(a)?, diagonal(s), matrix_mut(vt)?.transpose_mut());
     let ((height, width), thin) = (a.shape(), svd::ComputeSvdVectors::Thin);
     let mut columns = zeros(height * width)?;
     let mut left = MatMut::from_column_major_slice_mut(&mut columns, height, width);
-    let need = svd::svd_scratch::<f64>(height, width, thin, thin, Par::Seq, Default::default());
+    let shares = shares_for(height, width);
+    let need = svd::svd_scratch::<f64>(height, width, thin, thin, shares, Default::default());
     let solve = |stack: &mut MemStack| {
-        svd::svd(a, values.rb_mut(), Some(left.rb_mut()), Some(v), Par::Seq, stack, Default::default())
+        svd::svd(a, values.rb_mut(), Some(left.rb_mut()), Some(v), shares, stack, Default::default())
     };
-    if with_scratch(need, solve)?.is_err() {
+    if on_own_threads(shares, workers, || with_scratch(need, solve))??.is_err() {
         values.fill(f64::NAN);
     }
     matrix_mut::<f64>(u)?.copy_from(left);
     Ok(())
+}
+
+fn shares_for(height: usize, width: usize) -> Par {
+    match (height * width / CELLS_PER_SHARE).isqrt() {
+        0 | 1 => Par::Seq,
+        shares => {
+            Par::rayon(shares.next_multiple_of(2))
+        }
+    }
+}
+
+/// faer cannot borrow the host's threads. These end with the call, so a forked process misses none.
+fn on_own_threads<T: Send>(shares: Par, workers: Workers, work: impl FnOnce() -> T + Send) -> Outcome<T> {
+    if shares == Par::Seq {
+        return Ok(work());
+    }
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(workers.threads.min(shares.degree())).build();
+    Ok(pool.map_err(|_| RoutineError::OutOfMemory { bytes: 0 })?.install(work))
 }
 
 fn with_scratch<T>(need: StackReq, work: impl FnOnce(&mut MemStack) -> T) -> Outcome<T> {

@@ -35,9 +35,9 @@ pub fn run(call: RoutineCall) -> Outcome {
         (Routine::Eliminate, [a], [factors, exchanges]) => dense::eliminate(a, factors, exchanges, workers),
         (Routine::Substitute, [factors, exchanges, b], [x]) => dense::substitute(factors, exchanges, b, x, workers),
         (Routine::Cholesky, [a], [lower]) => dense::cholesky(a, lower, workers),
-        (Routine::Eigh, [a], [values, vectors]) => dense::eigh(a, values, vectors),
-        (Routine::Svd, [a], [u, s, vt]) => dense::svd(a, u, s, vt),
-        (Routine::Product, [a, b], [result]) => product::product(a, b, result, workers),
+        (Routine::Eigh, [a], [values, vectors]) => dense::eigh(a, values, vectors, workers),
+        (Routine::Svd, [a], [u, s, vt]) => dense::svd(a, u, s, vt, workers),
+        (Routine::Product, [a, b, turned], [result]) => product::product([a, b], turned, result, workers),
         _ => Err(RoutineError::Misused),
     }
 }

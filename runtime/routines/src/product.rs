@@ -1,11 +1,11 @@
 //! The product of two large matrices, on faer. Each task takes a tile whose size depends on the matrices alone.
 
-use bytemuck::{Pod, bytes_of};
+use bytemuck::Pod;
 use faer::linalg::matmul::matmul;
 use faer::reborrow::ReborrowMut;
 use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
-use raddle_value::{ScalarType, Workers};
+use raddle_value::{RoutineError, ScalarType, Workers};
 
 use crate::Outcome;
 use crate::dense::{Argument, Output, column_strips, matrix, matrix_mut};
@@ -24,16 +24,24 @@ const MIRRORED: usize = 16;
 const RUN: usize = 512;
 const SPAN: usize = 64 * RUN;
 
-pub fn product(a: &Argument, b: &Argument, result: &mut Output, workers: Workers) -> Outcome {
+pub fn product(operands: [&Argument; 2], turned: &Argument, result: &mut Output, workers: Workers) -> Outcome {
+    let &[a_is_turned, b_is_turned] = turned.bytes else { return Err(RoutineError::Misused) };
+    let operands = [(operands[0], a_is_turned != 0), (operands[1], b_is_turned != 0)];
     match result.element {
-        ScalarType::F32 => in_tiles::<f32>(matrix(a)?, matrix(b)?, matrix_mut(result)?, workers),
-        _ => in_tiles::<f64>(matrix(a)?, matrix(b)?, matrix_mut(result)?, workers),
+        ScalarType::F32 => in_tiles::<f32>(operands, matrix_mut(result)?, workers),
+        _ => in_tiles::<f64>(operands, matrix_mut(result)?, workers),
     }
 }
 
-fn in_tiles<T: RealField + Pod>(a: MatRef<T>, b: MatRef<T>, mut result: MatMut<T>, workers: Workers) -> Outcome {
+fn in_tiles<T: RealField + Pod>(operands: [(&Argument, bool); 2], mut result: MatMut<T>, workers: Workers) -> Outcome {
+    let [a, b] =
+        operands.map(|(given, is_turned)| matrix::<T>(given).map(|m| if is_turned { m.transpose() } else { m }));
+    let (a, b, [(first, a_is_turned), (second, b_is_turned)]) = (a?, b?, operands);
+    // Half of a matrix's product with its own transpose gives the rest.
+    let is_symmetric =
+        a_is_turned != b_is_turned && std::ptr::eq(first.bytes, second.bytes) && first.shape == second.shape;
     // faer's kernels run down columns, so it is given the product of the transposes.
-    let (left, right, is_symmetric) = (b.transpose(), a.transpose(), are_mirrored(a, b, workers)?);
+    let (left, right) = (b.transpose(), a.transpose());
     let side = if !is_symmetric && a.nrows() * b.ncols() >= MANY_CELLS { 2 * TILE } else { TILE };
     let (height, width) = (even_side(left.nrows(), side), even_side(right.ncols(), side));
     let tiles = column_strips(result.rb_mut().transpose_mut(), width).zip(ranges(right.ncols(), width));
@@ -59,17 +67,6 @@ fn in_tiles<T: RealField + Pod>(a: MatRef<T>, b: MatRef<T>, mut result: MatMut<T
 /// A multiple of the kernels' block that cuts `length` into nearly equal pieces of at most `side`.
 fn even_side(length: usize, side: usize) -> usize {
     length.div_ceil(length.div_ceil(side).max(1)).next_multiple_of(KERNEL_SIDE).max(KERNEL_SIDE)
-}
-
-/// Whether `b` is the transpose of `a`, so that half of the product gives the rest. A difference shows at once.
-fn are_mirrored<T: RealField + Pod>(a: MatRef<T>, b: MatRef<T>, workers: Workers) -> Outcome<bool> {
-    if a.nrows() != b.ncols() || a.nrows() <= TILE {
-        return Ok(false);
-    }
-    let agree = tasks::map(workers, ranges(a.nrows(), MIRRORED), |rows| {
-        Ok((0..a.ncols()).all(|at| rows.clone().all(|row| bytes_of(&a[(row, at)]) == bytes_of(&b[(at, row)]))))
-    });
-    Ok(!agree?.contains(&false))
 }
 
 fn multiply<T: RealField + Pod>(mut tile: MatMut<T>, left: MatRef<T>, right: MatRef<T>) -> Outcome {

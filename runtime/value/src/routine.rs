@@ -32,7 +32,7 @@ pub enum Routine {
     Eigh,
     /// Takes a finite matrix that is not wide. Gives `u`, `s` and `vt` in the reduced form.
     Svd,
-    /// Takes two matrices, both of `f32` or both of `f64`. Gives their product.
+    /// Takes two matrices, both of `f32` or both of `f64`, and for each a `bool` that transposes it. Gives the product.
     Product,
 }
 

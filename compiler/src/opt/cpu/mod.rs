@@ -6,3 +6,4 @@ pub mod enclose;
 pub mod interior;
 pub mod outer_products;
 pub mod segments;
+pub mod transposes;

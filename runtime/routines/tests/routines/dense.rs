@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use raddle_value::Routine;
-use raddle_value::ScalarType::{F32, F64, I64};
+use raddle_value::ScalarType::{Bool, F32, F64, I64};
 
 use crate::{call, given};
 
@@ -52,7 +52,7 @@ fn factors_multiply_back() {
 fn products_are_right_in_every_tile_and_do_not_drift() {
     for [m, k, n] in [[400, 600, 390], [3, 0, 2], [20, 300_000, 20]] {
         let [a, b] = [m * k, k * n].map(|cells| (0..cells).map(|at| 0.1 + (at % 3) as f32).collect::<Vec<_>>());
-        let arguments = [given(F32, &[m, k], &a), given(F32, &[k, n], &b)];
+        let arguments = [given(F32, &[m, k], &a), given(F32, &[k, n], &b), given(Bool, &[2], &[0_u8; 2])];
         let product = call::<f32>(Routine::Product, &arguments, &[(F32, &[m, n])]).remove(0);
         for at in (0..m * n).step_by(37) {
             let exact: f64 = (0..k).map(|t| f64::from(a[at / n * k + t]) * f64::from(b[t * n + at % n])).sum();
@@ -65,12 +65,11 @@ fn products_are_right_in_every_tile_and_do_not_drift() {
 fn a_product_with_its_own_transpose_is_whole() {
     let (side, inner) = (901, 5);
     let a: Vec<_> = (0..side * inner).map(|at| (at * at % 23) as f64).collect();
-    let mut b: Vec<_> = (0..inner * side).map(|at| a[at % side * inner + at / side]).collect();
-    for change in [0.0, 1.0] {
-        b[inner * side - 1] += change;
-        let arguments = [given(F64, &[side, inner], &a), given(F64, &[inner, side], &b)];
+    let other: Vec<_> = a.iter().map(|cell| cell + 1.0).collect();
+    for b in [&a, &other] {
+        let arguments = [given(F64, &[side, inner], &a), given(F64, &[side, inner], b), given(Bool, &[2], &[0_u8, 1])];
         let product = call::<f64>(Routine::Product, &arguments, &[(F64, &[side, side])]).remove(0);
-        let exact = |at: usize| (0..inner).map(|t| a[at / side * inner + t] * b[t * side + at % side]).sum::<f64>();
+        let exact = |at: usize| (0..inner).map(|t| a[at / side * inner + t] * b[at % side * inner + t]).sum::<f64>();
         assert!((0..side * side).all(|at| product[at] == exact(at)));
     }
 }
