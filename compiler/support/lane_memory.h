@@ -187,6 +187,10 @@ template <class T, class B, int N> RD_INLINE void rd_pack(T* to, rd_lanes<T, N> 
 #if defined(__AVX512F__)
     typedef rd_vector<rd_signed<T>, N> V;
     const unsigned first = (1u << __builtin_popcount(active)) - 1;
+    if constexpr (sizeof(T) == 1 && N == 16) {
+      const auto packed = __builtin_ia32_compresssi512_mask(x.v, x.v, active);
+      return __builtin_ia32_pmovdb512mem_mask((rd_vector<char, 16>*)to, packed, first);
+    }
     if constexpr (sizeof(T) == 4 && N == 16) return __builtin_ia32_storedqusi512_mask((i32*)to, __builtin_ia32_compresssi512_mask((V)x.v, (V)x.v, active), first);
     if constexpr (sizeof(T) == 8 && N == 8) return __builtin_ia32_storedqudi512_mask((i64*)to, __builtin_ia32_compressdi512_mask((V)x.v, (V)x.v, active), first);
 #endif

@@ -157,25 +157,6 @@ template <class V> RD_INLINE V rd_count_bits(V a) {
 
 RD_OPERATOR(/)
 
-// With a constant divisor, this becomes products and shifts. Otherwise an `f64` holds a 32-bit quotient's whole part.
-template <class T, class V> RD_INLINE V rd_divide(V a, V b) {
-  constexpr int N = sizeof(V) / sizeof(a[0]);
-  if constexpr (sizeof(a[0]) == 4 && rd_has_sign<rd_held<T>> && N > 1) {
-    typedef rd_lanes<i32, N> Narrow;
-    if (!__builtin_constant_p(b[0])) return rd_convert<i32>(rd_convert<f64>(Narrow{a}) / rd_convert<f64>(Narrow{b})).v;
-  }
-  return a / b;
-}
-
-template <class T, class V> RD_INLINE V rd_quotient(V a, V b) {
-  const V zero = {}, safe = b == 0 ? zero + 1 : b;
-  if constexpr (!rd_has_sign<T>) return b == 0 ? zero : rd_divide<T>(a, safe);
-  else {
-    const V divisor = b == -1 ? zero + 1 : safe, whole = rd_divide<T>(a, divisor);
-    return b == 0 ? zero : b == -1 ? -a : whole + V((whole * divisor != a) & ((a ^ b) < 0));
-  }
-}
-
 // For `u64`s below 2^32, which g++ cannot know that they are.
 template <class V> RD_INLINE V rd_product_of_halves(V a, V b) {
 #if defined(__AVX2__) && !defined(__clang__)
@@ -220,8 +201,6 @@ RD_BINARY(rd_min, (rd_extreme<false, T>(a, b)))
 RD_BINARY(rd_max, (rd_extreme<true, T>(a, b)))
 RD_BINARY(rd_shl, a << (b & T(8 * sizeof(T) - 1)))
 RD_BINARY(rd_shr, a >> (b & T(8 * sizeof(T) - 1)))
-RD_BINARY(rd_floordiv, rd_quotient<T>(a, b))
-RD_BINARY(rd_mod, b == 0 ? b : a - rd_quotient<T>(a, b) * b)
 
 // The last `By` lanes of `before`, a power of two, and then the first lanes of `x`.
 template <int By, class T, int N> RD_INLINE rd_lanes<T, N> rd_slide(rd_lanes<T, N> before, rd_lanes<T, N> x) {
