@@ -1,6 +1,7 @@
 //! Partitions a program's nodes between the devices, by asking which of them the GPU can generate.
 //!
-//! A node is a parallel loop, a native routine or an extern call that the host's control flow reaches.
+//! A node is a parallel loop, a native routine or an extern call that the host's control flow reaches, or a long
+//! sequential loop with none of those in it.
 
 use itertools::Itertools;
 use petgraph::Incoming;
@@ -71,6 +72,18 @@ pub fn obstacle(node: &Node, values: &Values) -> Option<Obstacle> {
         }
     });
     found
+}
+
+fn is_call(node: &Node) -> bool {
+    node.is_bulk() || matches!(node.op, Op::Extern { .. })
+}
+
+fn is_long_and_sequential(node: &Node, values: &Values) -> bool {
+    matches!(node.op, Op::Repeat(_))
+        && !node.span.in_prelude()
+        && !node.any(&mut is_call)
+        && node.any(&mut |node| matches!(node.op, Op::Read { .. } | Op::Update { .. }))
+        && Work::fixed(node, values).is_none_or(|work| work >= SMALL_WORK)
 }
 
 impl Task<'_> {
@@ -149,7 +162,7 @@ impl<'a> Schedule<'a> {
     ) {
         let values = &self.program.values;
         for node in &block.nodes {
-            let is_task = node.is_bulk() || matches!(node.op, Op::Extern { .. });
+            let is_task = is_call(node) || is_long_and_sequential(node, values);
             let mut used = Vec::new();
             match &node.op {
                 _ if is_task => used = node.free_values(values),
@@ -183,6 +196,9 @@ impl<'a> Schedule<'a> {
     }
 
     fn ask_gpu(&self, node: &Node) -> Verdict {
+        if matches!(node.op, Op::Repeat(_)) {
+            return Verdict::TooSmall("its rounds run in order on one thread, since one may need the one before");
+        }
         if !matches!(self.target, Target::Cuda(..)) {
             return Verdict::NoGpu;
         }
@@ -287,6 +303,7 @@ impl Node {
         let kind = match self.as_loop() {
             Some(parallel) if parallel.sinks.iter().any(|sink| sink.operator().is_some()) => "reduction",
             Some(_) => "map",
+            None if matches!(self.op, Op::Repeat(_)) => "sequential loop",
             None => "call",
         };
         if names.is_empty() { kind.to_owned() } else { names }

@@ -77,12 +77,15 @@ impl<'a> Lowering<'a> {
     /// Gives those of the `dying` arrays whose memory has gone to its results.
     pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop, dying: &[Value]) -> Vec<Value> {
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
-        self.recycled = self.recyclable(launch, dying);
+        self.recycled.extend(self.recyclable(launch, dying));
+        let recycled = self.recycled.clone();
+        let written_over = |sink: &Sink| recycled.iter().find(|pair| pair.0 == sink.id).map(|pair| pair.1);
+        let spared = parallel.sinks.iter().filter_map(|sink| written_over(sink).and(sink.base())).collect_vec();
         self.code.extend(launch.on_gpu().then_some(Stmt::Stream(launch.mapping.stream)));
-        let buffers = self.open_operands(launch, |_| true);
+        let buffers = self.open_operands(launch, |array| !spared.contains(&array));
         let mut results = Vec::new();
         for sink in &parallel.sinks {
-            let base = sink.base().or(self.recycled.iter().find(|pair| pair.0 == sink.id).map(|pair| pair.1));
+            let base = written_over(sink).or(sink.base());
             let places = sink.results.iter().map(|&result| {
                 if let Some((base, buffer)) = buffers.iter().find(|(array, _)| base == Some(*array)) {
                     results.push((result, buffer.clone()));

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use raddle_value::{Routine, ScalarType};
 
 use super::Lowering;
+use super::cpu::outputs::freed_by;
 use super::place::Place;
 use crate::ir::{self, BinaryOp, Def, Node, Op, UnaryOp, Value};
 use crate::lir::{Access, Expr, ExprKind, Intrinsic, Printed, Stmt, Type};
@@ -12,7 +13,6 @@ use crate::mapping::{Mapping, Spread};
 impl<'a> Lowering<'a> {
     pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
         let (nodes, mut recycled) = (nodes.into_iter().collect_vec(), Vec::new());
-        let freed = |node: &&Node| if let Op::Free(array) = node.op { Some(array) } else { None };
         for (at, node) in nodes.iter().enumerate() {
             if !matches!(node.op, Op::Free(_) | Op::Read { .. }) && !node.span.in_prelude() {
                 self.push(Stmt::Source(node.span));
@@ -20,8 +20,10 @@ impl<'a> Lowering<'a> {
             let first_var = self.module.names.len() as u32;
             match &node.op {
                 Op::Loop(parallel) if self.kernel.is_none() => {
-                    recycled = self.launch(node, parallel, &nodes[at + 1..].iter().map_while(freed).collect_vec())
+                    recycled = self.launch(node, parallel, &freed_by(&nodes[at + 1..]))
                 }
+                &Op::Copy(array)
+                    if self.kernel.is_none() && self.spare_copy(node.results[0], array, &nodes[at + 1..]) => {}
                 Op::Free(array) if recycled.contains(array) => {}
                 _ => self.node(node),
             }

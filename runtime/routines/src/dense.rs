@@ -162,9 +162,7 @@ pub fn svd(a: &Argument, u: &mut Output, s: &mut Output, vt: &mut Output, worker
 fn shares_for(height: usize, width: usize) -> Par {
     match (height * width / CELLS_PER_SHARE).isqrt() {
         0 | 1 => Par::Seq,
-        shares => {
-            Par::rayon(shares.next_multiple_of(2))
-        }
+        shares => Par::rayon(shares.next_multiple_of(2)),
     }
 }
 

@@ -28,6 +28,7 @@ const MATH: &str = concat!(
 );
 const LANES: &str = include_str!("../../../support/lanes.h");
 const LANE_TRUTHS: &str = include_str!("../../../support/lane_truths.h");
+const LANE_DIVISION: &str = include_str!("../../../support/lane_division.h");
 const LANE_MASKS: &str = include_str!("../../../support/lane_masks.h");
 const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
 const LANE_SHORTS: &str = include_str!("../../../support/lane_shorts.h");
@@ -79,6 +80,7 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
             format!("#define RD_REGISTER_BYTES {}\n{LANES}", cpu.vector_bytes),
             LANE_TRUTHS.to_owned(),
             LANE_MASKS.to_owned(),
+            LANE_DIVISION.to_owned(),
             LANE_MEMORY.to_owned(),
             LANE_TURNS.to_owned(),
         ]);

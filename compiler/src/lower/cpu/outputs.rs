@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use crate::ir::{BinaryOp, Def, Expr as IrExpr, Loop, Op, Sink, SinkId, Value};
+use crate::ir::{BinaryOp, Block, Def, Expr as IrExpr, Loop, Node, Op, Sink, SinkId, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::lower::Lowering;
 use crate::lower::kernel::Launch;
@@ -20,51 +20,54 @@ const LEAST_ROW: i128 = 256;
 const LEAST_TILE_BYTES: usize = 32;
 
 impl<'a> Lowering<'a> {
-    /// For each sink that can have one, an array among `dying` whose cells it may write over.
+    /// For each sink with no base that can have one, an array among `dying` whose cells it may write over.
     pub fn recyclable(&self, launch: Launch, dying: &[Value]) -> Vec<(SinkId, Value)> {
-        let (parallel, mapping) = (launch.parallel, launch.mapping);
-        // A late stage may read a cell after the early one has written it.
-        let has_stages = mapping.lanes.get(&parallel.index).is_some_and(|lanes| lanes.stages.has_late());
-        if !matches!(mapping.split, Split::Chunks) || has_stages {
-            return Vec::new();
-        }
-        let is_owned = |array: &Value| self.arrays.get(array).is_some_and(|place| place.is_owned);
-        let mut spare = dying.iter().copied().filter(is_owned).collect_vec();
-        let maps = parallel.sinks.iter().filter(|sink| sink.operator().is_none() && sink.base().is_none());
+        let mut spare = dying.to_vec();
+        let maps = launch.parallel.sinks.iter().filter(|sink| sink.operator().is_none() && sink.base().is_none());
         maps.filter_map(|sink| {
-            let at = spare.iter().position(|&array| self.reads_only_own_cell(parallel, sink, array))?;
+            let at = spare.iter().position(|&array| self.may_write_over(launch, sink, array))?;
             Some((sink.id, spare.remove(at)))
         })
         .collect()
     }
 
-    /// Whether each iteration needs only the cell of `array` that it writes in `sink`, and needs it before that.
-    fn reads_only_own_cell(&self, parallel: &Loop, sink: &Sink, array: Value) -> bool {
-        let (info, nodes) = (&self.values[array], &parallel.body.nodes);
-        let emits = nodes.iter().positions(|node| node.any(&mut |node| node.emits_to(sink.id)));
-        let Ok(at) = emits.exactly_one() else { return false };
-        let Op::Emit { indices: cell, .. } = &nodes[at].op else { return false };
-        let (mut uses, mut reads) = (0, 0);
-        parallel.body.uses(&mut |value| uses += usize::from(value == array));
-        nodes[..at].iter().for_each(|node| {
-            node.walk(&mut |node| {
-                reads += usize::from(
-                    matches!(&node.op, Op::Read { array: read, indices } if *read == array && indices == cell),
-                )
-            })
+    /// Lets the loop among `later` write over `original` in place of its `copy`, if it can, and says whether it does.
+    pub fn spare_copy(&mut self, copy: Value, original: Value, later: &[&'a Node]) -> bool {
+        let Some((at, &node)) = later.iter().find_position(|node| !matches!(node.op, Op::Copy(_))) else {
+            return false;
+        };
+        let Some(parallel) = node.as_loop() else { return false };
+        let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
+        let sink = parallel.sinks.iter().find(|sink| sink.base() == Some(copy));
+        let sink = sink.filter(|sink| {
+            freed_by(&later[at + 1..]).contains(&original) && self.may_write_over(launch, sink, original)
         });
-        let is_in_operator = parallel.sinks.iter().filter_map(Sink::lambda).any(|lambda| !lambda.is_plain());
-        (info.element, &info.shape) == (self.values[sink.results[0]].element, &sink.shape)
-            && reads > 0
-            && reads == uses
-            && !is_in_operator
+        self.recycled.extend(sink.map(|sink| (sink.id, original)));
+        sink.is_some()
+    }
+
+    fn may_write_over(&self, launch: Launch, sink: &Sink, array: Value) -> bool {
+        let (Launch { node, parallel, mapping }, info) = (launch, &self.values[array]);
+        // A late stage may read a cell after the early one has written it.
+        let has_stages = |node: &Node| {
+            let lanes = node.as_loop().and_then(|inner| mapping.lanes.get(&inner.index));
+            lanes.is_some_and(|lanes| lanes.stages.has_late()) && node.any(&mut |node| node.emits_to(sink.id))
+        };
+        let mut uses = 0;
+        node.uses(&mut |value| uses += usize::from(value == array));
+        matches!(mapping.split, Split::Chunks)
+            && self.arrays.get(&array).is_some_and(|place| place.is_owned)
+            && self.recycled.iter().all(|pair| pair.1 != array)
+            && (info.element, &info.shape) == (self.values[sink.results[0]].element, &sink.shape)
+            && uses > 0
+            && own_cell_reads(&parallel.body, sink.id, array) == uses
+            && !node.any(&mut { has_stages })
     }
 
     /// Whether a tile may repeat some iterations of the one before it.
     pub fn may_overlap(&self, parallel: &Loop) -> bool {
-        let kernel = self.kernel();
-        kernel.mapping.lanes[&parallel.index].may_overlap
-            && (parallel.index != kernel.outermost.index || self.recycled.is_empty())
+        let writes_over = |node: &Node| self.recycled.iter().any(|pair| node.emits_to(pair.0));
+        self.kernel().mapping.lanes[&parallel.index].may_overlap && !parallel.body.any(&mut { writes_over })
     }
 
     /// Whether the kernel's results are large enough to go past the cache, if this one ever does.
@@ -123,4 +126,28 @@ impl<'a> Lowering<'a> {
             Some(streams.select(cell % count, 0.into()))
         })
     }
+}
+
+/// The arrays that the first of these nodes free.
+pub fn freed_by(nodes: &[&Node]) -> Vec<Value> {
+    nodes.iter().map_while(|node| if let Op::Free(array) = node.op { Some(array) } else { None }).collect()
+}
+
+/// Counts the reads of `array` that come just before a sink's one emit, and name the cell that it writes.
+fn own_cell_reads(block: &Block, sink: SinkId, array: Value) -> usize {
+    let emits = block.nodes.iter().positions(|node| node.any(&mut |node| node.emits_to(sink)));
+    let Ok(at) = emits.exactly_one() else { return 0 };
+    let cell = match &block.nodes[at].op {
+        Op::Emit { indices, .. } => indices,
+        Op::Loop(inner) => return own_cell_reads(&inner.body, sink, array),
+        _ => return 0,
+    };
+    let mut reads = 0;
+    for node in &block.nodes[..at] {
+        node.walk(&mut |node| {
+            reads +=
+                usize::from(matches!(&node.op, Op::Read { array: read, indices } if *read == array && indices == cell))
+        });
+    }
+    reads
 }

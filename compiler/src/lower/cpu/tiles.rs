@@ -217,7 +217,12 @@ impl<'a> Lowering<'a> {
             });
         }
         self.tile = None;
-        let unroll = lanes.stages.late(&parallel.body).all(|node| node.size() <= 8).then_some(4);
+        // Written out in full, rows that name cells of their own find them at constant offsets.
+        let whole = rows
+            .as_integer()
+            .map(|rows| rows as usize)
+            .filter(|&rows| rows <= 16 && parallel.index != self.kernel().outermost.index);
+        let unroll = lanes.stages.late(&parallel.body).all(|node| node.size() <= 8).then_some(whole.unwrap_or(4));
         self.each("row", Range { unroll, ..Range::new(0, rows) }, |this, row| {
             let row = kept.map_or(row.clone(), |kept| this.atom("kept_row", kept.read(row).cast(ScalarType::I64)));
             ramps.iter().for_each(|&ramp| this.define(ramp, this.get(ramp) + row.clone()));

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use crate::ir::{Repeat, Value};
-use crate::lir::{Access, Expr, Stmt, Var};
+use crate::lir::{Access, Expr, Intrinsic, Stmt, Var};
 use crate::lower::Lowering;
 use crate::lower::code::{INDEX, Range};
 use crate::lower::kernel::Launch;
@@ -14,13 +14,14 @@ use crate::lower::place::Place;
 use crate::lower::sinks::Store;
 use crate::mapping::{Split, Stencil};
 
-/// The rows in use at once stay within the second-level cache of most processors.
-const CACHE_BYTES: usize = 448 << 10;
+/// The rows in use at once stay within the second-level cache of most processors, or else a core's share of the third.
+const CACHE_BYTES: [usize; 2] = [448 << 10, 3 << 20];
 
 /// Short rows advance several at a time, to repay the bookkeeping.
 const STRIDE_BYTES: usize = 8 << 10;
 
 const MOST_STEPS: usize = 32;
+const FAR_STEPS: usize = 6;
 const MOST_BANDS: usize = 256;
 
 /// A band is at least this large, to repay handing it to a thread.
@@ -75,10 +76,13 @@ impl<'a> Lowering<'a> {
         let bytes = |array: Value| self.cells(&self.values[array].shape[1..]) * self.values[array].element.bytes();
         let row_bytes = launch.node.outputs().fold(Expr::from(0), |sum, array| sum + bytes(array));
         let row_bytes = self.atom("row_bytes", row_bytes.max(1.into()));
-        let fitting = Expr::from(CACHE_BYTES / rings.iter().map(Vec::len).max().unwrap_or(1) / stencil.reach.max(1))
-            / row_bytes.clone()
-            - 2;
-        let deepest = fitting.min(MOST_STEPS.into()).max(1.into());
+        let arrays = rings.iter().map(Vec::len).max().unwrap_or(1);
+        let [near, far] =
+            CACHE_BYTES.map(|bytes| Expr::from(bytes / arrays / stencil.reach.max(1)) / row_bytes.clone() - 2);
+        // The planes of a volume outgrow the nearer cache. They are also few, and each thread needs bands of its own.
+        let threads = Expr::intrinsic(INDEX, Intrinsic::Threads, Vec::new());
+        let far = far.min(rows.clone() / (threads * (16 * stencil.reach.max(1)))).min(FAR_STEPS.into());
+        let deepest = near.max(far).min(MOST_STEPS.into()).max(1.into());
         let passes = self.atom("passes", count.clone().div_ceil(deepest));
         let depth = self.atom("steps_per_pass", count.clone().div_ceil(passes));
         let stride = self.atom("stride", (Expr::from(STRIDE_BYTES) / row_bytes.clone()).max(1.into()));

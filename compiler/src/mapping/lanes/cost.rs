@@ -1,6 +1,7 @@
 //! Counts the operations of a loop in lanes.
 
 use itertools::Itertools;
+use raddle_value::ScalarType;
 use rustc_hash::FxHashSet;
 
 use super::{BRANCH, Cost, Lanes, MISPREDICTION, Planner};
@@ -101,9 +102,10 @@ impl Planner<'_> {
         match (&node.op, &node.results[..]) {
             (Op::Scalar(_) | Op::Read { .. }, &[result]) if spreads.get(result) != Spread::Varying => own_cost(node),
             _ if self.is_lane_by_lane(node, lanes) => (own_cost(node) + 5.0) * lanes.count as f64 + MISPREDICTION,
-            (Op::Scalar(Expr::Binary(BinaryOp::FloorDiv | BinaryOp::Mod, a, b)), &[result]) => {
-                let is_narrow = self.values[result].element.bytes() <= 4 || self.values.divides_narrowly(*a, *b);
-                own_cost(node) * lanes.count as f64 / if is_narrow { lanes.native as f64 / 2.0 } else { 1.0 }
+            (Op::Scalar(Expr::Binary(BinaryOp::FloorDiv | BinaryOp::Mod, ..)), &[result]) => {
+                // Most `i64`s are small enough to divide as floats, where a `u64` tends to be a hash.
+                let as_floats = self.values[result].element != ScalarType::U64;
+                own_cost(node) * lanes.count as f64 / if as_floats { lanes.native as f64 / 2.0 } else { 1.0 }
             }
             (Op::Scalar(_), &[result]) => own_cost(node) * self.registers(result, lanes),
             (Op::Read { array, indices }, &[result]) => match lanes.transposed.contains(&(*array, indices[0])) {
@@ -138,8 +140,27 @@ impl Planner<'_> {
             }
             _ => {
                 let inner = node.blocks().into_iter().flat_map(|block| &block.nodes);
-                own_cost(node) + self.trips(node) * (inner.map(|node| self.lane_cost(node, lanes)).sum::<f64>() + 1.0)
+                let round = inner.map(|node| self.lane_cost(node, lanes)).sum::<f64>() + 1.0;
+                own_cost(node) + self.trips(node) * (round + self.idle_cost(node, lanes))
             }
+        }
+    }
+
+    /// Where each lane walks through a run of its own, all wait for the longest, and gather at full cost while they do.
+    fn idle_cost(&self, node: &Node, lanes: &Lanes) -> f64 {
+        let Op::Repeat(repeat) = &node.op else { return 0.0 };
+        let (mut walks, count) = (0.0, lanes.count as f64);
+        repeat.body.walk(&mut |node| {
+            let Op::Read { indices, .. } = &node.op else { return };
+            let is_walk = |&index: &Value| {
+                lanes.spreads.get(index) == Spread::Varying && self.values.follows(index, repeat.index)
+            };
+            walks += f64::from(u8::from(indices.iter().any(is_walk)));
+        });
+        if lanes.spreads.get(repeat.count) == Spread::Varying {
+            walks * 2.5 * count * (1.0 + count.log2())
+        } else {
+            0.0
         }
     }
 

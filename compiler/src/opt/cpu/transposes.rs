@@ -3,7 +3,6 @@
 use raddle_value::Routine;
 use rustc_hash::FxHashMap;
 
-
 use crate::ir::{Node, Op, Pass, Program, Rewriter, Value, Values};
 use crate::opt::{apply, inline_views};
 

@@ -1,4 +1,4 @@
-//! Turns a nest of `for` loops into a parallel loop, where each round only writes cells of its own or adds to a tally.
+//! Turns a nest of `for` loops into a parallel loop, where each round only changes cells of its own or adds to a tally.
 //!
 //! The answer stays the same in every bit, so a float sum or product is left to run in its written order.
 
@@ -161,12 +161,12 @@ impl Thread<'_> {
                     continue;
                 }
                 Op::Update { indices, value, .. } if self.values.is_array(current) => {
+                    let write =
+                        || self.is_private(indices).then(|| Change { op: None, cell: indices.clone(), value: *value });
                     let change = match pending.take() {
-                        Some((read, cell)) if cell == indices => self.tally(read, *value, indices),
+                        Some((read, cell)) if cell == indices => self.tally(read, *value, indices).or_else(write),
                         Some(_) => None,
-                        None => {
-                            self.is_private(indices).then(|| Change { op: None, cell: indices.clone(), value: *value })
-                        }
+                        None => write(),
                     };
                     self.plan.changes.insert(node.results[0], change?);
                     node.results[0]
@@ -218,15 +218,18 @@ impl Thread<'_> {
 
     /// Whether no two rounds of the nest name this cell.
     fn is_private(&self, cell: &[Value]) -> bool {
-        self.levels.iter().all(|(index, inside)| {
-            cell.iter().any(|&place| match self.values[place].def {
-                Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
-                    (a == *index && !inside.contains(&b)) || (b == *index && !inside.contains(&a))
-                }
-                _ => place == *index,
-            })
-        })
+        self.levels.iter().all(|(index, inside)| names_own_cell(cell, *index, inside, self.values))
     }
+}
+
+/// Whether no two rounds of a loop, which defines `inside`, name this cell.
+pub(super) fn names_own_cell(cell: &[Value], index: Value, inside: &FxHashSet<Value>, values: &Values) -> bool {
+    cell.iter().any(|&place| match values[place].def {
+        Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
+            (a == index && !inside.contains(&b)) || (b == index && !inside.contains(&a))
+        }
+        _ => place == index,
+    })
 }
 
 /// Copies the nest's body, with an emit for each change.

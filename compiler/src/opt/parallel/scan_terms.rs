@@ -9,19 +9,17 @@ use crate::opt::apply;
 use crate::opt::cost::{REPEATABLE_COST, cost};
 use crate::opt::running::Running;
 
-pub fn store_costly_terms(program: &mut Program, on_gpu: bool) {
-    apply(program, &mut Storer { on_gpu });
+pub fn store_costly_terms(program: &mut Program) {
+    apply(program, &mut Storer);
 }
 
-struct Storer {
-    on_gpu: bool,
-}
+struct Storer;
 
 impl Pass for Storer {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
-        // A GPU takes longer to gather from a large array than to store and load.
-        let gathers = if self.on_gpu { Gathers::of(node, &rewriter.build.values) } else { Gathers::default() };
+        // Gathering from a large array takes longer than storing and loading.
+        let gathers = Gathers::of(node, &rewriter.build.values);
         let cost = |node: &Node, values: &Values| match &node.op {
             Op::Read { array, indices } if gathers.source(*array, indices[0], values).is_some() => REPEATABLE_COST,
             _ => cost(node, values),
