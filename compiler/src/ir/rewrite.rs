@@ -223,6 +223,10 @@ impl Rewriter {
         let open = self.build.begin_repeat(self.get(old.count), &self.get_all(&old.initial), keeps_size);
         self.bind(old.index, open.index);
         self.bind_all(&old.state, &open.state);
+        // What was known of the next round's sizes still holds, and bounds this round's.
+        for ((&state, &initial), &next) in open.state.iter().zip(&old.initial).zip(&old.body.results[1..]) {
+            self.build.values.bound_own_sizes(state, [initial, next]);
+        }
         let results = self.splice(pass, &old.body);
         self.build.end_repeat(open, results[0], &results[1..])
     }

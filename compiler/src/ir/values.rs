@@ -170,6 +170,14 @@ impl Values {
         let sizes = self[array].shape.iter().copied().enumerate();
         sizes.filter(move |&(axis, size)| self[size].def == Def::Size { array, axis })
     }
+
+    /// Notes that an array is always one of `choices`, and so no larger.
+    pub fn bound_own_sizes(&mut self, array: Value, choices: [Value; 2]) {
+        for (axis, size) in self.own_sizes(array).collect::<Vec<_>>() {
+            let [a, b] = choices.map(|choice| self[self[choice].shape[axis]].range.1);
+            self[size].range.1 = self[size].range.1.min(a.max(b).max(0));
+        }
+    }
 }
 
 impl Index<Value> for Values {

@@ -23,10 +23,13 @@ enum Outcome {
 enum Meeting {
     Scalar(Var),
     /// Each array is copied here, unless it is here already.
-    Fixed(Place),
-    /// A pointer to owned memory, and a variable for each axis that has a size of its own.
-    Moving(Var, Vec<(usize, Var)>),
+    Fixed(Place, OwnSizes),
+    /// A pointer to owned memory.
+    Moving(Var, OwnSizes),
 }
+
+/// A variable for each axis that has a size of its own.
+type OwnSizes = Vec<(usize, Var)>;
 
 struct Arm {
     mask: Option<Expr>,
@@ -178,7 +181,7 @@ impl<'a> Lowering<'a> {
     /// Their outcomes are set to what needs no copy.
     fn trades(&mut self, repeat: &Repeat, meetings: &[Meeting], next: &mut [Outcome]) -> Vec<(Var, Var)> {
         let tradable = |at: usize| match &meetings[at] {
-            Meeting::Fixed(place) if self.may_trade_places(repeat, repeat.state[at], place) => Some(place),
+            Meeting::Fixed(place, _) if self.may_trade_places(repeat, repeat.state[at], place) => Some(place),
             _ => None,
         };
         let source = |at: usize| {
@@ -234,7 +237,8 @@ impl<'a> Lowering<'a> {
 
     fn meeting(&mut self, value: Value, reused: Option<Place>, initial: Option<Outcome>) -> Meeting {
         let (element, name) = (self.values[value].element, self.name_of(value, "result"));
-        let has_own_sizes = self.values.own_sizes(value).next().is_some();
+        let axes = self.values.own_sizes(value).map(|(axis, _)| axis).collect_vec();
+        let sizes = axes.into_iter().map(|axis| (axis, self.declare("size", 0.into()))).collect_vec();
         let meeting = if !self.values.is_array(value) {
             let start = if let Some(Outcome::Scalar(start)) = &initial {
                 start.clone()
@@ -242,32 +246,36 @@ impl<'a> Lowering<'a> {
                 Scalar::from_word(element, 0).into()
             };
             Meeting::Scalar(self.declare(&name, start.spread(self.lane_type(element))))
-        } else if has_own_sizes || !self.has_fixed_room(value) || reused.as_ref().is_some_and(|place| place.is_owned) {
+        } else if !self.has_fixed_room(value)
+            || (sizes.is_empty() && reused.as_ref().is_some_and(|place| place.is_owned))
+        {
             let ty = if self.kernel.is_some() { Type::Pointer(element) } else { Type::Buffer(element) };
             let pointer = self.var(&name, ty);
             self.push(Stmt::Declare(pointer, None));
-            let axes = self.values.own_sizes(value).map(|(axis, _)| axis).collect_vec();
-            let meeting =
-                Meeting::Moving(pointer, axes.into_iter().map(|axis| (axis, self.declare("size", 0.into()))).collect());
+            let meeting = Meeting::Moving(pointer, sizes);
             self.meet(initial.map(|initial| (&meeting, initial)), None);
             meeting
+        } else if sizes.is_empty() {
+            Meeting::Fixed(reused.unwrap_or_else(|| self.new_array(value)), sizes)
         } else {
-            Meeting::Fixed(reused.unwrap_or_else(|| self.new_array(value)))
+            // An array that is given may have less room than a later one needs.
+            let meeting = Meeting::Fixed(self.new_array(value), sizes);
+            self.meet(initial.map(|initial| (&meeting, initial)), None);
+            meeting
         };
         self.bind_meeting(value, &meeting);
         meeting
     }
 
     fn bind_meeting(&mut self, value: Value, meeting: &Meeting) {
-        match meeting {
-            Meeting::Scalar(var) => _ = self.scalars.insert(value, (*var).into()),
-            Meeting::Fixed(place) => _ = self.arrays.insert(value, place.clone()),
-            Meeting::Moving(pointer, sizes) => {
-                self.arrays.insert(value, Place::owned(*pointer));
-                for (axis, size) in self.values.own_sizes(value) {
-                    self.scalars.extend(sizes.iter().find(|own| own.0 == axis).map(|own| (size, own.1.into())));
-                }
-            }
+        let (place, sizes) = match meeting {
+            Meeting::Scalar(var) => return self.scalars.extend([(value, (*var).into())]),
+            Meeting::Fixed(place, sizes) => (place.clone(), sizes),
+            Meeting::Moving(pointer, sizes) => (Place::owned(*pointer), sizes),
+        };
+        self.arrays.insert(value, place);
+        for (axis, size) in self.values.own_sizes(value) {
+            self.scalars.extend(sizes.iter().find(|own| own.0 == axis).map(|own| (size, own.1.into())));
         }
     }
 
@@ -281,7 +289,7 @@ impl<'a> Lowering<'a> {
         };
         let is_other = |(other, meeting): (usize, &Meeting)| {
             other != at
-                && matches!(meeting, Meeting::Fixed(Place { var, .. }) | Meeting::Moving(var, _) if *var == place.var)
+                && matches!(meeting, Meeting::Fixed(Place { var, .. }, _) | Meeting::Moving(var, _) if *var == place.var)
         };
         let place = match &meetings[at] {
             _ if !meetings.iter().enumerate().any(is_other) => place,
@@ -303,9 +311,10 @@ impl<'a> Lowering<'a> {
                 (&Meeting::Scalar(var), Outcome::Scalar(value)) => {
                     self.assign(var, mask.clone().unwrap_or(Expr::truth(true)).select(value, var.into()));
                 }
-                (Meeting::Fixed(to), Outcome::Array(from, sizes)) if to.var != from.var => {
-                    self.copy(to, &from, Expr::product(sizes));
+                (Meeting::Fixed(to, own_sizes), Outcome::Array(from, sizes)) if to.var != from.var => {
+                    self.copy(to, &from, Expr::product(sizes.clone()));
                     self.release(&from);
+                    own_sizes.iter().for_each(|&(axis, size)| self.assign(size, sizes[axis].clone()));
                 }
                 (Meeting::Moving(pointer, own_sizes), Outcome::Array(from, sizes)) => {
                     let owned = self.make_owned(from, sizes.clone());

@@ -40,7 +40,9 @@ impl<'a> Lowering<'a> {
             Op::Scalar(expr) => {
                 self.follow_packed(*expr, result());
                 let special = match *expr {
-                    ir::Expr::Binary(op @ (BinaryOp::FloorDiv | BinaryOp::Mod), a, b) => self.divide_by_size(op, a, b),
+                    ir::Expr::Binary(op @ (BinaryOp::FloorDiv | BinaryOp::Mod), a, b) => {
+                        self.wrapped_once(op, a, b).or_else(|| self.divide_by_size(op, a, b))
+                    }
                     _ => None,
                 };
                 self.define(
@@ -146,6 +148,19 @@ impl<'a> Lowering<'a> {
             }
             _ => self.get(value),
         }
+    }
+
+    /// The remainder of what is at most one divisor out of range, such as a neighbour on a ring.
+    fn wrapped_once(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Expr> {
+        let (values, (low, high), least) = (self.values, self.values[a].range, self.values[b].range.0);
+        let is_above = low >= 0 && (high < 2 * least || values.proves_at_most(a, 0, b));
+        let is_below = low >= -least && values.proves_at_most(a, 1, b);
+        (op == BinaryOp::Mod && least > 0 && (is_above || is_below)).then_some(())?;
+        let (a, b) = (self.atom("", self.get(a)), self.get(b));
+        Some(match is_above {
+            true => a.clone().less(b.clone()).select(a.clone(), a - b),
+            false => a.clone().less(Expr::from(0).cast(b.ty.element())).select(a.clone() + b, a),
+        })
     }
 
     fn scalar(&self, expr: ir::Expr, result: Value) -> Expr {

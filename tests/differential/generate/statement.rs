@@ -43,6 +43,7 @@ impl Generator<'_> {
             3 | 4 => self.bind_ragged(element, inner),
             5 => self.table(inner),
             6 if self.runs < 600 => self.print(element),
+            8 if self.rng.bool() => self.running_totals(inner),
             7 if self.rng.bool() => self.running_best(element, inner),
             7 if self.rng.bool() => self.changing_size(element, inner),
             7 if self.rng.bool() => self.queue(element, inner),
@@ -134,12 +135,45 @@ impl Generator<'_> {
         format!("var ({best}, {label}) = ({start}, {none}); for {index} in {first}..{} {{ {round} }}", size.text)
     }
 
-    /// A vector that a loop grows and filters.
+    /// A loop whose integers each take terms, or start again, under conditions that may need the others.
+    fn running_totals(&mut self, depth: u32) -> String {
+        let (size, start) = (self.size(), self.scalar(I64, 0).tame());
+        let (index, term, test) = self.repeating(&size, |generator| {
+            (generator.bind_index(&size), generator.scalar(I64, depth + 1).tame(), generator.scalar(Bool, depth))
+        });
+        let steps = [
+            "@ += x",
+            "if ? { @ = x }",
+            "if ? { @ = 0 } else { @ += 1 }",
+            "if ? { @ -= [x, #][! % 2] } else if # > x { @ += 2 }",
+            "if # > @ { @ = # }",
+            "@ = minimum(@, x - #)",
+            "if x > @ { @ = x }; if ? { @ = # }",
+        ];
+        let [a, b, c, trail] = ["a", "b", "c", "trail"].map(|role| format!("{role}_{index}"));
+        let round =
+            [(&a, "x"), (&b, &a), (&c, &b)].map(|(own, other)| self.pick(&steps).replace('@', own).replace('#', other));
+        let round = round.join("; ").replace('!', &index.text).replace('?', "is_on");
+        let (end, kept) = (&size.text, self.pick(&["x", &a, &c]));
+        let total = self.bind(&Term::scalar(String::new(), I64, TAME), None, false);
+        format!(
+            "var ({a}, {b}, {c}, {trail}) = ({start}, 0, 3, zeros(i64, {end})); for {index} in 0..{end} {{ \
+             let (x, is_on) = ({term}, {test}); {round}; {trail}[{index}] = {kept} }}; \
+             let {total} = ({a} + 3 * {b} + 5 * {c} + sum({trail} * (0..{end}))) % 7"
+        )
+    }
+
+    /// A vector that a loop grows and filters, or makes anew with a length that is bounded.
     fn changing_size(&mut self, element: ScalarType, depth: u32) -> String {
         let (size, rounds) = (self.size(), self.rng.usize(..4));
         let (start, more) = (self.array(element, &size.over(&[]), depth).tame(), self.scalar(element, 0).tame());
         let (kept, most) = (self.bind_sized(&start.clone().bounded(TAME), size.most + rounds), self.rng.u8(..9));
-        let round = format!("{kept} = concat([x for x in {kept} if i64(x) != {most} - round], [{more}])");
+        let round = match self.rng.bool() {
+            true => format!("{kept} = concat([x for x in {kept} if i64(x) != {most} - round], [{more}])"),
+            false => format!(
+                "{kept} = [if j < len({kept}) {{ reverse({kept})[j] }} else {{ {more} }} for j in 0..{rounds} - round]"
+            ),
+        };
         format!("var {kept} = {start}; for round in 0..{rounds} {{ {round} }}")
     }
 

@@ -324,6 +324,7 @@ impl Builder {
     fn fresh_union(&mut self, a: Value, b: Value) -> Value {
         let sizes: Vec<_> = self.shape(a).iter().zip(self.shape(b)).map(|(x, y)| (x == y).then_some(*x)).collect();
         let value = self.fresh_array(self.element(a), &sizes, self.depth());
+        self.values.bound_own_sizes(value, [a, b]);
         let (x, y) = (self.values[a].range, self.values[b].range);
         self.values[value].range = (x.0.min(y.0), x.1.max(y.1));
         value

@@ -1,19 +1,22 @@
 //! Makes an array again where it is read, when that lets it fuse away.
 //!
-//! This serves readers that cannot join the loop that makes it: those in a branch, and those of a filter's rows that
-//! first need a total over the same rows. A filter that is stored must test every row twice anyway.
+//! This serves readers that cannot join the loop that makes it: those in a branch, and those that first need a total
+//! over the same rows. A filter that is stored must test every row twice anyway, and a cheap map is slower stored.
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::join::{can_join, join, reads_only_rows};
-use crate::ir::{Block, Interface, Loop, Node, Op, Program, SinkKind, Value, Values};
+use crate::ir::{Block, Def, Interface, Loop, Node, Op, Program, SinkKind, Value, Values};
 use crate::opt::cost::{REPEATABLE_COST, cost};
 use crate::opt::dead::slice;
 use crate::opt::{Apart, simplify};
 
 const MOST_READERS: usize = 3;
 const MOST_NODES: usize = 256;
+
+/// So many operations take as long as storing a byte and reading it back.
+const OPERATIONS_PER_BYTE: usize = 3;
 
 /// A loop moves in by one branch for each round of fusion, so a deep nest would use up all the rounds.
 const DEEPEST: usize = 3;
@@ -44,7 +47,11 @@ impl Remaker<'_> {
         // A node takes part in one move at a time.
         let mut touched = FxHashSet::default();
         for at in 0..block.nodes.len() {
-            let Some((maker, users)) = self.plan(&block.nodes, at, &readers) else { continue };
+            let arrays = block.nodes[at].as_loop().map(written).unwrap_or_default();
+            let mut choices = [&arrays[..]].into_iter().chain(arrays.chunks(1).filter(|_| arrays.len() > 1));
+            let Some((maker, users)) = choices.find_map(|arrays| self.plan(&block.nodes, at, arrays, &readers)) else {
+                continue;
+            };
             if !touched.contains(&at) && users.iter().all(|user| !touched.contains(user)) {
                 touched.extend(users.iter().copied().chain([at]));
                 for user in users {
@@ -57,23 +64,22 @@ impl Remaker<'_> {
             || outside_kernels.flat_map(Node::blocks_mut).fold(false, |any, inner| self.block(inner, depth + 1) | any)
     }
 
-    /// The part of the loop at `at` that makes its arrays, and the positions of their readers, if each can have its own.
+    /// The part of the loop at `at` that makes `arrays`, and the positions of their readers, if each can have its own.
     fn plan(
         &mut self,
         nodes: &[Node],
         at: usize,
+        arrays: &[Value],
         readers: &FxHashMap<Value, Vec<usize>>,
     ) -> Option<(Node, Vec<usize>)> {
         let (node, parallel) = (&nodes[at], nodes[at].as_loop()?);
         let readers_of = |values: &[Value]| {
             values.iter().flat_map(|value| readers.get(value)).flatten().copied().sorted().dedup().collect_vec()
         };
-        let arrays = written(parallel);
-        let users = readers_of(&arrays);
+        let users = readers_of(arrays);
         let between =
             nodes.get(at..=*users.last()?).filter(|_| users.len() <= MOST_READERS && node.size() <= MOST_NODES)?;
-        let maker =
-            slice(node, &arrays, self.values, self.interface).filter(|_| !node.is_observable(self.interface))?;
+        let maker = slice(node, arrays, self.values, self.interface).filter(|_| !node.is_observable(self.interface))?;
         let is_plain = |node: &Node| match &node.op {
             Op::Loop(inner) => inner.sinks.iter().all(|sink| sink.lambda().is_none()),
             Op::Repeat(_) => false,
@@ -87,22 +93,46 @@ impl Remaker<'_> {
                 && (self.apart)(reader, self.values) == (self.apart)(&maker, self.values)
         };
         let is_alone = users.len() == 1 && maker.outputs().count() == node.outputs().count();
+        let row_cost =
+            maker.as_loop()?.body.nodes.iter().map(|node| cost(node, self.values)).fold(0, usize::saturating_add);
+        let stored = self.row_bytes(arrays.iter().copied(), parallel.extent);
+        let fetched = users.iter().map(|&user| {
+            let own = nodes[user].free_values(self.values);
+            self.row_bytes(
+                maker.free_values(self.values).into_iter().filter(|source| !own.contains(source)),
+                parallel.extent,
+            )
+        });
+        let saves_traffic = fetched.sum::<usize>() <= stored * users.len()
+            && row_cost <= OPERATIONS_PER_BYTE * stored
+            && !maker.any(&mut |node| self.gathers(node));
         let gains = |user: &Node| match &user.op {
-            Op::Loop(reader) => !is_alone && reader.extent != parallel.extent && fuses(user),
+            Op::Loop(reader) => !is_alone && (reader.extent != parallel.extent || saves_traffic) && fuses(user),
             Op::If { then, otherwise, .. } => then.nodes.iter().chain(&otherwise.nodes).any(fuses),
             _ => false,
         };
-        let row_cost =
-            maker.as_loop()?.body.nodes.iter().map(|node| cost(node, self.values)).fold(0, usize::saturating_add);
         let is_only_moved = is_alone && readers_of(&node.outputs().collect_vec()) == users;
         let sources = maker.free_values(self.values);
         let mut spoils = |node: &Node| node.overwrites().iter().any(|array| sources.contains(array));
-        let pays = (is_only_moved || row_cost < REPEATABLE_COST)
+        let pays = (is_only_moved || saves_traffic || row_cost < REPEATABLE_COST)
             && !maker.any(&mut |node| !is_plain(node))
             && users.iter().all(|&user| gains(&nodes[user]))
             && !between.iter().any(|node| node.any(&mut spoils));
         let mut loops = users.iter().map(|&user| &nodes[user]).filter(|user| user.as_loop().is_some());
         (pays && loops.all(|reader| can_join(self.values, &maker, reader))).then_some((maker, users))
+    }
+
+    /// The bytes in a row of those among `values` that are arrays of so many rows.
+    fn row_bytes(&self, values: impl Iterator<Item = Value>, rows: Value) -> usize {
+        let arrays = values.map(|value| &self.values[value]).filter(|info| info.shape.first() == Some(&rows));
+        let cells = |shape: &[Value]| self.values.cells(shape).map_or(REPEATABLE_COST, |cells| cells.min(1 << 20));
+        arrays.map(|info| cells(&info.shape[1..]) * info.element.bytes()).sum()
+    }
+
+    /// Whether a node reads a long array anywhere but at a loop's index.
+    fn gathers(&self, node: &Node) -> bool {
+        matches!(&node.op, Op::Read { array, indices }
+            if !matches!(self.values[indices[0]].def, Def::Index { .. }) && self.values.cells(&self.values[*array].shape).is_none())
     }
 
     fn serve(&mut self, maker: &Node, reader: &mut Node) {
