@@ -149,6 +149,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("pad", on_gpu, &opt::pad_small_sizes),
         ("widen", on_gpu, &opt::widen_stencils),
         ("buckets", on_gpu, &opt::relieve_crowded_buckets),
+        ("carry", on_gpu, &opt::carry_through_sorts),
         ("unguard", on_gpu, &opt::unguard_uneven_loops),
         ("pieces", always, &|program| opt::cut_into_pieces(program, appetite)),
         ("split-scans", always, &|program| opt::split_scans(program, on_gpu)),

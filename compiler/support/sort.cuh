@@ -132,13 +132,14 @@ RD_INLINE u32 rd_rank_by_votes(u32* places, u32 byte) {
 }
 
 // A block moves one tile of keys to their places by one digit. Sweeps alternate between two buffers, so as to end in
-// `sorted` or `positions`.
-template <bool Ordered, int Threads, int Items, class Key, class Count>
+// `sorted` or `positions`. A column that is `carried` takes the place of the positions, and the keys are then kept too.
+template <bool Ordered, int Threads, int Items, class Key, class Count, class Position = i64>
 RD_INLINE void rd_sweep(const Key* keys, Key* sorted, Key* spare, u64* plan, const Count* totals, Count* states, i64 length,
-                        u32 digit, rd_unsigned<Key>* staged, u32* counters, Count* shifts, i64* positions = nullptr,
-                        Count* spare_positions = nullptr, Count* staged_origins = nullptr) {
+                        u32 digit, rd_unsigned<Key>* staged, u32* counters, Count* shifts, Position* positions = nullptr,
+                        Count* spare_positions = nullptr, Count* staged_origins = nullptr, const void* carried = nullptr) {
   typedef rd_coding<Key> Coding;
   typedef typename Coding::Word Word;
+  constexpr bool CARRIES = sizeof(Position) == 4;
   constexpr u32 DIGITS = sizeof(Key), WARPS = Threads / 32, TILE = Threads * Items;
   const auto places = reinterpret_cast<u32(*)[RD_RADIX]>(counters);
   u32 *const tile_totals = places[WARPS], &ticket = tile_totals[RD_RADIX / 32], &digit_again = tile_totals[RD_RADIX / 32 + 1];
@@ -164,13 +165,14 @@ RD_INLINE void rd_sweep(const Key* keys, Key* sorted, Key* spare, u64* plan, con
   const u32 size = rd_min(i64(TILE), length - start), first = warp * 32 * Items + lane;
   const Key* const from = (done == 0 ? keys : left % 2 ? sorted : spare) + line_start + start + first;
   Key* const to = (left % 2 ? spare : sorted) + line_start;
-  const Count* const from_positions = (left % 2 ? (Count*)positions : spare_positions) + line_start + start + first;
+  const Count* const from_positions =
+      (CARRIES && done == 0 ? (const Count*)carried : left % 2 ? (Count*)positions : spare_positions) + line_start + start + first;
   Count* const to_positions = (left % 2 ? spare_positions : (Count*)positions) + line_start;
   Count* const state = states + (i64(done % 2) * gridDim.x + ticket) * RD_RADIX + thread;
   if (thread < RD_RADIX) states[(i64(1 - done % 2) * gridDim.x + ticket) * RD_RADIX + thread] = 0;
   const auto load_word = [&](u32 item) { return first + 32 * item < size ? Coding::encode(from[32 * item]) : ~Word(0); };
   const auto load_origin = [&](u32 item) {
-    return Ordered && done > 0 && first + 32 * item < size ? from_positions[32 * item] : Count(start) + first + 32 * item;
+    return Ordered && (CARRIES || done > 0) && first + 32 * item < size ? from_positions[32 * item] : Count(start) + first + 32 * item;
   };
   u32* const own_places = places[warp];
 
@@ -205,17 +207,18 @@ RD_INLINE void rd_sweep(const Key* keys, Key* sorted, Key* spare, u64* plan, con
   }
   Count target = 0;
   if (tile == 0) target = rd_sum_before(thread < RD_RADIX ? totals[(i64(line) * RD_RADIX + thread) * DIGITS + digit] : 0, line_totals);
-  const bool is_crowded = __syncthreads_count(count > TILE / 2) > 0;
+  const bool takes_votes = __syncthreads_count(count > TILE / 2) > 0 || CARRIES;
 
   // Atomics rank a warp's keys fastest, unless many are alike. They serve its lanes in order on every GPU seen, but nothing
-  // promises that. So the tile's order is checked, and if it is wrong the tile is ranked again by votes.
+  // promises that. So the tile's order is checked, and if it is wrong the tile is ranked again by votes. A carried
+  // column would not show a wrong order.
   const auto stage = [&](u32 at, Word word, Count origin) {
     staged[at + 1] = word;
     if constexpr (Ordered) staged_origins[at + 1] = origin;
   };
   // Were it seen to be the same digit, the compiler would hold on to each key's counter, for which there are no registers.
   digit = digit_again;
-  if (is_crowded) {
+  if (takes_votes) {
     RD_UNROLL for (u32 item = 0; item < Items; item++)
       stage(rd_rank_by_votes(own_places, rd_byte(words[item], digit)), words[item], origins[item]);
   } else {
@@ -236,12 +239,12 @@ RD_INLINE void rd_sweep(const Key* keys, Key* sorted, Key* spare, u64* plan, con
   const auto put = [&](u32 at) {
     const Word word = staged[at + 1], own = word & swept_bits, before = staged[at] & swept_bits;
     const Count cell = shifts[rd_byte(word, digit)] + at;
-    if (!Ordered || left > 0) to[cell] = Coding::decode(word);
+    if (!Ordered || CARRIES || left > 0) to[cell] = Coding::decode(word);
     is_wrong |= before > own;
     if constexpr (Ordered) {
       const Count origin = staged_origins[at + 1];
       is_wrong |= (before == own) & (staged_origins[at] > origin);
-      if (left > 0) to_positions[cell] = origin;
+      if (CARRIES || left > 0) to_positions[cell] = origin;
       else positions[line_start + cell] = origin;
     }
   };
@@ -253,7 +256,7 @@ RD_INLINE void rd_sweep(const Key* keys, Key* sorted, Key* spare, u64* plan, con
     RD_ROLLED for (u32 at = size + thread; at < TILE; at += Threads)
       is_wrong |= staged[at + 1] != ~Word(0) || (Ordered && staged_origins[at + 1] < length);
   }
-  if (is_crowded || __syncthreads_count(is_wrong) == 0) return;
+  if (takes_votes || __syncthreads_count(is_wrong) == 0) return;
 
   RD_ROLLED for (u32 item = 0; item < Items; item++) atomicAdd(&own_places[rd_byte(load_word(item), digit)], ~0u);
   __syncwarp();

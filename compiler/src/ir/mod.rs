@@ -30,6 +30,7 @@ pub use raddle_value::{Assumption, InputSource};
 use raddle_value::{Routine, ScalarType, Tree};
 pub use rewrite::{Pass, Plain, Rewriter};
 pub use values::{Def, Role, SinkId, Value, ValueInfo, Values};
+pub use walk::trace_overwrites;
 
 use crate::span::Span;
 

@@ -24,7 +24,11 @@ impl Values {
         let (low, high) = match expr.map(|operand| self[operand].range) {
             Expr::Binary(Add, a, b) => (a.0 + b.0, a.1 + b.1),
             Expr::Binary(Sub, a, b) => (a.0 - b.1, a.1 - b.0),
-            Expr::Binary(Mul, a, b) if a.0 >= 0 && b.0 >= 0 => (a.0.checked_mul(b.0)?, a.1.checked_mul(b.1)?),
+            Expr::Binary(Mul, a, b) => {
+                let corners =
+                    [a.0.checked_mul(b.0)?, a.0.checked_mul(b.1)?, a.1.checked_mul(b.0)?, a.1.checked_mul(b.1)?];
+                (corners.into_iter().min()?, corners.into_iter().max()?)
+            }
             Expr::Binary(Min, a, b) => (a.0.min(b.0), a.1.min(b.1)),
             Expr::Binary(Max, a, b) => (a.0.max(b.0), a.1.max(b.1)),
             Expr::Binary(FloorDiv, a, b) if a.0 >= 0 && b.0 > 0 => (a.0 / b.1, a.1 / b.0),

@@ -2,11 +2,12 @@
 
 use itertools::Itertools;
 use raddle_value::Scalar;
+use rustc_hash::FxHashMap;
 
 use super::Lowering;
 use super::code::INDEX;
 use super::place::Place;
-use crate::ir::{self, BinaryOp, Block, Def, Repeat, UnaryOp, Value, Values};
+use crate::ir::{self, BinaryOp, Block, Def, Repeat, UnaryOp, Value, Values, trace_overwrites};
 use crate::lir::{Expr, For, Stmt, Type, Var};
 
 /// An array of at most this many cells is copied, so that it can stay in registers.
@@ -171,7 +172,11 @@ impl<'a> Lowering<'a> {
     fn may_trade_places(&self, repeat: &Repeat, state: Value, place: &Place) -> bool {
         let shape = &self.values[state].shape;
         let has_twin = repeat.state.iter().any(|&other| other != state && self.values[other].shape == *shape);
+        let mut origins = FxHashMap::default();
+        trace_overwrites(&repeat.body.nodes, &mut origins);
+        let mut pairs = repeat.state.iter().zip(&repeat.body.results[1..]);
         has_twin
+            && pairs.any(|(&own, next)| own == state && origins.get(next) != Some(&state))
             && !place.is_owned
             && place.lanes.is_none()
             && self.values.cells(shape).is_none_or(|cells| cells > COPIED_CELLS)

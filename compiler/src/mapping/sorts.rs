@@ -13,8 +13,9 @@ pub struct Sort {
     pub keys: Value,
     /// The one that the scheduler has given it.
     pub stream: Option<usize>,
-    /// Whether it gives the positions of the keys.
+    /// Whether something moves with each key: its position, or else its cell of a column that is carried.
     pub is_ordered: bool,
+    pub carries: bool,
     /// Whether a line may be short enough for the network.
     pub has_network: bool,
     /// The radix sorts for longer lines. Each takes what the one before cannot count.
@@ -41,6 +42,7 @@ impl Sort {
             Op::Native { routine: Routine::Sort | Routine::Order, arguments, .. } if arguments.len() == 1 => {
                 Some(arguments[0])
             }
+            Op::Native { routine: Routine::Carry, arguments, .. } => Some(arguments[0]),
             _ => None,
         }
     }
@@ -48,7 +50,8 @@ impl Sort {
     pub fn plan(node: &Node, values: &Values, gpu: Gpu) -> Option<Self> {
         let keys = Self::keys_of(node)?;
         let (&length, outer) = values[keys].shape.split_last()?;
-        let is_ordered = matches!(node.op, Op::Native { routine: Routine::Order, .. });
+        let carries = matches!(node.op, Op::Native { routine: Routine::Carry, .. });
+        let is_ordered = carries || matches!(node.op, Op::Native { routine: Routine::Order, .. });
         let ((least, most), expected) = (values[length].range, values.estimate(length));
         let expects_over = |limit: i128| expected.is_some_and(|length| length > limit);
         let (short, narrow) = (Self::NETWORK_KEYS as i128, i32::MAX.into());
@@ -69,12 +72,20 @@ impl Sort {
         ];
         // A radix sort is right for any length, but takes too much memory for many short lines.
         let has_network = most <= short || (least <= short && !(outer.is_empty() && expects_over(short)));
-        Some(Self { keys, stream: None, is_ordered, has_network, radixes: radixes.into_iter().flatten().collect() })
+        Some(Self {
+            keys,
+            stream: None,
+            is_ordered,
+            carries,
+            has_network,
+            radixes: radixes.into_iter().flatten().collect(),
+        })
     }
 
     pub fn describe(&self) -> Vec<String> {
         let network = format!("a bitonic network for up to {} keys", Self::NETWORK_KEYS);
-        let radix = self.radixes.first().map(|radix| format!("a radix sort in tiles of {}", radix.tile()));
+        let sort = if self.carries { "a radix sort that carries a column," } else { "a radix sort" };
+        let radix = self.radixes.first().map(|radix| format!("{sort} in tiles of {}", radix.tile()));
         self.has_network.then_some(network).into_iter().chain(radix).collect()
     }
 }

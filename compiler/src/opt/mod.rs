@@ -33,6 +33,7 @@ pub use cpu::transposes::skip_transposes;
 pub use dead::remove_dead;
 pub use fusion::fuse;
 pub use fusion::inline::inline_views;
+pub use gpu::carry::carry_through_sorts;
 pub use gpu::crowded::relieve_crowded_buckets;
 pub use gpu::pad::pad_small_sizes;
 pub use gpu::products::separate_products;

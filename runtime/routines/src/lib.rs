@@ -25,6 +25,7 @@ pub fn run(call: RoutineCall) -> Outcome {
     match (routine, &arguments[..], &mut results[..]) {
         (Routine::Sort, [keys], [sorted, spare]) => sort::sort(keys, [sorted, spare], workers),
         (Routine::Order, [_, ..], [positions]) => sort::order(&arguments, positions, workers),
+        (Routine::Carry, [_, _], [keys, column]) => sort::carry(&arguments, [keys, column], workers),
         (Routine::Number, [_, ..], [codes, firsts, count]) => {
             hashing::number(&arguments, [codes, firsts, count], workers)
         }

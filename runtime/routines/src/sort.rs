@@ -85,6 +85,16 @@ pub fn order(columns: &[Operand<&[u8]>], positions: &mut Operand<&mut [u8]>, wor
     })
 }
 
+pub fn carry(columns: &[Operand<&[u8]>], sorted: [&mut Operand<&mut [u8]>; 2], workers: Workers) -> Outcome {
+    let mut positions = tasks::zeros::<u64>(columns[0].bytes.len() / 4)?;
+    let (element, shape, bytes) = (ScalarType::I64, columns[0].shape.clone(), cast_slice_mut(&mut positions));
+    order(&columns[..1], &mut Operand { element, shape, bytes }, workers)?;
+    columns.iter().zip(sorted).try_for_each(|(column, sorted)| {
+        let words: &[u32] = cast_slice(column.bytes);
+        tasks::fill(cast_slice_mut(sorted.bytes), workers, |at| words[positions[at] as usize])
+    })
+}
+
 /// Takes where a line starts, the line and spare room, and the threads that it may use.
 type LineWork<'a, W> = &'a (dyn Fn(usize, [&mut [W]; 2], Workers) -> Outcome + Sync);
 

@@ -11,6 +11,8 @@ pub enum Routine {
     /// Takes arrays of `u32` or `u64` of one shape, of which the first counts most. Gives the `i64` positions that sort
     /// each line stably.
     Order,
+    /// Takes a vector of `u32`, and one of any 32-bit scalars. Gives both as `u32`, in the order that sorts the first stably.
+    Carry,
     /// Takes one to three vectors of `u32` or `u64`, which together are keys. Gives a `u32` code for each row, in order
     /// of first occurrence; the `i64` first row of each code; and one `i64` count of codes. That is -1, and all else is
     /// 0, if the second result is too short for them.
@@ -37,9 +39,10 @@ pub enum Routine {
 }
 
 impl Routine {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Sort,
         Self::Order,
+        Self::Carry,
         Self::Number,
         Self::Find,
         Self::Scatter,

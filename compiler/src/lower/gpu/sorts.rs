@@ -24,6 +24,7 @@ const RESIDENT_THREADS: usize = 1024;
 /// A sort's operands, as pointers on the GPU.
 struct Operands {
     keys: Var,
+    carried: Option<Var>,
     results: Vec<Var>,
     lines: Expr,
     length: Expr,
@@ -38,12 +39,19 @@ enum Argument {
 use Argument::{Number, Pointer, Shared};
 
 impl Lowering<'_> {
-    /// `pointers` are the keys and then the results.
+    /// `pointers` are the keys, any column that is carried, and then the results.
     pub fn sort_on_gpu(&mut self, sort: &Sort, pointers: &[Var]) {
         let mut sizes = self.get_all(&self.values[sort.keys].shape);
         let length = sizes.pop().unwrap_or(1.into());
         let lines = self.atom("lines", Expr::product(sizes));
-        let operands = Operands { keys: pointers[0], results: pointers[1..].to_vec(), lines, length: length.clone() };
+        let (arguments, results) = pointers.split_at(1 + usize::from(sort.carries));
+        let operands = Operands {
+            keys: arguments[0],
+            carried: arguments.get(1).copied(),
+            results: results.to_vec(),
+            lines,
+            length: length.clone(),
+        };
         let limits = sort.radixes.iter().map(|radix| if radix.is_wide { usize::MAX } else { i32::MAX as usize });
         let limits = sort.has_network.then_some(Sort::NETWORK_KEYS).into_iter().chain(limits);
         let radixes = sort.has_network.then_some(None).into_iter().chain(sort.radixes.iter().copied().map(Some));
@@ -59,7 +67,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn sort_by_network(&mut self, sort: &Sort, Operands { keys, results, lines, length }: &Operands) {
+    fn sort_by_network(&mut self, sort: &Sort, Operands { keys, results, lines, length, .. }: &Operands) {
         let doublings = (0..Sort::NETWORK_KEYS.ilog2()).map(|bit| Expr::from(1 << bit).less(length.clone()).cast(I64));
         let bits = self.atom("length_bits", doublings.fold(0.into(), |sum: Expr, bit| sum + bit));
         let blocks = lines.clone().div_ceil(Expr::from(Sort::NETWORK_KEYS).binary(BinaryOp::Shr, bits.clone()));
@@ -71,7 +79,8 @@ impl Lowering<'_> {
         self.run_step(SortStep::Network { is_ordered, threads }, threads, blocks, arguments);
     }
 
-    fn sort_by_digits(&mut self, sort: &Sort, radix: Radix, Operands { keys, results, lines, length }: &Operands) {
+    fn sort_by_digits(&mut self, sort: &Sort, radix: Radix, operands: &Operands) {
+        let Operands { keys, carried, results, lines, length } = operands;
         let (key, word, count) = (keys.ty.element(), word_of(*keys), if radix.is_wide { U64 } else { U32 });
         let tiles = self.atom("tiles", length.clone().div_ceil(radix.tile().into()) * lines.clone());
         let (all, counts) = (lines.clone() * length.clone(), lines.clone() * (key.bytes() * RADIX));
@@ -85,7 +94,8 @@ impl Lowering<'_> {
         let states = scratch("states", count, tiles.clone() * (2 * RADIX));
         let (halves, spare_positions) = match sort.is_ordered {
             true => {
-                let halves = ["sorted", "spare"].map(|name| scratch(name, key, all.clone()));
+                let sorted = if sort.carries { results[0] } else { scratch("sorted", key, all.clone()) };
+                let halves = [sorted, scratch("spare", key, all.clone())];
                 (halves, Some(scratch("spare_positions", count, all.clone())))
             }
             false => ([results[0], results[1]], None),
@@ -114,7 +124,8 @@ impl Lowering<'_> {
             arguments.extend([Number(length.clone()), Number(digit), Shared(word, stage)]);
             arguments.extend([Shared(U32, threads / WARP * RADIX + WARP), Shared(count, RADIX + WARP)]);
             if let Some(spare) = spare_positions {
-                arguments.extend([Pointer(results[0]), Pointer(spare), Shared(count, stage)]);
+                arguments.extend([Pointer(results[results.len() - 1]), Pointer(spare), Shared(count, stage)]);
+                arguments.extend(carried.map(Pointer));
             }
             this.run_step(SortStep::Sweep { is_ordered: sort.is_ordered, threads, items }, threads, tiles, arguments);
         });

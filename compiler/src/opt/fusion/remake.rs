@@ -106,9 +106,15 @@ impl Remaker<'_> {
         let saves_traffic = fetched.sum::<usize>() <= stored * users.len()
             && row_cost <= OPERATIONS_PER_BYTE * stored
             && !maker.any(&mut |node| self.gathers(node));
+        let is_filter = maker.any(&mut Node::is_running);
         let gains = |user: &Node| match &user.op {
             Op::Loop(reader) => !is_alone && (reader.extent != parallel.extent || saves_traffic) && fuses(user),
-            Op::If { then, otherwise, .. } => then.nodes.iter().chain(&otherwise.nodes).any(fuses),
+            // A filter whose rows are stored in the branch too would be run once more for nothing.
+            Op::If { then, otherwise, .. } => [then, otherwise].into_iter().any(|side| {
+                let stores =
+                    |node: &Node| node.outputs().any(|own| self.values.is_array(own) && side.results.contains(&own));
+                side.nodes.iter().any(|node| fuses(node) && (is_alone || !is_filter || !stores(node)))
+            }),
             _ => false,
         };
         let is_only_moved = is_alone && readers_of(&node.outputs().collect_vec()) == users;

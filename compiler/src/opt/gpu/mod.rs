@@ -1,5 +1,6 @@
 //! Passes for a GPU alone.
 
+pub mod carry;
 pub mod crowded;
 pub mod pad;
 pub mod products;

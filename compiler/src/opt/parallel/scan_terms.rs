@@ -3,11 +3,14 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Block, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
+use crate::ir::{Block, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
 use crate::mapping::Gathers;
 use crate::opt::apply;
 use crate::opt::cost::{REPEATABLE_COST, cost};
 use crate::opt::running::Running;
+
+/// From eight bytes a row, a filter's test is better kept as one.
+const COST_PER_BYTE: usize = REPEATABLE_COST / 8;
 
 pub fn store_costly_terms(program: &mut Program) {
     apply(program, &mut Storer);
@@ -20,7 +23,11 @@ impl Pass for Storer {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
         // Gathering from a large array takes longer than storing and loading.
         let gathers = Gathers::of(node, &rewriter.build.values);
+        let tested = tested_columns(parallel);
         let cost = |node: &Node, values: &Values| match &node.op {
+            Op::Read { array, .. } if tested.contains(&node.results[0]) => {
+                values[*array].element.bytes() * COST_PER_BYTE
+            }
             Op::Read { array, indices } if gathers.source(*array, indices[0], values).is_some() => REPEATABLE_COST,
             _ => cost(node, values),
         };
@@ -56,6 +63,20 @@ impl Pass for Storer {
         }
         rewriter.build.end_loop(open);
     }
+}
+
+/// What a filter reads from its own row only to compare it.
+fn tested_columns(parallel: &Loop) -> FxHashSet<Value> {
+    let nodes = &parallel.body.nodes;
+    let is_filter = nodes.iter().any(|node| matches!(node.op, Op::If { .. }) && node.any(&mut Node::is_running));
+    let reads = nodes
+        .iter()
+        .filter(|node| is_filter && matches!(&node.op, Op::Read { indices, .. } if *indices == [parallel.index]));
+    let mut tested: FxHashSet<_> = reads.map(|node| node.results[0]).collect();
+    for node in nodes.iter().filter(|node| !matches!(node.op, Op::Scalar(Expr::Binary(op, ..)) if op.compares())) {
+        node.uses(&mut |value| _ = tested.remove(&value));
+    }
+    tested
 }
 
 /// The positions of the nodes that the running totals need, if they are costly and can stand alone.
