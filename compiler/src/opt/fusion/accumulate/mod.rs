@@ -64,18 +64,14 @@ impl Converter<'_> {
         let open = rewriter.build.begin_loop(rewriter.get(repeat.count));
         rewriter.bind(repeat.index, open.index);
         let (mut totals, mut waiting) = (vec![Vec::new(); initial.len()], repeat.body.nodes.iter().collect_vec());
-        for stage in analysis.stages.iter().copied().chain([0]) {
+        for stage in [analysis.running, !analysis.running].into_iter().filter(|&stage| stage != 0) {
             self.stage = stage;
-            self.changes.clear();
             self.copy(rewriter, waiting.iter().copied());
             waiting.retain(|node| !self.is_known(analysis.needs.of_node(node)));
             for at in (0..initial.len()).filter(|at| stage >> at & 1 == 1) {
                 totals[at] = self.feed(rewriter, &open, at, initial[at]);
             }
-            self.known |= stage & analysis.running;
-            if stage & analysis.running == 0 && Some(&stage) == analysis.stages.last() {
-                break;
-            }
+            self.known = analysis.running;
         }
         rewriter.build.end_loop(open);
         (0..initial.len()).map(|at| self.result(rewriter, at, &initial, &totals)).collect()

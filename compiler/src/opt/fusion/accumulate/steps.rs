@@ -9,9 +9,6 @@ use crate::opt::fusion::parallelize::names_own_cell;
 /// Some of a loop's variables, with a bit for each position in its state.
 pub type Variables = u64;
 
-/// A scan that needs another's totals is one more pass over the data, and too many lose to the plain loop.
-const MOST_STAGES: usize = 3;
-
 pub enum Step {
     /// Under any conditions, terms are combined with it by `op`, or it is set to a value that it has no part in.
     Fold { op: Option<BinaryOp>, is_ever_set: bool, versions: FxHashSet<Value> },
@@ -25,8 +22,6 @@ pub enum Step {
 
 pub struct Analysis {
     pub steps: Vec<Step>,
-    /// In this order, the variables of each stage need only those of earlier ones.
-    pub stages: Vec<Variables>,
     /// Those that the body uses for more than their own next values.
     pub running: Variables,
     pub needs: Needs,
@@ -98,16 +93,9 @@ pub fn analyse(node: &Node, repeat: &Repeat, values: &Values) -> Option<Analysis
     let reader = Reader { node, repeat, values, needs: &needs, makers };
     let (steps, inputs): (Vec<_>, Vec<_>) = (0..next.len()).map(|at| reader.step(at)).collect::<Option<_>>()?;
     let running = inputs.iter().fold(needs.of_effects, |all, own| all | own);
-    let can_run = |at: usize| running >> at & 1 == 0 || matches!(steps[at], Step::Fold { .. });
-    (0..steps.len()).all(can_run).then_some(())?;
-    let (mut stages, mut known): (_, Variables) = (Vec::new(), 0);
-    while known.count_ones() < steps.len() as u32 {
-        let ready = inputs.iter().positions(|inputs| inputs & !known == 0).fold(0, |ready, at| ready | 1 << at);
-        (ready != known && stages.len() < MOST_STAGES).then_some(())?;
-        stages.push(ready & !known);
-        known = ready;
-    }
-    Some(Analysis { steps, stages, running, needs })
+    // A loop can be split among threads only while no scan's terms need a running total.
+    let can_run = |at: usize| running >> at & 1 == 0 || (inputs[at] == 0 && matches!(steps[at], Step::Fold { .. }));
+    (0..steps.len()).all(can_run).then_some(Analysis { steps, running, needs })
 }
 
 struct Reader<'a> {
