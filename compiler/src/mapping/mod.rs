@@ -1,6 +1,7 @@
 //! Decides how each scheduled loop meets the hardware. Lowering obeys, and works out only what depends on run-time sizes.
 
 mod blocks;
+mod divisions;
 mod exits;
 mod feeds;
 mod gathers;
@@ -29,7 +30,7 @@ pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS};
 pub use product_tile::{ProductTile, product_batch};
 pub use products::{COLUMN, DEPTH, MOST_DEPTH, Product, ROW, STEP, Side, Stream, Term, Tiling, needed};
 pub use rows::StagedRows;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};
 pub use stages::Stages;
@@ -61,6 +62,8 @@ pub struct Mapping {
     pub lanes: FxHashMap<Value, Lanes>,
     pub lookahead: Option<Lookahead>,
     pub gathers: Gathers,
+    /// The quotients that a GPU works out from the reciprocals of their divisors.
+    pub by_reciprocal: FxHashSet<Value>,
     /// How many times faster the lanes are expected to make it.
     pub speedup: f64,
     /// Why no loop runs in lanes, on a processor that has them.
@@ -106,9 +109,13 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         lanes: FxHashMap::default(),
         lookahead: None,
         gathers: Gathers::default(),
+        by_reciprocal: FxHashSet::default(),
         speedup: 1.0,
         refusal: None,
     };
+    if mapping.on_gpu() {
+        mapping.by_reciprocal = divisions::with_shared_divisors(parallel, values);
+    }
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
         // Java cannot prefetch.

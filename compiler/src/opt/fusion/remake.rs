@@ -111,7 +111,8 @@ impl Remaker<'_> {
             Op::Loop(reader) => !is_alone && (reader.extent != parallel.extent || saves_traffic) && fuses(user),
             // A filter whose rows are stored in the branch too would be run once more for nothing.
             Op::If { then, otherwise, .. } => [then, otherwise].into_iter().any(|side| {
-                let stores = |node: &Node| node.as_loop().into_iter().flat_map(written).any(|own| side.results.contains(&own));
+                let stores =
+                    |node: &Node| node.as_loop().into_iter().flat_map(written).any(|own| side.results.contains(&own));
                 side.nodes.iter().any(|node| fuses(node) && (is_alone || !is_filter || !stores(node)))
             }),
             _ => false,

@@ -4,6 +4,5 @@ pub mod carry;
 pub mod crowded;
 pub mod pad;
 pub mod products;
-pub mod reciprocals;
 pub mod unguard;
 pub mod widen;

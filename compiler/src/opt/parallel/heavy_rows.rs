@@ -1,7 +1,7 @@
 //! Runs a few heavy rows in turn, each on the whole machine: a model for each class, fold or rate.
 //!
 //! `pieces` can share out a row that is only a few long reductions. One that filters, stores or iterates over long
-//! arrays would otherwise be left to a single thread.
+//! arrays, or has too many buckets for each piece to have a copy, would otherwise be left to a single thread.
 
 use itertools::Itertools;
 use raddle_value::Scalar;
@@ -48,8 +48,11 @@ fn resists_cutting(rows: &Loop, long: i128, values: &Values) -> bool {
         let has_array = node.as_loop().is_some_and(|inner| inner.sinks.iter().any(|sink| sink.operator().is_none()));
         has_array || node.any(&mut Node::is_running)
     };
-    rows.body.nodes.iter().any(|node| match node.op {
-        Op::Loop(_) => is_long(node) && stores(node),
+    let has_many_buckets = |sink: &Sink| {
+        sink.operator().is_some() && values.estimated_cells(&sink.shape).is_some_and(|cells| cells as i128 >= long)
+    };
+    rows.body.nodes.iter().any(|node| match &node.op {
+        Op::Loop(inner) => (is_long(node) && stores(node)) || inner.sinks.iter().any(has_many_buckets),
         _ => node.any(&mut { is_long }),
     })
 }
