@@ -9,9 +9,11 @@ mod replay;
 use rustc_hash::FxHashSet;
 
 use self::by_order::Grouping;
-use crate::ir::{Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, Value, Values};
+use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, Value, Values};
 use crate::mapping::crowded_sinks;
 use crate::opt::apply;
+use crate::opt::cost::{REPEATABLE_COST, cost};
+use crate::opt::dead::slice;
 use crate::opt::fusion::hoist::{Worth, hoist_invariants};
 use crate::opt::running::Running;
 use crate::schedule::obstacle;
@@ -61,6 +63,10 @@ impl Pass for Reliever {
         };
         let values = &rewriter.build.values;
         let sinks = movable(node, rows, values);
+        if let Some(parts) = apart(node, &sinks, &rewriter.build) {
+            self.changed = true;
+            return rewriter.splice_nodes(&mut Plain, &parts);
+        }
         let those = |test: fn(&Sink, &Values) -> bool| {
             sinks.iter().copied().filter(|sink| test(sink, values)).collect::<Vec<_>>()
         };
@@ -79,6 +85,20 @@ impl Pass for Reliever {
         }
         self.changed = true;
     }
+}
+
+/// Two loops for one, if its two crowded sinks would each fit on the chip alone and its rows are cheap to repeat.
+fn apart(node: &Node, crowded: &[&Sink], build: &Builder) -> Option<[Node; 2]> {
+    let ([_, second], values) = (crowded, &build.values) else { return None };
+    let row_cost = node.as_loop()?.body.nodes.iter().map(|node| cost(node, values)).fold(0, usize::saturating_add);
+    (row_cost < REPEATABLE_COST && !node.is_observable(&build.interface) && !node.any(&mut Node::is_running))
+        .then_some(())?;
+    let others: Vec<_> = node.outputs().filter(|output| !second.results.contains(output)).collect();
+    let [first, second] = [&others, &second.results].map(|results| {
+        let part = slice(node, results, values, &build.interface);
+        part.filter(|part| part.as_loop().is_some_and(|rows| crowded_sinks(rows, values).is_empty()))
+    });
+    Some([first?, second?])
 }
 
 /// The crowded sinks that another loop could feed.
