@@ -130,6 +130,11 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         Target::Cuda(..) => &GPU_APPETITE,
         Target::Scala(_) => &JVM_APPETITE,
     };
+    let fuse_if = |has_changed: bool, program: &mut Program| {
+        if has_changed {
+            opt::fuse(program, &needs_cpu);
+        }
+    };
     let passes: &[Pass] = &[
         ("stage", always, &|_| {}),
         ("specialize", always, &|program| opt::specialize(program, &options.known, options.fix_all)),
@@ -137,11 +142,8 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("windows", always, &opt::carry_windows),
         ("transposes", always, &opt::skip_transposes),
         ("fuse", always, &|program| opt::fuse(program, &needs_cpu)),
-        ("heavy-rows", always, &|program| {
-            if opt::take_turns(program, appetite) {
-                opt::fuse(program, &needs_cpu);
-            }
-        }),
+        ("fission", always, &|program| fuse_if(opt::part_sequential_loops(program, appetite), program)),
+        ("heavy-rows", always, &|program| fuse_if(opt::take_turns(program, appetite), program)),
         ("after-exit", always, &opt::defer_exit_work),
         ("tables", always, &opt::tabulate_invariants),
         ("products", on_gpu, &opt::separate_products),
@@ -186,6 +188,7 @@ pub(crate) const STACK_BYTES: usize = 64 << 20;
 const CPU_APPETITE: Appetite = Appetite {
     rows: 128,
     turns: 32,
+    stored_rounds: 1 << 15,
     piece_work: 262_144.0,
     flat_maps: false,
     has_tiles: false,
@@ -198,6 +201,7 @@ const JVM_APPETITE: Appetite = Appetite { seeks_giants: false, ..CPU_APPETITE };
 const GPU_APPETITE: Appetite = Appetite {
     rows: 16384,
     turns: 1024,
+    stored_rounds: 1 << 20,
     piece_work: 16384.0,
     flat_maps: true,
     has_tiles: true,

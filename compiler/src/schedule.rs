@@ -82,7 +82,6 @@ fn is_long_and_sequential(node: &Node, values: &Values) -> bool {
     matches!(node.op, Op::Repeat(_))
         && !node.span.in_prelude()
         && !node.any(&mut is_call)
-        && node.any(&mut |node| matches!(node.op, Op::Read { .. } | Op::Update { .. }))
         && Work::fixed(node, values).is_none_or(|work| work >= SMALL_WORK)
 }
 

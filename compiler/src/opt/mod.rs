@@ -44,6 +44,7 @@ pub use linear::join_indices;
 pub use localize::localize;
 pub use memory::plan_memory;
 pub use offers::answer_offers;
+pub use parallel::fission::part_sequential_loops;
 pub use parallel::heavy_rows::take_turns;
 pub use parallel::pieces::{Appetite, cut_into_pieces};
 pub use parallel::scans::split_scans;

@@ -149,19 +149,16 @@ impl Planner<'_> {
     /// Where each lane walks through a run of its own, all wait for the longest, and gather at full cost while they do.
     fn idle_cost(&self, node: &Node, lanes: &Lanes) -> f64 {
         let Op::Repeat(repeat) = &node.op else { return 0.0 };
-        let (mut walks, count) = (0.0, lanes.count as f64);
-        repeat.body.walk(&mut |node| {
-            let Op::Read { indices, .. } = &node.op else { return };
-            let is_walk = |&index: &Value| {
-                lanes.spreads.get(index) == Spread::Varying && self.values.follows(index, repeat.index)
-            };
-            walks += f64::from(u8::from(indices.iter().any(is_walk)));
+        let (mut gathers, mut walks, count) = (0.0, false, lanes.count as f64);
+        repeat.body.walk(&mut |node| match &node.op {
+            Op::Read { array, indices } if self.is_outer(*array) && !lanes.spreads.are_uniform(indices) => {
+                gathers += 1.0;
+                walks |= indices.iter().any(|&index| self.values.follows(index, repeat.index));
+            }
+            _ => {}
         });
-        if lanes.spreads.get(repeat.count) == Spread::Varying {
-            walks * 2.5 * count * (1.0 + count.log2())
-        } else {
-            0.0
-        }
+        let is_uneven = lanes.spreads.get(repeat.count) == Spread::Varying;
+        if walks && is_uneven { gathers * 2.5 * count * (1.0 + count.log2()) } else { 0.0 }
     }
 
     /// Whether the JVM must take a node's lanes through memory, where other targets have instructions.

@@ -8,6 +8,7 @@ pub mod inline;
 mod interchange;
 mod join;
 pub mod merge;
+mod own_rows;
 mod parallelize;
 mod remake;
 mod share;

@@ -5,21 +5,27 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::own_rows::OwnRows;
 use crate::ir::{
     BinaryOp, Block, Def, Expr, Node, Op, Pass, Program, Repeat, Rewriter, SinkId, SinkKind, Value, Values,
 };
+use crate::mapping::Work;
 use crate::opt::apply;
 use crate::opt::cost::repays_a_pass;
 
 /// With fewer rounds, the parallel loops within are the ones to share out.
 const LEAST_ROUNDS: i128 = 64;
 
+/// A loop that may have its array copied does at least so many operations for each cell.
+const WORK_PER_CELL: f64 = 2.0;
+
 pub fn parallelize(program: &mut Program) {
-    apply(program, &mut Parallelizer { is_repeated: false });
+    apply(program, &mut Parallelizer { is_repeated: false, in_kernel: false });
 }
 
 struct Parallelizer {
     is_repeated: bool,
+    in_kernel: bool,
 }
 
 /// Follows one variable of the loop's state through the body.
@@ -40,6 +46,7 @@ struct Plan {
     changes: FxHashMap<Value, Change>,
     /// The sinks of inner loops that write over it.
     overwriters: Vec<SinkId>,
+    reads_own_cell: bool,
 }
 
 #[derive(Clone)]
@@ -62,28 +69,36 @@ impl Plan {
 
 impl Pass for Parallelizer {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
-        let plan = match &node.op {
-            Op::Repeat(repeat) => self.plan(node, repeat, &rewriter.build.values).map(|plan| (repeat, plan)),
-            _ => None,
-        };
-        let was_repeated = self.is_repeated;
+        let values = &rewriter.build.values;
+        let repeat = if let Op::Repeat(repeat) = &node.op { Some(repeat) } else { None };
+        let repeat = repeat.filter(|repeat| is_fit(node, repeat, values));
+        let plan = repeat.and_then(|repeat| self.plan(node, repeat, values));
+        let has_many_rounds = |repeat: &&Repeat| !self.in_kernel && plan.is_none() && has_many_rounds(repeat, values);
+        let own_rows = repeat.filter(has_many_rounds).and_then(|repeat| OwnRows::of(node, repeat, values));
+        let outer = (self.is_repeated, self.in_kernel);
         self.is_repeated |= matches!(node.op, Op::Repeat(_) | Op::Loop(_));
-        match plan {
-            Some((repeat, plan)) => self.convert(rewriter, node, repeat, plan),
-            None => rewriter.copy(self, node),
+        self.in_kernel |= plan.is_some() || node.as_loop().is_some();
+        match (repeat, plan, own_rows) {
+            (Some(repeat), Some(plan), _) => self.convert(rewriter, node, repeat, plan),
+            (Some(repeat), _, Some(own_rows)) => own_rows.convert(rewriter, node, repeat),
+            _ => rewriter.copy(self, node),
         }
-        self.is_repeated = was_repeated;
+        (self.is_repeated, self.in_kernel) = outer;
     }
+}
+
+fn has_many_rounds(repeat: &Repeat, values: &Values) -> bool {
+    values.firm_estimate(repeat.count).is_some_and(|rounds| rounds >= LEAST_ROUNDS)
+}
+
+fn is_fit(node: &Node, repeat: &Repeat, values: &Values) -> bool {
+    repeat.state.iter().any(|&state| values.is_array(state))
+        && (!repeat.body.any(&mut Node::is_bulk) || has_many_rounds(repeat, values))
+        && !node.any(&mut |node| matches!(node.op, Op::Print { .. } | Op::Native { .. }))
 }
 
 impl Parallelizer {
     fn plan(&self, node: &Node, repeat: &Repeat, values: &Values) -> Option<Vec<Plan>> {
-        let rounds = values.firm_estimate(repeat.count);
-        let has_bulk = repeat.body.any(&mut Node::is_bulk);
-        let is_fit = repeat.state.iter().any(|&state| values.is_array(state))
-            && (!has_bulk || rounds.is_some_and(|rounds| rounds >= LEAST_ROUNDS))
-            && !node.any(&mut |node| matches!(node.op, Op::Print { .. } | Op::Native { .. }));
-        is_fit.then_some(())?;
         let mut uses = FxHashMap::default();
         repeat.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
         let plans = repeat.state.iter().enumerate().map(|(at, &state)| {
@@ -92,8 +107,17 @@ impl Parallelizer {
             let op = thread.plan.operators().all_equal_value().ok()?;
             // A tally is cleared and merged as a whole.
             let repays = repays_a_pass(repeat, state, values);
-            let is_sound =
-                if op.is_some() { repays || !self.is_repeated } else { thread.plan.operators().count() == 1 };
+            // So is an array that is read where it is written, on a target that must copy it.
+            let repays_copy = || {
+                let work = Work::of(std::slice::from_ref(node), values, &|_| true).estimate(values);
+                let cells = values.estimated_cells(&values[state].shape);
+                !self.in_kernel
+                    && (!self.is_repeated || cells.is_some_and(|cells| WORK_PER_CELL * cells as f64 <= work))
+            };
+            let is_sound = match op {
+                Some(_) => repays || !self.is_repeated,
+                None => thread.plan.operators().count() == 1 && (!thread.plan.reads_own_cell || repays_copy()),
+            };
             (is_sound && values.own_sizes(state).next().is_none()).then_some(thread.plan)
         });
         let plans: Vec<_> = plans.collect::<Option<_>>()?;
@@ -161,6 +185,7 @@ impl Thread<'_> {
                     continue;
                 }
                 Op::Update { indices, value, .. } if self.values.is_array(current) => {
+                    self.plan.reads_own_cell |= pending.is_some();
                     let write =
                         || self.is_private(indices).then(|| Change { op: None, cell: indices.clone(), value: *value });
                     let change = match pending.take() {

@@ -25,6 +25,8 @@ pub struct Appetite {
     pub rows: i128,
     /// The most heavy rows that run one after another.
     pub turns: i128,
+    /// The rounds of a sequential loop for which parallel work is done at a time.
+    pub stored_rounds: i64,
     /// The operations in a piece.
     pub piece_work: f64,
     /// Whether each element of a nest of maps should be a row, for neighbouring threads to touch neighbouring memory.
