@@ -38,8 +38,8 @@ pub fn inline_single_uses(program: &mut Program, apart: Apart) -> bool {
 }
 
 fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, apart: Apart) -> bool {
-    let (sources, overwritten) = Default::default();
-    let mut pass = Inliner { uses, apart, sources, overwritten, around: Vec::new(), apart_from: None, changed: false };
+    let (sources, overwritten, borders, around) = Default::default();
+    let mut pass = Inliner { uses, apart, sources, overwritten, borders, around, apart_from: None, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
@@ -49,6 +49,8 @@ struct Inliner<'a> {
     apart: Apart<'a>,
     sources: FxHashMap<Value, Rc<Source>>,
     overwritten: Overwrites,
+    /// Each new value that a loop reads at its own index, and so may be where its segment starts, with that index.
+    borders: FxHashMap<Value, Value>,
     /// The old index of each enclosing loop, and whether that loop is parallel.
     around: Vec<(Value, bool)>,
     /// Inside a loop that is kept apart, how many loops enclose that one. Work from outside it stays outside.
@@ -114,6 +116,11 @@ impl Pass for Inliner<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         if let Op::Read { array, indices } = &node.op {
             let element = self.read(rewriter, rewriter.get(*array), &rewriter.get_all(indices));
+            if let ([index], Some(level)) = (&indices[..], self.around.last())
+                && *index == level.0
+            {
+                self.borders.insert(element, rewriter.get(*index));
+            }
             return rewriter.bind(node.results[0], element);
         }
         let made_at = self.overwritten.clock;
@@ -210,12 +217,18 @@ impl Inliner<'_> {
         rewriter.branch(condition, side)[0]
     }
 
-    /// Whether each loop entered since `depth` moves one of the indices, and no parallel work would run in sequence.
+    /// Whether each loop entered since `depth` moves one of the indices, or its segment, and no parallel work would run in sequence.
     fn reads_once(&self, rewriter: &Rewriter, indices: &[Value], depth: usize) -> bool {
         let values = &rewriter.build.values;
         let moves = |index: Value, by: Value| match values[index].def {
             _ if index == by => true,
-            Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => a == by && values.constant(b).is_some(),
+            Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
+                let is_in_segment = |(start, step): (Value, Value)| {
+                    let row = self.borders.get(&values.unwidened(start));
+                    matches!(values[step].def, Def::Index { .. }) && row.is_some_and(|&row| [row, step].contains(&by))
+                };
+                (a == by && values.constant(b).is_some()) || [(a, b), (b, a)].into_iter().any(is_in_segment)
+            }
             _ => false,
         };
         let in_kernel = self.around[..depth].iter().any(|level| level.1);
