@@ -12,17 +12,21 @@ use crate::opt::running::Running;
 /// From eight bytes a row, a filter's test is better kept as one.
 const COST_PER_BYTE: usize = REPEATABLE_COST / 8;
 
-pub fn store_costly_terms(program: &mut Program) {
-    apply(program, &mut Storer);
+pub fn store_costly_terms(program: &mut Program, on_gpu: bool) {
+    apply(program, &mut Storer { on_gpu });
 }
 
-struct Storer;
+struct Storer {
+    on_gpu: bool,
+}
 
 impl Pass for Storer {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(parallel) = &node.op else { return rewriter.copy(self, node) };
-        // Gathering from a large array takes longer than storing and loading.
-        let gathers = Gathers::of(node, &rewriter.build.values);
+        // Gathering from a large array takes longer than storing and loading. A list of unknown length tends to be
+        // short, and a CPU gathers that from its cache the second time.
+        let is_long = self.on_gpu || rewriter.build.values.estimate(parallel.extent).is_some();
+        let gathers = if is_long { Gathers::of(node, &rewriter.build.values) } else { Gathers::default() };
         let tested = tested_columns(parallel);
         let cost = |node: &Node, values: &Values| match &node.op {
             Op::Read { array, .. } if tested.contains(&node.results[0]) => {

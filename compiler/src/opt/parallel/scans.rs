@@ -31,7 +31,7 @@ const WARP_LEVELS: usize = 3;
 const NESTED_FILTERS: usize = 64;
 
 pub fn split_scans(program: &mut Program, by_warps: bool) {
-    store_costly_terms(program);
+    store_costly_terms(program, by_warps);
     for level in 0..if by_warps { WARP_LEVELS } else { 1 } {
         apply(program, &mut Splitter { by_warps, level, done: false, in_kernel: false });
     }
