@@ -9,6 +9,9 @@ use crate::ir::{BinaryOp, Expr, Loop, Node, Op, SinkId, Value};
 use crate::mapping::work::own_cost;
 use crate::mapping::{Feeds, Spread};
 
+/// Among more buckets, neighbouring rows seldom meet, so adding row by row is quicker than its count of operations.
+const FEW_KEYS: usize = 32;
+
 impl Planner<'_> {
     pub(super) fn loop_cost(&self, parallel: &Loop, lanes: &Lanes, trips: f64, inner: &[Cost]) -> f64 {
         let (body, count) = (&parallel.body, lanes.count as f64);
@@ -23,7 +26,7 @@ impl Planner<'_> {
                 let keyed = lanes.stages.keyed(body);
                 let late = keyed.each.into_iter().filter(|node| !node.outer_sinks().is_empty());
                 keyed.operands.into_iter().chain(keyed.once).map(|node| self.lane_cost(node, lanes)).sum::<f64>()
-                    + keys as f64
+                    + (keys + 2 * keys.saturating_sub(FEW_KEYS)) as f64
                         * (self.registers(key, lanes) + late.map(|node| self.keyed_cost(node, lanes)).sum::<f64>())
             }
             // A row's adds may wait for those of the row before, through memory.
