@@ -6,6 +6,10 @@ template <class T> RD_INLINE T rd_popcount(T a) { return T(__builtin_popcountll(
 
 RD_INLINE void rd_prefetch(const void* address) { __builtin_prefetch(address); }
 
+template <class T> RD_INLINE T rd_or_zero(bool is_kept, T x) {
+  return rd_bitcast<T>(rd_bitcast<rd_signed<T>>(x) & -rd_signed<T>(is_kept));
+}
+
 struct rd_stop {};
 
 [[noreturn]] __attribute__((cold, noinline, unused)) static void rd_fail() { throw rd_stop{}; }

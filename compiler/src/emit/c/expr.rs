@@ -184,6 +184,10 @@ impl Printer<'_> {
                 None => self.call(&op.name(), matches!(op, BinaryOp::Fmod | BinaryOp::Pow | BinaryOp::Atan2), &[a, b]),
             },
             ir::Expr::Select(condition, a, b) if in_lanes => self.call("select", false, &[condition, a, b]),
+            // g++ would choose between floats by a branch.
+            ir::Expr::Select(condition, a, zero) if !self.is_cuda && is_float_zero(zero) => {
+                self.call("or_zero", false, &[condition, a])
+            }
             ir::Expr::Select(condition, a, b) => {
                 let [a, b] = [a, b]
                     .map(|side| self.bound(side))
@@ -250,6 +254,10 @@ fn is_widened_u32(expr: &Expr) -> bool {
             ExprKind::Constant(scalar) => scalar.integer().is_some_and(|value| value < 1 << 32),
             _ => false,
         }
+}
+
+fn is_float_zero(expr: &Expr) -> bool {
+    expr.ty.element().is_float() && expr.as_constant() == Some(Scalar::from_word(expr.ty.element(), 0))
 }
 
 fn divides(op: BinaryOp) -> bool {
