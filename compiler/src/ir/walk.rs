@@ -166,6 +166,11 @@ impl Node {
         matches!(self.op, Op::Emit { sink, .. } if sink == target)
     }
 
+    /// Whether it may stop the run, and so may be what makes later work safe.
+    pub fn may_fail(&self) -> bool {
+        self.any(&mut |node| matches!(node.op, Op::Check { .. }))
+    }
+
     pub fn prints(&self) -> bool {
         self.any(&mut |node| matches!(node.op, Op::Print { .. }))
     }

@@ -1,5 +1,7 @@
 //! What work costs, for the passes that choose between repeating it and storing it.
 
+use rustc_hash::FxHashSet;
+
 use crate::ir::{Node, Op, Repeat, Value, Values};
 
 /// Less work than this for each element is faster done twice than written and read back.
@@ -30,4 +32,21 @@ pub fn repays_a_pass(repeat: &Repeat, array: Value, values: &Values) -> bool {
     let cells = values.estimated_cells(&values[array].shape);
     let rounds = values.firm_estimate(repeat.count).filter(|_| values.integer(repeat.body.results[0]) == Some(0));
     cells.zip(rounds).is_some_and(|(cells, rounds)| cells as i128 / CELLS_PER_ROUND <= rounds)
+}
+
+/// What the sequential loops that a pass has entered define.
+#[derive(Default)]
+pub struct Surroundings(FxHashSet<Value>);
+
+impl Surroundings {
+    pub fn enter(&mut self, node: &Node, values: &Values) {
+        if matches!(&node.op, Op::Repeat(repeat) if !self.0.contains(&repeat.index)) {
+            self.0.extend(node.definitions(values));
+        }
+    }
+
+    /// Whether a loop's length depends on the data, and on the round of a loop around it.
+    pub fn is_often_short(&self, repeat: &Repeat, values: &Values) -> bool {
+        self.0.contains(&repeat.count) && values.firm_estimate(repeat.count).is_none()
+    }
 }

@@ -24,6 +24,8 @@ const STRIP: usize = 192;
 /// A matrix with k times this many cells is worth √k threads.
 const CELLS_PER_SHARE: usize = 160 * 160;
 
+const STACK_BYTES: usize = 8 << 20;
+
 pub type Argument<'a> = Operand<&'a [u8]>;
 pub type Output<'a> = Operand<&'a mut [u8]>;
 
@@ -171,8 +173,9 @@ fn on_own_threads<T: Send>(shares: Par, workers: Workers, work: impl FnOnce() ->
     if shares == Par::Seq {
         return Ok(work());
     }
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(workers.threads.min(shares.degree())).build();
-    Ok(pool.map_err(|_| RoutineError::OutOfMemory { bytes: 0 })?.install(work))
+    let threads = workers.threads.min(shares.degree());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build();
+    Ok(pool.map_err(|_| RoutineError::OutOfMemory { bytes: threads * STACK_BYTES })?.install(work))
 }
 
 fn with_scratch<T>(need: StackReq, work: impl FnOnce(&mut MemStack) -> T) -> Outcome<T> {

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{BinaryOp, Node, Op, Pass, Plain, Program, Repeat, Rewriter, Value, Values};
 use crate::mapping::Work;
+use crate::opt::cost::Surroundings;
 use crate::opt::{Appetite, apply};
 
 const LEAST_ROUNDS: i128 = 1024;
@@ -18,13 +19,14 @@ const LIGHT_ROUND: f64 = 10_000.0;
 const LEAST_WORK: f64 = 24.0;
 
 pub fn part_sequential_loops(program: &mut Program, appetite: &Appetite) -> bool {
-    let mut pass = Parter { block: appetite.stored_rounds, changed: false };
+    let mut pass = Parter { block: appetite.stored_rounds, surroundings: Surroundings::default(), changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
 struct Parter {
     block: i64,
+    surroundings: Surroundings,
     changed: bool,
 }
 
@@ -41,13 +43,18 @@ impl Pass for Parter {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
             Op::Loop(_) => rewriter.copy(&mut Plain, node),
-            Op::Repeat(repeat) => match Parts::of(node, repeat, &rewriter.build.values) {
+            Op::Repeat(repeat) => match Parts::of(node, repeat, &rewriter.build.values)
+                .filter(|_| !self.surroundings.is_often_short(repeat, &rewriter.build.values))
+            {
                 Some(parts) => {
                     self.changed = true;
                     let results = parts.build(rewriter, repeat, self.block);
                     rewriter.bind_all(&node.results, &results);
                 }
-                None => rewriter.copy(self, node),
+                None => {
+                    self.surroundings.enter(node, &rewriter.build.values);
+                    rewriter.copy(self, node);
+                }
             },
             _ => rewriter.copy(self, node),
         }
@@ -72,8 +79,7 @@ impl Parts {
             if used.iter().any(|value| carried.contains(value)) || (may_be_guarded && !matches!(node.op, Op::Scalar(_)))
             {
                 carried.extend(node.outputs());
-                may_be_guarded |= node
-                    .any(&mut |node| matches!(&node.op, Op::Check { condition, .. } if carried.contains(condition)));
+                may_be_guarded |= node.may_fail();
             } else {
                 let is_costly = work(at) > 1.0 || used.iter().any(|value| costly.contains(value));
                 costly.extend(node.outputs().filter(|_| is_costly));

@@ -15,13 +15,15 @@ use crate::ir::{
     UnaryOp, Value,
 };
 use crate::opt::apply;
+use crate::opt::cost::Surroundings;
 
 pub fn find_reductions(program: &mut Program) {
-    apply(program, &mut Finder { in_kernel: false });
+    apply(program, &mut Finder { in_kernel: false, surroundings: Surroundings::default() });
 }
 
 struct Finder {
     in_kernel: bool,
+    surroundings: Surroundings,
 }
 
 impl Pass for Finder {
@@ -30,12 +32,15 @@ impl Pass for Finder {
         if let Op::Repeat(repeat) = &node.op
             && (self.in_kernel || !repeat.body.any(&mut |node| node.is_bulk()))
             && let Some(analysis) = analyse(node, repeat, &rewriter.build.values).filter(|_| !node.prints())
+            // A scan takes three launches.
+            && (self.in_kernel || analysis.running == 0 || !self.surroundings.is_often_short(repeat, &rewriter.build.values))
         {
             let changes = FxHashMap::default();
             let mut converter = Converter { finder: self, repeat, analysis: &analysis, known: 0, stage: 0, changes };
             let results = converter.convert(rewriter);
             return rewriter.bind_all(&node.results, &results);
         }
+        self.surroundings.enter(node, &rewriter.build.values);
         let outer = self.in_kernel;
         self.in_kernel |= node.as_loop().is_some();
         rewriter.copy(self, node);

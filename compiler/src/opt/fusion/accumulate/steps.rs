@@ -70,7 +70,7 @@ impl Needs {
                 self.values.extend(node.outputs().map(|output| (output, needs)));
                 let is_own_write = node.results.first().is_some_and(|result| own_writes.contains(result));
                 self.of_effects |= if is_own_write || matches!(node.op, Op::Scalar(_)) { 0 } else { needs };
-                self.guards |= if node.any(&mut |node| matches!(node.op, Op::Check { .. })) { needs } else { 0 };
+                self.guards |= if node.may_fail() { needs } else { 0 };
             }
             self.nodes.insert(node, (needs, needs | of_arms));
             of_block |= needs | of_arms;
