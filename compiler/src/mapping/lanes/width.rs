@@ -80,6 +80,7 @@ impl Planner<'_> {
             (..96.0, _) if has_chain => self.cpu.vector_registers / 8,
             (..32.0, ..96.0) => most,
             (..96.0, _) => most / 2,
+            (..320.0, _) if nodes.iter().any(|node| matches!(node.op, Op::Repeat(_))) => self.cpu.vector_registers / 16,
             _ => 1,
         }
     }
