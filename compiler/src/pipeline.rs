@@ -125,6 +125,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     let needs_cpu = |node: &Node, values: &Values| on_gpu && obstacle(node, values).is_some();
     let cpu = if let Target::Cpp(cpu) | Target::Scala(Some(cpu)) = options.target { Some(cpu) } else { None };
     let (always, in_lanes) = (true, cpu.is_some());
+    let has_fast_f64 = matches!(options.target, Target::Cuda(_, gpu) if gpu.has_fast_f64());
     let appetite = match options.target {
         Target::Cpp(_) => &CPU_APPETITE,
         Target::Cuda(..) => &GPU_APPETITE,
@@ -164,6 +165,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("unroll", in_lanes, &opt::unroll_windows),
         ("tune-best", always, &|program| opt::tune_best(program, !on_gpu)),
         ("jam", always, &|program| opt::jam(program, !on_gpu, &needs_cpu)),
+        ("reciprocals", has_fast_f64, &opt::multiply_by_reciprocals),
         ("memory", always, &opt::plan_memory),
     ];
     run(passes, program, trace);

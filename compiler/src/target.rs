@@ -70,6 +70,11 @@ impl Gpu {
         self.arch >= 80
     }
 
+    /// Whether `f64` runs at half the rate of `f32`, as in data centres. Elsewhere it is 32 or 64 times slower.
+    pub fn has_fast_f64(self) -> bool {
+        matches!(self.arch, 80 | 90 | 100)
+    }
+
     /// The most shared memory that a block can have on this arch and on every later one.
     pub fn shared_bytes(self) -> usize {
         if self.arch < 80 { 64 << 10 } else { 99 << 10 }

@@ -9,21 +9,8 @@ RD_MATH(floor, floorf, floor) RD_MATH(ceil, ceilf, ceil) RD_MATH(round, rintf, r
 RD_MATH(rsqrt, rsqrtf, rsqrt) RD_MATH(exp, expf, exp) RD_MATH(expm1, expm1f, expm1) RD_MATH(log, logf, log)
 RD_MATH(log1p, log1pf, log1p) RD_MATH(log2, log2f, log2) RD_MATH(log10, log10f, log10) RD_MATH(sin, sinf, sin)
 RD_MATH(cos, cosf, cos) RD_MATH(tan, tanf, tan) RD_MATH(asin, asinf, asin) RD_MATH(acos, acosf, acos)
-RD_MATH(magnitude, fabsf, fabs) RD_MATH(atan, atanf, atan) RD_MATH(tanh, tanhf, tanh) RD_MATH(erf, erff, erf)
+RD_MATH(atan, atanf, atan) RD_MATH(tanh, tanhf, tanh) RD_MATH(erf, erff, erf)
 RD_MATH_2(fmod) RD_MATH_2(pow) RD_MATH_2(atan2)
-RD_INLINE f32 rd_fma(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
-RD_INLINE f64 rd_fma(f64 a, f64 b, f64 c) { return fma(a, b, c); }
-
-template <class T> static __device__ __noinline__ T rd_seldom_divide(T a, T b) { return a / b; }
-
-// Correcting a product with the rounded reciprocal by its remainder gives the rounded quotient (Markstein), provided that
-// nothing overflows or underflows. Otherwise the result is NaN or small, and a division takes over.
-template <class T> RD_INLINE T rd_by_reciprocal(T a, T b) {
-  constexpr T limit = sizeof(T) == 4 ? 0x1p32 : 0x1p300, least = 1 / (limit * limit);
-  const T reciprocal = 1 / (rd_abs(b) < limit && rd_abs(b) > 1 / limit ? b : T(RD_NAN)), product = a * reciprocal;
-  const T quotient = rd_fma(rd_fma(-product, b, a), reciprocal, product);
-  return __builtin_expect(rd_magnitude(quotient) > least, 1) ? quotient : rd_seldom_divide(a, b);
-}
 
 RD_INLINE f32 rd_flushed_rsqrt(f32 a) {
 #ifdef __CUDACC__

@@ -114,8 +114,6 @@ pub enum Intrinsic {
     Claim,
     /// `(f32)`: takes a subnormal operand for zero.
     FlushedRsqrt,
-    /// The exact quotient of two floats, by a reciprocal that the CUDA compiler can move out of loops.
-    ByReciprocal,
     /// `(index, size, reciprocal)`: `FloorDiv` or `Mod` by a size below 2^31, given 2^64 - 1 over it.
     BySize(BinaryOp),
     /// `(f32, f32)`: `Min` or `Max`, which of two zeros may give either.

@@ -173,11 +173,6 @@ impl<'a> Lowering<'a> {
             }
             _ => false,
         };
-        if let Binary(BinaryOp::Div, a, b) = expr
-            && self.kernel.as_ref().is_some_and(|kernel| kernel.mapping.by_reciprocal.contains(&result))
-        {
-            return Expr::intrinsic(self.get(a).ty, Intrinsic::ByReciprocal, self.get_all(&[a, b]));
-        }
         // A result that is subnormal may count as zero, which spares a GPU a test and two corrections.
         if let Unary(UnaryOp::Rsqrt, operand) = expr
             && matches!(

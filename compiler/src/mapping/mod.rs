@@ -1,7 +1,6 @@
 //! Decides how each scheduled loop meets the hardware. Lowering obeys, and works out only what depends on run-time sizes.
 
 mod blocks;
-mod divisions;
 mod exits;
 mod feeds;
 mod gathers;
@@ -30,7 +29,7 @@ pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS};
 pub use product_tile::{ProductTile, product_batch};
 pub use products::{COLUMN, DEPTH, MOST_DEPTH, Product, ROW, STEP, Side, Stream, Term, Tiling, needed};
 pub use rows::StagedRows;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};
 pub use stages::Stages;
@@ -62,8 +61,6 @@ pub struct Mapping {
     pub lanes: FxHashMap<Value, Lanes>,
     pub lookahead: Option<Lookahead>,
     pub gathers: Gathers,
-    /// The quotients that a GPU works out from the reciprocals of their divisors.
-    pub by_reciprocal: FxHashSet<Value>,
     /// How many times faster the lanes are expected to make it.
     pub speedup: f64,
     /// Why no loop runs in lanes, on a processor that has them.
@@ -91,6 +88,9 @@ const BRIEF_STEPS: f64 = 2e9;
 const BRIEF_SHARED_STEPS: f64 = 3e10;
 const MANY_ROWS: i128 = 4096;
 
+/// More cells could not stay in a GPU thread's registers, and NVRTC takes seconds over each loop that names them.
+const MOST_UNROLLED: usize = 256;
+
 pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) -> Mapping {
     let feeds = Feeds::of(&parallel.body.nodes);
     let split = match processor {
@@ -109,13 +109,9 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         lanes: FxHashMap::default(),
         lookahead: None,
         gathers: Gathers::default(),
-        by_reciprocal: FxHashSet::default(),
         speedup: 1.0,
         refusal: None,
     };
-    if mapping.on_gpu() {
-        mapping.by_reciprocal = divisions::with_shared_divisors(parallel, values);
-    }
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
         // Java cannot prefetch.
@@ -180,7 +176,7 @@ impl Mapping {
         } else {
             128
         };
-        let whole = trips.filter(|trips| size.saturating_mul(*trips) <= limit);
+        let whole = trips.filter(|&trips| trips <= MOST_UNROLLED && size.saturating_mul(trips) <= limit);
         whole.or([8, 4].into_iter().find(|rounds| on_gpu && size * rounds <= 768))
     }
 

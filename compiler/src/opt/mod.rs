@@ -37,6 +37,7 @@ pub use gpu::carry::carry_through_sorts;
 pub use gpu::crowded::relieve_crowded_buckets;
 pub use gpu::pad::pad_small_sizes;
 pub use gpu::products::separate_products;
+pub use gpu::reciprocals::multiply_by_reciprocals;
 pub use gpu::unguard::unguard_uneven_loops;
 pub use gpu::widen::widen_stencils;
 pub use jam::jam;

@@ -139,7 +139,6 @@ impl Printer<'_> {
             }
             Intrinsic::Extreme(op) => format!("rd_any_{}", op.name()),
             Intrinsic::BySize(op) => format!("rd_{}_by_size", op.name()),
-            Intrinsic::ByReciprocal => "rd_by_reciprocal".to_owned(),
             Intrinsic::FlushedRsqrt => "rd_flushed_rsqrt".to_owned(),
             Intrinsic::StoreMasked => "rd_store".to_owned(),
             Intrinsic::StoreStreaming => "rd_store_streaming".to_owned(),

@@ -4,5 +4,6 @@ pub mod carry;
 pub mod crowded;
 pub mod pad;
 pub mod products;
+pub mod reciprocals;
 pub mod unguard;
 pub mod widen;
