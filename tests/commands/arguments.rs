@@ -57,7 +57,7 @@ fn faulty_data_has_status_1() {
         ("run absent.rad", "absent.rad: No such file"),
         ("run scale.rad x=absent.csv w=[1,2]", "absent.csv: No such file"),
         ("run scale.rad x=bad.csv w=[1,2]", "bad.csv, line 2, column 2"),
-        ("run scale.rad x=x.csv w=[1,2,3]", "size `d` is 2 in `x`, of shape [2, 2], but 3 in `w`"),
+        ("run scale.rad x=x.csv w=[1,2,3]", "size `d` is 3 in `w`, of shape [3], but 2 in `x`"),
         ("explain scale.rad x=x.csv d=3", "size `d` is 3 in `d=3`, but 2 in `x`"),
     ] {
         folder.raddle(words).fails(1, &[cause]);

@@ -145,6 +145,11 @@ pub fn is_for_one_thread(node: &Node, values: &Values) -> bool {
 }
 
 impl Mapping {
+    /// Whether its code can ask how many threads there are.
+    pub fn knows_threads(&self) -> bool {
+        matches!(self.processor, Processor::Simd(cpu) if !cpu.on_jvm)
+    }
+
     pub fn on_gpu(&self) -> bool {
         matches!(self.processor, Processor::Gpu(_))
     }

@@ -81,7 +81,10 @@ impl<'a> Lowering<'a> {
             CACHE_BYTES.map(|bytes| Expr::from(bytes / arrays / stencil.reach.max(1)) / row_bytes.clone() - 2);
         // The planes of a volume outgrow the nearer cache. They are also few, and each thread needs bands of its own.
         let threads = Expr::intrinsic(INDEX, Intrinsic::Threads, Vec::new());
-        let far = far.min(rows.clone() / (threads * (16 * stencil.reach.max(1)))).min(FAR_STEPS.into());
+        let far = match launch.mapping.knows_threads() {
+            true => far.min(rows.clone() / (threads * (16 * stencil.reach.max(1)))).min(FAR_STEPS.into()),
+            false => 1.into(),
+        };
         let deepest = near.max(far).min(MOST_STEPS.into()).max(1.into());
         let passes = self.atom("passes", count.clone().div_ceil(deepest));
         let depth = self.atom("steps_per_pass", count.clone().div_ceil(passes));
