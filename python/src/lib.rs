@@ -47,7 +47,7 @@ impl Source {
             Some(text) => raddle_driver::Source::from_text(&path, text),
             None => raddle_driver::Source::open(&path),
         });
-        let options = Options { target, threads, config, no_fallback, is_stoppable: true, ..Options::default() };
+        let options = Options { target, threads, config, no_fallback, ..Options::default() };
         Ok(Self { parsed: Arc::new(parsed.map_err(raise)?), options })
     }
 

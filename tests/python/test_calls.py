@@ -39,6 +39,20 @@ pub fn spread(n: i64) {
     print("started")
     sum([sin(f64(i)) for i in 0..n])
 }
+pub fn rows(n: i64) {
+    print("started")
+    let x = [sin(f64(i)) for i in 0..5000]
+    let kept = [v for v in x if v > -2]
+    sum([sum([v * f64(i + j) for v in kept]) for i in 0..2 for j in 0..n])
+}
+"""
+ORBIT = """
+fn escape(c) {
+    var (a, b) = (c, c)
+    while a * a + b * b < 100 { (a, b) = (a * a - b * b * 0.1 + c + 0.3, a * b * 0.7 + b * c) }
+    a * b + c
+}
+pub fn main(x: f32[n]) = [escape(c) for c in x]
 """
 PROGRAM = raddle.compile(SOURCE, "cpp", path="calls.rad", threads=2)
 LARGE = np.ones((200_000, 3))
@@ -155,7 +169,7 @@ def interrupted_once_started() -> Iterator[io.StringIO]:
         yield text
 
 
-@pytest.mark.parametrize(("target", "entry"), [("cpp", "spin"), ("cpp", "spread"), ("interp", "spin")])
+@pytest.mark.parametrize(("target", "entry"), [("cpp", "spin"), ("cpp", "spread"), ("cpp", "rows"), ("interp", "spin")])
 def test_ctrl_c_stops_a_call_that_would_take_years(target: Any, entry: str) -> None:
     function = getattr(raddle.compile(SOURCE, target), entry)
     with interrupted_once_started(), pytest.raises(KeyboardInterrupt):
@@ -194,6 +208,17 @@ def test_the_bits_are_the_commands_whatever_was_called_before(tmp_path: Path) ->
     subprocess.run(["raddle", "run", path, *words], cwd=tmp_path, check=True)
     main(x, x[:16], 3)
     assert np.array_equal(main(x[:17_001], x[:16], 3).means, np.load(tmp_path / "out.npz")["means"])
+
+
+def test_a_kernel_that_watches_for_ctrl_c_is_the_commands_own(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    (tmp_path / "orbit.rad").write_text(ORBIT)
+    x, cache = np.random.default_rng(1).random(5001, np.float32), tmp_path / "cache"
+    np.save(tmp_path / "x.npy", x)
+    monkeypatch.setenv("RADDLE_CACHE", str(cache))
+    subprocess.run(["raddle", "run", "orbit.rad", "x=x.npy", "--cpp", "--out", "out.npy"], cwd=tmp_path, check=True)
+    compiled = set(cache.rglob("*"))
+    assert np.array_equal(raddle.load(tmp_path / "orbit.rad", "cpp").main(x), np.load(tmp_path / "out.npy"))
+    assert compiled and set(cache.rglob("*")) == compiled
 
 
 def resident_bytes() -> int:

@@ -23,6 +23,8 @@ pub struct Module {
     pub main: Vec<Stmt>,
     /// The variables made for each scheduled node, with its key. Where ranges nest, the inner comes first.
     pub makers: Vec<(std::ops::Range<u32>, crate::ir::Value)>,
+    /// The variables of each kernel, or part of one, that is sure to end within moments.
+    pub brief: Vec<std::ops::Range<u32>>,
 }
 
 /// A function of a chunk's number. It sees only its parameters, which are scalars and pointers.
@@ -38,8 +40,6 @@ pub struct Kernel {
     pub chunk: Var,
     pub body: Vec<Stmt>,
     pub prints: bool,
-    /// Whether each chunk is sure to end within moments.
-    pub is_brief: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -184,7 +184,7 @@ impl Module {
 
 impl Kernel {
     pub fn new(name: String, threads: Option<usize>, chunk: Var, body: Vec<Stmt>) -> Self {
-        Self { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints: false, is_brief: false }
+        Self { name, threads, resident: None, parameters: Vec::new(), chunk, body, prints: false }
     }
 }
 

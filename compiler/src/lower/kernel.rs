@@ -214,8 +214,10 @@ impl<'a> Lowering<'a> {
         }
         let name = format!("{role} {} kernel", launch.node.title(self.values));
         let body = [prologue, body, epilogue].concat();
-        let is_brief = launch.mapping.has_brief_chunks(launch.node, launch.parallel, self.values);
-        self.module.kernels.push(Kernel { prints, is_brief, ..Kernel::new(name, threads, chunk, body) });
+        if launch.mapping.has_brief_chunks(launch.node, launch.parallel, self.values) {
+            self.module.brief.push(chunk.id..self.module.names.len() as u32);
+        }
+        self.module.kernels.push(Kernel { prints, ..Kernel::new(name, threads, chunk, body) });
         Written { kernel: self.module.kernels.len() - 1, scratch }
     }
 

@@ -8,7 +8,7 @@ use super::cpu::outputs::freed_by;
 use super::place::Place;
 use crate::ir::{self, BinaryOp, Def, Node, Op, UnaryOp, Value};
 use crate::lir::{Access, Expr, ExprKind, Intrinsic, Printed, Stmt, Type};
-use crate::mapping::{Mapping, Spread};
+use crate::mapping::{Mapping, Spread, is_brief};
 
 impl<'a> Lowering<'a> {
     pub(super) fn nodes(&mut self, nodes: impl IntoIterator<Item = &'a Node>) {
@@ -26,6 +26,9 @@ impl<'a> Lowering<'a> {
                     if self.kernel.is_none() && self.spare_copy(node.results[0], array, &nodes[at + 1..]) => {}
                 Op::Free(array) if recycled.contains(array) => {}
                 _ => self.node(node),
+            }
+            if self.kernel.is_some() && !node.blocks().is_empty() && is_brief(node, self.values) {
+                self.module.brief.push(first_var..self.module.names.len() as u32);
             }
             if let Some(key) = self.kernel.is_none().then(|| node.task_key()).flatten() {
                 self.module.makers.push((first_var..self.module.names.len() as u32, key));

@@ -38,7 +38,7 @@ pub use storage::{Bound, capacity};
 pub use warps::{
     Batch, LEAST_QUARTERED, OWN_TRIPS, QUARTER, QUARTERED_TRIPS, can_help, crowded_sinks, is_uneven, needs_order,
 };
-pub use work::{UNKNOWN_TRIPS, Work};
+pub use work::{UNKNOWN_TRIPS, Work, is_brief};
 
 use crate::ir::{Block, Loop, Node, Op, Repeat, Value, Values};
 use crate::target::{Cpu, Gpu};

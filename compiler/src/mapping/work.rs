@@ -1,5 +1,6 @@
 //! How many simple operations some nodes take, as a polynomial in the sizes that are known before they start.
 
+use super::{Spread, Spreads};
 use crate::ir::{Loop, Node, Op, Repeat, Value, Values};
 
 /// The guess for the length of a loop that depends on the data.
@@ -9,6 +10,12 @@ pub const UNKNOWN_TRIPS: f64 = 32.0;
 const NATIVE_CELL: f64 = 20.0;
 
 const EXTERN_CALL: f64 = 100.0;
+
+/// Operations that take about a second, even for a whole tile of rows.
+const BRIEF_ROW_STEPS: f64 = 1e9;
+
+/// The guess for an array whose length depends on the data. Memory could not hold one that took far longer to walk.
+const UNKNOWN_CELLS: i128 = 1 << 24;
 
 #[derive(Default)]
 pub struct Work {
@@ -84,15 +91,36 @@ pub fn is_open_ended(repeat: &Repeat, values: &Values) -> bool {
     values.integer(repeat.count) == Some(i64::MAX.into())
 }
 
+/// Whether a part of a row is sure to end within moments.
+pub fn is_brief(node: &Node, values: &Values) -> bool {
+    most_steps(node, values) <= BRIEF_ROW_STEPS
+}
+
 /// The most operations that a node takes, on inputs of about the sizes that it is compiled for.
 pub(super) fn most_steps(node: &Node, values: &Values) -> f64 {
     let inner = node.blocks().into_iter().flat_map(|block| &block.nodes).map(|node| most_steps(node, values));
     match &node.op {
         Op::Loop(Loop { extent: trips, .. }) | Op::Repeat(Repeat { count: trips, .. }) => {
-            values.estimate(*trips).unwrap_or(values[*trips].range.1).max(1) as f64 * (1.0 + inner.sum::<f64>())
+            let most = values.estimate(*trips).unwrap_or(values[*trips].range.1);
+            let walked = node.as_loop().and_then(|own| shortest_walked_axis(own, values));
+            walked.unwrap_or(most).min(most).max(1) as f64 * (1.0 + inner.sum::<f64>())
         }
         Op::Scalar(expr) => expr.cost() as f64,
         Op::Extern { .. } | Op::Print { .. } => f64::INFINITY,
         _ => 1.0 + inner.sum::<f64>(),
     }
+}
+
+/// A loop that uses the next cell of an axis in each iteration cannot outlast it, whatever the data.
+fn shortest_walked_axis(parallel: &Loop, values: &Values) -> Option<i128> {
+    let spreads = Spreads::of(parallel, values);
+    let axes = parallel.body.nodes.iter().filter_map(|node| match &node.op {
+        Op::Read { array, indices } => Some(indices.iter().zip(&values[*array].shape)),
+        Op::Emit { sink, indices, .. } => {
+            parallel.sinks.iter().find(|own| own.id == *sink).map(|own| indices.iter().zip(&own.shape))
+        }
+        _ => None,
+    });
+    let walked = axes.flatten().filter(|&(&index, _)| spreads.get(index) == Spread::Ramp);
+    walked.map(|(_, &size)| values.firm_estimate(size).unwrap_or(UNKNOWN_CELLS)).min()
 }

@@ -24,8 +24,6 @@ pub struct Options {
     pub spark: SparkOptions,
     /// The package of the classes that `build` makes for the JVM.
     pub package: Option<String>,
-    /// Makes long loops watch the flag that [`Prepared::bind`](crate::Prepared::bind) is given.
-    pub is_stoppable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

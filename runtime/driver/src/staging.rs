@@ -82,7 +82,9 @@ impl<'a> Request<'a> {
         }
         let program = raddle_compiler::stage(&self.source.module, &self.entry.name, &arguments);
         let mut program = program.map_err(|diagnostic| self.source.fault(diagnostic))?;
-        program.interface.is_stoppable = self.options.is_stoppable;
+        // The command never sets the flag, but a poll changes which products the C++ compiler fuses with sums. So it
+        // runs the same code as Python, and gets the same bits.
+        program.interface.is_stoppable = missing != Missing::Open;
         if let Some(at) = Fit::new(&program).first_misfit(leaves.iter().map(|leaf| leaf.given)) {
             return Err(misfit(leaves[at].parameter));
         }

@@ -52,11 +52,8 @@ pub const LONG_PROGRAM: &str = "#define RD_LONG_PROGRAM";
 pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) -> String {
     let mut printer = Printer::new(module, interface, sources, false);
     for (number, kernel) in module.kernels.iter().enumerate().filter(|(_, kernel)| kernel.threads.is_none()) {
-        // Any poll may change which products the C++ compiler fuses with sums, and so the last bits of a result.
-        printer.polls = interface.is_stoppable && !kernel.is_brief;
         printer.cpu_kernel(number, kernel);
     }
-    printer.polls = interface.is_stoppable;
     printer.out.open("static void rd_main(rd_context* rd_run, const rd_word* rd_inputs, rd_word* rd_results)");
     printer.is_outermost = true;
     printer.block(&module.main);
@@ -158,8 +155,6 @@ struct Printer<'a> {
     buffers: FxHashMap<Var, Var>,
     /// Whether this is the host's code, outside every loop.
     is_outermost: bool,
-    /// Whether long loops here watch the flag that stops a call.
-    polls: bool,
 }
 
 impl<'a> Printer<'a> {
@@ -179,7 +174,6 @@ impl<'a> Printer<'a> {
             math: BTreeSet::new(),
             buffers: FxHashMap::default(),
             is_outermost: false,
-            polls: false,
         }
     }
 

@@ -1,9 +1,17 @@
 //! Which loops must watch the flag that stops a call.
 
+use super::Printer;
 use crate::lir::{For, Stmt};
 
 /// A loop of no more statements than this ends within a moment.
 const SHORT: i128 = 1 << 20;
+
+impl Printer<'_> {
+    pub(super) fn must_poll(&self, range: &For) -> bool {
+        let is_brief = || self.module.brief.iter().any(|vars| vars.contains(&range.index.id));
+        self.interface.is_stoppable && !self.is_cuda && is_long(range) && !is_brief()
+    }
+}
 
 pub fn is_long(range: &For) -> bool {
     loop_steps(range).is_none_or(|steps| steps > SHORT)

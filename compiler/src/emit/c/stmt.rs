@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use raddle_value::ScalarType;
 
+use super::Printer;
 use super::expr::element_name;
-use super::{Printer, polls};
 use crate::lir::{Access, Expr, For, Intrinsic, Printed, Stmt, Type, Var};
 use crate::work;
 
@@ -50,7 +50,7 @@ impl Printer<'_> {
             self.out.line(format_args!("#pragma {}unroll {rounds}", if self.is_cuda { "" } else { "GCC " }));
         }
         // At the end of a round, it does not keep invariant work from leaving the loop.
-        let poll = if self.polls && polls::is_long(range) { ", rd_poll(rd_run)" } else { "" };
+        let poll = if self.must_poll(range) { ", rd_poll(rd_run)" } else { "" };
         self.out.open(format_args!("for (i64 {index} = {start}; {}; {advance}{poll})", tests.join(" && ")));
         let is_outermost = std::mem::take(&mut self.is_outermost);
         let is_counted = is_outermost && work::has_long_rounds(body);

@@ -161,7 +161,6 @@ impl Lowering<'_> {
             chunk,
             body,
             prints: false,
-            is_brief: false,
         });
         self.module.kernels.len() - 1
     }
