@@ -1,4 +1,4 @@
-//! Numbers keys, and finds them, by hashing.
+//! Numbers keys by hashing.
 
 use bytemuck::cast_slice_mut;
 use foldhash::HashMap;
@@ -11,24 +11,6 @@ use crate::tasks::{self, share};
 
 /// One thread merges the parts, so more of them would gain nothing.
 const MOST_PARTS: usize = 16;
-
-pub fn find(
-    [keys, probes]: [&Operand<&[u8]>; 2],
-    distinct: &mut Output,
-    found: &mut Output,
-    workers: Workers,
-) -> Outcome {
-    let (count, column, probes) = (keys.shape[0], Column::of(keys, 0), Column::of(probes, 0));
-    let mut positions = HashMap::default();
-    positions.try_reserve(count).map_err(|_| RoutineError::OutOfMemory { bytes: count * size_of::<(u64, i32)>() })?;
-    let are_distinct =
-        (0..count).all(|at| i32::try_from(at).is_ok_and(|own| positions.insert(column.get(at), own).is_none()));
-    if !are_distinct {
-        positions.clear();
-    }
-    distinct.bytes.fill(are_distinct.into());
-    tasks::fill(cast_slice_mut(found.bytes), workers, |at| positions.get(&probes.get(at)).copied().unwrap_or(-1))
-}
 
 /// Each thread numbers a part, and the first part's table then takes in the rest.
 pub fn number(keys: &[Operand<&[u8]>], results: [&mut Output; 3], workers: Workers) -> Outcome {

@@ -3,6 +3,7 @@
 mod dense;
 mod digits;
 mod distribute;
+mod find;
 mod hashing;
 #[cfg(target_arch = "x86_64")]
 mod network;
@@ -29,7 +30,9 @@ pub fn run(call: RoutineCall) -> Outcome {
         (Routine::Number, [_, ..], [codes, firsts, count]) => {
             hashing::number(&arguments, [codes, firsts, count], workers)
         }
-        (Routine::Find, [keys, probes], [distinct, found]) => hashing::find([keys, probes], distinct, found, workers),
+        (Routine::Find, [keys, probes], [distinct, found, room]) => {
+            find::find([keys, probes], [distinct, found, room], workers)
+        }
         (Routine::Scatter, [base, positions, values], [result]) => {
             scatter::scatter([base, positions, values], result, workers)
         }

@@ -17,8 +17,9 @@ pub enum Routine {
     /// of first occurrence; the `i64` first row of each code; and one `i64` count of codes. That is -1, and all else is
     /// 0, if the second result is too short for them.
     Number,
-    /// Takes two vectors, both of `u32` or both of `u64`. Gives one `bool`, whether the first's words are distinct, and
+    /// Takes two vectors of one 32-bit or 64-bit type. Gives one `bool`, whether the first's words are distinct, and
     /// if they are, the `i32` position there of each of the second's, or -1. Otherwise those are all -1.
+    /// A third result is room to work in: `u32`s, over four for each of the first's words and one more.
     Find,
     /// Takes a vector, `i64` positions in it, and a value for each. Gives the vector after those writes, in order.
     Scatter,

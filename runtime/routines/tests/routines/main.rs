@@ -28,7 +28,7 @@ fn call<T: Pod>(routine: Routine, arguments: &[Operand<&[u8]>], results: &[(Scal
         );
         memory
     });
-    let kept = if routine == Routine::Sort { 1 } else { results.len() };
+    let kept = results.len() - usize::from(matches!(routine, Routine::Sort | Routine::Find));
     assert!(
         alone.iter().zip(&shared).take(kept).all(|(a, b)| cast_slice::<T, u8>(a) == cast_slice::<T, u8>(b)),
         "{routine:?}"

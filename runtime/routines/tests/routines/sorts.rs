@@ -103,12 +103,18 @@ fn keys_are_numbered_in_order_of_first_occurrence_unless_they_are_too_many() {
 
 #[test]
 fn probes_are_found_among_keys_that_are_distinct() {
-    let probes: Vec<u64> = (0..40_000).map(|at| (at % 50) << 40).collect();
-    for (last, are_distinct) in [(1, true), (0, false)] {
-        let keys: Vec<u64> = (0..20).map(|at| at << 41).chain([last]).collect();
+    // Close keys index the table, far ones are hashed, and many are shared out.
+    let cases = [0, 1, 20, 70_000]
+        .map(|count| [(count, 2, false), (count, 2, true), (count, 1 << 41, false), (count, 1 << 41, true)]);
+    for (count, step, repeats) in cases.concat() {
+        let keys: Vec<u64> =
+            (0..count).rev().chain((repeats && count > 0).then(|| count - 1)).map(|at| 9 + at * step).collect();
+        let probes: Vec<u64> = (0..40_000).map(|at| 9 + at * (step / 2)).chain([0, 8, u64::MAX]).collect();
+        let (are_distinct, room) = (keys.len() as u64 == count, 4 * keys.len() + 8);
         let arguments = [given(U64, &[keys.len()], &keys), given(U64, &[probes.len()], &probes)];
-        let found = call::<i32>(Routine::Find, &arguments, &[(Bool, &[1]), (I32, &[probes.len()])]);
-        let position = |probe| keys.iter().position(|key| are_distinct && key == probe).map_or(-1, |at| at as i32);
+        let found = call::<i32>(Routine::Find, &arguments, &[(Bool, &[1]), (I32, &[probes.len()]), (U32, &[room])]);
+        let positions: HashMap<_, _> = keys.iter().zip(0..).filter(|_| are_distinct).collect();
+        let position = |probe| positions.get(probe).copied().unwrap_or(-1);
         assert_eq!((found[0][0] != 0, &found[1]), (are_distinct, &probes.iter().map(position).collect()));
     }
 }
