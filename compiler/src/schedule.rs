@@ -52,6 +52,8 @@ enum Verdict {
     Declined(String),
     /// The GPU could run it, but would be slower.
     TooSmall(&'static str),
+    /// A sequential loop, which one CPU thread runs.
+    InOrder,
     NoGpu,
 }
 
@@ -196,7 +198,7 @@ impl<'a> Schedule<'a> {
 
     fn ask_gpu(&self, node: &Node) -> Verdict {
         if matches!(node.op, Op::Repeat(_)) {
-            return Verdict::TooSmall("its rounds run in order on one thread, since one may need the one before");
+            return Verdict::InOrder;
         }
         if !matches!(self.target, Target::Cuda(..)) {
             return Verdict::NoGpu;
@@ -276,6 +278,9 @@ impl<'a> Schedule<'a> {
             reason: match &task.verdict {
                 Verdict::Declined(reason) => Some(reason.clone()),
                 Verdict::TooSmall(reason) => Some((*reason).to_owned()),
+                Verdict::InOrder => {
+                    Some("its rounds run in order on one thread, since one may need the one before".into())
+                }
                 Verdict::Gpu | Verdict::NoGpu => mapping.and_then(|(_, mapping)| mapping.refusal.clone()),
             },
             unfused: self.unfused(at),

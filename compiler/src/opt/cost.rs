@@ -34,6 +34,24 @@ pub fn repays_a_pass(repeat: &Repeat, array: Value, values: &Values) -> bool {
     cells.zip(rounds).is_some_and(|(cells, rounds)| cells as i128 / CELLS_PER_ROUND <= rounds)
 }
 
+/// The values that are worth storing: those that take more than one operation, and those made from them.
+#[derive(Default)]
+pub struct Costly(FxHashSet<Value>);
+
+impl Costly {
+    /// Takes the next node and its operations, and says whether its results are worth storing.
+    pub fn note(&mut self, node: &Node, operations: f64, values: &Values) -> bool {
+        let mut is_costly = operations > 1.0;
+        node.uses(&mut |value| is_costly |= self.0.contains(&values.owner(value)));
+        self.0.extend(node.outputs().filter(|_| is_costly));
+        is_costly
+    }
+
+    pub fn contains(&self, value: Value) -> bool {
+        self.0.contains(&value)
+    }
+}
+
 /// What the sequential loops that a pass has entered define.
 #[derive(Default)]
 pub struct Surroundings(FxHashSet<Value>);

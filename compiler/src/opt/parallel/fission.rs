@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{BinaryOp, Node, Op, Pass, Plain, Program, Repeat, Rewriter, Value, Values};
 use crate::mapping::Work;
-use crate::opt::cost::Surroundings;
+use crate::opt::cost::{Costly, Surroundings};
 use crate::opt::{Appetite, apply};
 
 const LEAST_ROUNDS: i128 = 1024;
@@ -72,7 +72,7 @@ impl Parts {
         is_fit.then_some(())?;
         let nodes = &repeat.body.nodes;
         let work = |at: usize| Work::of(&nodes[at..=at], values, &|_| true).estimate(values);
-        let (mut carried, mut costly) = (FxHashSet::from_iter(repeat.state.iter().copied()), FxHashSet::default());
+        let (mut carried, mut costly) = (FxHashSet::from_iter(repeat.state.iter().copied()), Costly::default());
         let (mut free, mut may_be_guarded) = (Vec::new(), false);
         for (at, node) in nodes.iter().enumerate() {
             let used = node.free_values(values).into_iter().map(|value| values.owner(value)).collect_vec();
@@ -81,8 +81,7 @@ impl Parts {
                 carried.extend(node.outputs());
                 may_be_guarded |= node.may_fail();
             } else {
-                let is_costly = work(at) > 1.0 || used.iter().any(|value| costly.contains(value));
-                costly.extend(node.outputs().filter(|_| is_costly));
+                costly.note(node, work(at), values);
                 free.push(at);
             }
         }
@@ -93,7 +92,7 @@ impl Parts {
             let (is_free, mut outputs) =
                 (free.binary_search(&at).is_ok(), node.outputs().filter(|own| wanted.contains(own)).peekable());
             let is_wanted = outputs.peek().is_some();
-            if is_free && is_wanted && outputs.all(|own| costly.contains(&own) && !values.is_array(own)) {
+            if is_free && is_wanted && outputs.all(|own| costly.contains(own) && !values.is_array(own)) {
                 stored.insert(at);
             } else if !is_free || is_wanted || matches!(node.op, Op::Check { .. }) {
                 kept.insert(at);

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::ir::{Block, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, Value, Values};
 use crate::mapping::Gathers;
 use crate::opt::apply;
-use crate::opt::cost::{REPEATABLE_COST, cost};
+use crate::opt::cost::{Costly, REPEATABLE_COST, cost};
 use crate::opt::running::Running;
 
 /// From eight bytes a row, a filter's test is better kept as one.
@@ -39,14 +39,14 @@ impl Pass for Storer {
             return rewriter.copy(&mut Plain, node);
         };
         let open = rewriter.begin_bare_loop(parallel);
-        let (mut costly, mut stored) = (FxHashSet::default(), Vec::new());
+        let (mut costly, mut stored) = (Costly::default(), Vec::new());
         for &at in &work {
             let node = &parallel.body.nodes[at];
             rewriter.splice_nodes(&mut Plain, [node]);
-            let mut is_costly = cost(node, &rewriter.build.values) > 1;
-            node.uses(&mut |value| is_costly |= costly.contains(&value));
-            costly.extend(node.outputs().filter(|_| is_costly));
-            if is_costly && node.outputs().all(|output| !rewriter.build.values.is_array(output)) {
+            let values = &rewriter.build.values;
+            if costly.note(node, cost(node, values) as f64, values)
+                && node.outputs().all(|output| !values.is_array(output))
+            {
                 // Those that nothing reads go with the dead code.
                 let arrays = node.outputs().map(|output| rewriter.keep(&open, output));
                 stored.push((at, arrays.collect_vec()));
