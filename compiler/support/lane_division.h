@@ -45,4 +45,11 @@ template <bool remainder, class T, int N> RD_INLINE rd_lanes<T, N> rd_divide_lan
 }
 
 template <class T, int N> RD_INLINE rd_lanes<T, N> rd_floordiv(rd_lanes<T, N> a, rd_lanes<T, N> b) { return rd_divide_lanes<false>(a, b); }
-template <class T, int N> RD_INLINE rd_lanes<T, N> rd_mod(rd_lanes<T, N> a, rd_lanes<T, N> b) { return rd_divide_lanes<true>(a, b); }
+template <class T, int N> RD_INLINE rd_lanes<T, N> rd_mod(rd_lanes<T, N> a, rd_lanes<T, N> b) {
+  if constexpr (sizeof(T) == 8 && rd_has_sign<T>) {
+    // A place on a ring is seldom more than one turn out.
+    const auto near = rd_select(a < T(0), a + b, rd_select(a < b, a, a - b));
+    if (!rd_any((near | b | (b - T(1) - near)) < T(0))) return near;
+  }
+  return rd_divide_lanes<true>(a, b);
+}

@@ -194,7 +194,10 @@ template <class V> static __attribute__((noinline)) V fmod_in_general(V x, V y) 
 
 // While the quotient is a small integer, one `fma` gives the exact remainder, or that less one divisor.
 template <class V> RD_INLINE V fmod(V x, V y) {
-  V a = abs(x), b = abs(y), times = floor(a / b), left = fma(-times, b, a);
+  V a = abs(x), b = abs(y);
+  // Within two turns of a ring, one subtraction is exact.
+  if (all_below(a - b - b, 0)) return a < b ? x : flip(a - b, x);
+  V times = floor(a / b), left = fma(-times, b, a);
   auto is_moderate = (b > all<V>(0x1p-100)) & (b < all<V>(infinity));
   if (!has_fma || !all_below(is_moderate ? times : all<V>(infinity), whole<V> / 2)) return fmod_in_general(x, y);
   return a < b ? x : flip(abs(left < V{} ? left + b : left), x);

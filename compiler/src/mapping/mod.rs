@@ -114,8 +114,7 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
     };
     if let Processor::Simd(cpu) = processor {
         lanes::plan(node, parallel, values, cpu, &mut mapping);
-        // Java cannot prefetch.
-        if !cpu.on_jvm {
+        if mapping.is_native_cpu() {
             mapping.gathers = Gathers::of(node, values);
             mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
         }
@@ -145,8 +144,8 @@ pub fn is_for_one_thread(node: &Node, values: &Values) -> bool {
 }
 
 impl Mapping {
-    /// Whether its code can ask how many threads there are.
-    pub fn knows_threads(&self) -> bool {
+    /// Whether it becomes C++ for the CPU, which can count the threads, prefetch and store past the cache.
+    pub fn is_native_cpu(&self) -> bool {
         matches!(self.processor, Processor::Simd(cpu) if !cpu.on_jvm)
     }
 

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
+use super::Spreads;
 use crate::ir::{Block, Node, Op, Value, Values};
 
 /// For each node of the body, whether it runs in the late stage. Each outer sink is fed by one stage only.
@@ -73,6 +74,23 @@ impl Stages {
         self.late(body).for_each(|node| node.uses(&mut |value| used.push(value)));
         let sizes = used.iter().flat_map(|&value| &values[value].shape);
         sizes.chain(&used).copied().filter(|&value| made.contains(&values.owner(value))).unique().collect()
+    }
+
+    /// The early reads of neighbouring cells, and their widenings, whose results the late stage uses. Doing them again
+    /// costs less than taking them out of the lanes.
+    pub fn redone<'a>(&self, body: &'a Block, values: &Values, spreads: &Spreads) -> Vec<&'a Node> {
+        let maker = |value: Value| self.early(body).find(|node| node.results == [value]);
+        let steps = |value: Value| {
+            let read = maker(values.unwidened(value))?;
+            let Op::Read { array, indices } = &read.op else { return None };
+            (spreads.are_uniform(&[*array]) && spreads.are_adjacent(indices)).then_some([read, maker(value)?])
+        };
+        self.handed_over(body, values)
+            .into_iter()
+            .filter_map(steps)
+            .flatten()
+            .unique_by(|node| node.results[0])
+            .collect()
     }
 
     fn delay_followers(&mut self, body: &Block, values: &Values, local: &FxHashSet<Value>) -> bool {

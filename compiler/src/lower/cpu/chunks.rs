@@ -101,7 +101,7 @@ impl<'a> Lowering<'a> {
         let is_exact = |result: &Store| {
             matches!(result.sink.operator(), Some(Operator::Binary(_))) && !result.elements()[0].is_float()
         };
-        launch.mapping.knows_threads()
+        launch.mapping.is_native_cpu()
             && results.iter().all(is_exact)
             && results.iter().any(|result| !result.sink.shape.is_empty())
     }

@@ -8,7 +8,7 @@ use crate::lir::{Expr, Intrinsic};
 use crate::lower::Lowering;
 use crate::lower::kernel::Launch;
 use crate::lower::place::{Cell, Place};
-use crate::mapping::{Feeds, Processor, Split};
+use crate::mapping::{Feeds, Split};
 
 /// A loop that writes this much pushes its own first results out of most caches.
 const STREAMED_BYTES: usize = 12 << 20;
@@ -77,8 +77,8 @@ impl<'a> Lowering<'a> {
             sink.operator().is_none() && sink.base().is_none() && self.recycled.iter().all(|pair| pair.0 != sink.id)
         };
         let fresh = || kernel.outermost.sinks.iter().filter(is_fresh);
-        let is_native = matches!(kernel.mapping.processor, Processor::Simd(cpu) if !cpu.on_jvm);
-        fresh().find(|sink| sink.id == id).filter(|_| is_native && matches!(kernel.mapping.split, Split::Chunks))?;
+        let may_stream = kernel.mapping.is_native_cpu() && matches!(kernel.mapping.split, Split::Chunks);
+        fresh().find(|sink| sink.id == id).filter(|_| may_stream)?;
         let bytes = |sink: &Sink| self.cells(&sink.shape) * self.values[sink.results[0]].element.bytes();
         let is_large = Expr::from(STREAMED_BYTES).less(fresh().map(bytes).fold(0.into(), |sum: Expr, more| sum + more));
         (is_large != Expr::truth(false)).then_some(is_large)

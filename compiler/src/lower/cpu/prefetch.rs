@@ -12,8 +12,9 @@ use crate::mapping::Spread;
 const CACHE_LINE: usize = 64;
 const PREFETCH_BYTES: usize = 3072;
 
-/// How many iterations early a gathered row is asked for.
-const GATHER_DISTANCE: usize = 24;
+/// How many iterations early a gathered row is asked for, and a single cell.
+const ROW_DISTANCE: usize = 24;
+const CELL_DISTANCE: usize = 64;
 
 impl Lowering<'_> {
     /// At the start of an iteration: aims the kernel's cursors at the next rows, or moves them on.
@@ -72,7 +73,8 @@ impl Lowering<'_> {
         let Some(position) = self.scalars.get(&position).filter(|position| position.ty.lanes().is_none()) else {
             return;
         };
-        let later = (position.clone() + GATHER_DISTANCE).max(0.into()).min(self.get(self.values[keys].shape[0]) - 1);
+        let distance = if lanes == 1 { CELL_DISTANCE } else { ROW_DISTANCE };
+        let later = (position.clone() + distance).min(self.get(self.values[keys].shape[0]) - 1);
         let later = self.atom("later", self.arrays[&keys].read(later).cast(ScalarType::I64));
         for line in (0..lanes).step_by(CACHE_LINE / place.element().bytes()) {
             let cell = place.position(later.clone() * self.cells(&shape[1..]) + column.clone() + line);

@@ -186,13 +186,17 @@ impl<'a> Lowering<'a> {
     }
 
     fn row_by_row(&mut self, parallel: &'a Loop, lanes: &'a Lanes, rows: Expr) {
-        let handed = lanes.stages.handed_over(&parallel.body, self.values);
+        let redone = lanes.stages.redone(&parallel.body, self.values, &lanes.spreads);
+        let mut handed = lanes.stages.handed_over(&parallel.body, self.values);
+        redone.iter().for_each(|node| node.uses(&mut |value| handed.push(value)));
+        handed.retain(|&value| redone.iter().all(|node| node.results != [value]));
         let (varying, regular): (Vec<_>, Vec<_>) =
             handed.into_iter().partition(|&value| self.spread(value) == Spread::Varying);
         let ramps = regular
             .into_iter()
             .chain([parallel.index])
             .filter(|&value| self.spread(value) == Spread::Ramp)
+            .unique()
             .collect_vec();
         let places = varying.iter().map(|&value| {
             if self.values.is_array(value) {
@@ -227,6 +231,7 @@ impl<'a> Lowering<'a> {
             let row = kept.map_or(row.clone(), |kept| this.atom("kept_row", kept.read(row).cast(ScalarType::I64)));
             ramps.iter().for_each(|&ramp| this.define(ramp, this.get(ramp) + row.clone()));
             varying.iter().zip(places).for_each(|(&value, place)| this.take_over(value, place.lane(row.clone())));
+            this.nodes(redone);
             match branch {
                 Some((_, then)) => this.nodes(
                     lanes.stages.late(&parallel.body).filter(|node| node.blocks().is_empty()).chain(&then.nodes),

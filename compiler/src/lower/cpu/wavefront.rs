@@ -81,7 +81,7 @@ impl<'a> Lowering<'a> {
             CACHE_BYTES.map(|bytes| Expr::from(bytes / arrays / stencil.reach.max(1)) / row_bytes.clone() - 2);
         // The planes of a volume outgrow the nearer cache. They are also few, and each thread needs bands of its own.
         let threads = Expr::intrinsic(INDEX, Intrinsic::Threads, Vec::new());
-        let far = match launch.mapping.knows_threads() {
+        let far = match launch.mapping.is_native_cpu() {
             true => far.min(rows.clone() / (threads * (16 * stencil.reach.max(1)))).min(FAR_STEPS.into()),
             false => 1.into(),
         };

@@ -73,9 +73,15 @@ impl Planner<'_> {
         let live = nodes.iter().map(|node| self.live_values(node, lane_bytes)).max().unwrap_or(0) + TEMPORARIES;
         let most = (1 << (self.cpu.vector_registers / live).max(2).ilog2()).min(self.cpu.vector_registers / 8);
         // The rounds of a sequential loop cannot overlap, so only more lanes hide their latency. That is worth some spills.
-        let is_chain = |node: &Node| matches!(&node.op, Op::Repeat(repeat) if self.values.integer(repeat.body.results[0]) == Some(0));
-        let has_chain = nodes.iter().any(|node| is_chain(node) && self.trips(node) >= LONG_CHAIN);
+        let calls_function = |node: &Node| matches!(node.op, Op::Scalar(expr) if expr.is_function());
+        let has_chain = nodes.iter().any(|node| {
+            let Op::Repeat(repeat) = &node.op else { return false };
+            let is_long = self.values.integer(repeat.body.results[0]) == Some(0) && self.trips(node) >= LONG_CHAIN;
+            is_long || repeat.body.nodes.iter().any(calls_function)
+        });
         match (hottest.1, longest) {
+            // The processor does not look far enough ahead to overlap two such tiles by itself.
+            (96.0..320.0, _) if !carries && !self.cpu.on_jvm => self.cpu.vector_registers / 16,
             _ if !carries => 1,
             (..96.0, _) if has_chain => self.cpu.vector_registers / 8,
             (..32.0, ..96.0) => most,
