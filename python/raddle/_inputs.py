@@ -20,9 +20,16 @@ DTYPES: dict[str, np.dtype] = {
     ).items()
 }
 
-# DLPack's numbers for the GPU's own memory and for managed memory, and for CUDA's default stream.
+# DLPack's numbers for the GPU's own memory and for managed memory, for CUDA's default stream, and for no stream.
 ON_GPU = (2, 13)
 DEFAULT_STREAM = 1
+NO_STREAM = -1
+
+# One wait for a library's own stream costs less than having it order each array with the default one.
+CURRENT_STREAMS: dict[str | None, Callable[[Any], int]] = {
+    "cupy": lambda cupy: cupy.cuda.get_current_stream().ptr,
+    "torch": lambda torch: torch.cuda.current_stream(0).cuda_stream,
+}
 
 # For each package that an array's class may come from, the module that has `from_dlpack`.
 LIBRARIES = {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy", "jaxlib": "jax.numpy"}
@@ -40,6 +47,8 @@ def scalar(value: Any, element: str, name: str) -> Any:
 def array(value: Any, element: str, name: str) -> tuple[str, Any, Any]:
     """The kind of form, the form, and for strings their shape or for the GPU the array itself."""
     library = library_of(value)
+    if library in CURRENT_STREAMS and element != "str" and (capsule := _as_it_is(value, library, DTYPES[element])):
+        return "gpu", capsule, value
     if library is None:
         value = _without_pandas(value, element) if _is_pandas(value) else value
         if _is_pandas(value) or is_arrow(value):
@@ -48,13 +57,20 @@ def array(value: Any, element: str, name: str) -> tuple[str, Any, Any]:
         if library == "torch" and (value.requires_grad or value.is_neg()):
             value = value.detach().resolve_neg()
         if value.__dlpack_device__()[0] in ON_GPU:
-            return "gpu", _on_gpu(value, library, element, name).__dlpack__(stream=DEFAULT_STREAM), value
+            stream = NO_STREAM if library in CURRENT_STREAMS else DEFAULT_STREAM
+            return "gpu", _on_gpu(value, library, element, name).__dlpack__(stream=stream), value
         value = _from_dlpack(value)
     if hasattr(value, "tocsr"):
         value = value.toarray()
     if element == "str":
         return "strings", *_strings(value, name)
     return "numpy", _numbers(value, element, name), None
+
+
+def streams(arrays: list[Any]) -> list[int]:
+    """The streams to wait for, before reading the GPU's arrays that `array` has exported. 0 is the default one."""
+    libraries = CURRENT_STREAMS.keys() & map(library_of, arrays)
+    return list({0, *(CURRENT_STREAMS[library](sys.modules[library]) for library in libraries if library)})
 
 
 def fields(value: Any, wanted: list[str], in_table: bool, name: str) -> tuple[list[str], Callable[[int], Any]]:
@@ -138,6 +154,16 @@ def _from_dlpack(value: Any) -> Any:
     except (BufferError, RuntimeError, TypeError):
         # NumPy lacks bfloat16 and the floats of eight bits, and an old one refuses what is read-only.
         return value.float().numpy() if library_of(value) == "torch" else np.asarray(value)
+
+
+def _as_it_is(value: Any, library: str | None, dtype: np.dtype) -> Any:
+    """The capsule of CuPy's or PyTorch's array, if it is on the GPU and needs no change."""
+    if library == "cupy":
+        is_ready = isinstance(value, sys.modules["cupy"].ndarray) and value.dtype == dtype and value.flags.c_contiguous
+        return value.__dlpack__(stream=NO_STREAM) if is_ready else None
+    torch = sys.modules["torch"]
+    is_ready = type(value) is torch.Tensor and value.is_cuda and _name_of(value.dtype) == _name_of(dtype)
+    return torch.utils.dlpack.to_dlpack(value) if is_ready and value.is_contiguous() and not value.is_neg() else None
 
 
 def _on_gpu(value: Any, library: str | None, element: str, name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._inputs import library_of, with_wide_types
+from ._inputs import DTYPES, library_of, with_wide_types
 from ._names import identifiers
 from ._native import GpuArray
 
@@ -33,5 +33,16 @@ def on_gpu(result: GpuArray, model: object) -> Any:
     library = library_of(model)
     if library is None:
         return result
+    # The result is complete, and `from_dlpack` would spend most of its time on ordering streams.
+    if library == "cupy":
+        return _in_cupy(result, sys.modules[library])
+    if library == "torch":
+        return sys.modules[library].from_dlpack(result.__dlpack__())
     with with_wide_types(library):
         return sys.modules[library].from_dlpack(result)
+
+
+def _in_cupy(result: GpuArray, cupy: Any) -> Any:
+    address, size, element = result._memory()
+    memory = cupy.cuda.UnownedMemory(address, size, result, result.__dlpack_device__()[1])
+    return cupy.ndarray(result.shape, DTYPES[element], cupy.cuda.MemoryPointer(memory, 0))

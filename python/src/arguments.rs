@@ -20,17 +20,23 @@ type Object<'py> = Bound<'py, PyAny>;
 
 pub struct Reader<'py> {
     threads: Option<NonZeroUsize>,
-    /// The first array on the GPU, whose library gets the results.
-    pub on_gpu: Option<Object<'py>>,
+    /// The arrays on the GPU. The library of the first gets the results.
+    pub on_gpu: Vec<Object<'py>>,
 }
 
 impl<'py> Reader<'py> {
     pub fn new(threads: Option<NonZeroUsize>) -> Self {
-        Self { threads, on_gpu: None }
+        Self { threads, on_gpu: Vec::new() }
     }
 
     pub fn value(&mut self, object: &Object<'py>, ty: &Type, name: &str) -> PyResult<Value> {
         self.part(object, ty, name, false)
+    }
+
+    /// The streams whose work may still be writing to the arguments.
+    pub fn streams(&self) -> PyResult<Vec<usize>> {
+        let Some(py) = self.on_gpu.first().map(Bound::py) else { return Ok(Vec::new()) };
+        inputs(py)?.call_method1(intern!(py, "streams"), (&self.on_gpu,))?.extract()
     }
 
     /// `in_table` says that it holds columns, and so a list holds rows.
@@ -70,7 +76,7 @@ impl<'py> Reader<'py> {
                 match kind.to_str()? {
                     "arrow" => return self.arrow(&ready, ty, name),
                     "gpu" => {
-                        self.on_gpu.get_or_insert(detail);
+                        self.on_gpu.push(detail);
                         dlpack::import(ready.cast()?, element, name)?
                     }
                     "strings" => {

@@ -19,7 +19,7 @@ pub fn run(py: Python, prepared: &mut Prepared, leaves: &[&Array], process: u32)
     // A target that cannot be bound again was prepared just now, and has these arguments.
     let (watch, target) = (Watch::begin(process), prepared.target);
     let is_bound = prepared.bind(leaves, watch.as_ref().map(Watch::flag));
-    let outcome = py.check_signals().and_then(|()| wait_for_producers(py, leaves)).map(|()| {
+    let outcome = py.check_signals().map(|()| {
         py.detach(|| {
             let notes = RefCell::new(Vec::new());
             let value = until_done(prepared, watch.as_ref(), &|note| notes.borrow_mut().push(note.to_owned()));
@@ -55,16 +55,17 @@ fn until_done(prepared: &mut Prepared, watch: Option<&Watch>, notes: &dyn Fn(&st
     }
 }
 
-/// Each array's library has made the default stream wait for the caller's own.
-fn wait_for_producers(py: Python, leaves: &[&Array]) -> PyResult<()> {
+/// Waits for the work on the caller's streams.
+pub fn wait_for(py: Python, streams: &[usize]) -> PyResult<()> {
     static GPU: PyOnceLock<CallerGpu> = PyOnceLock::new();
-    if leaves.iter().all(|leaf| leaf.gpu_address().is_none()) {
+    if streams.is_empty() {
         return Ok(());
     }
     let open = || CallerGpu::open(&GpuInfo::find()?).map_err(|why| why.to_string());
     let gpu = GPU.get_or_try_init(py, open).map_err(ToolchainError::new_err)?;
-    // SAFETY: null is the default stream.
-    py.detach(|| unsafe { gpu.wait_for(ptr::null_mut()) }).map_err(|why| ToolchainError::new_err(why.to_string()))
+    // SAFETY: each is the default stream, or one that its library holds as this thread's current one.
+    let wait = |&stream: &usize| unsafe { gpu.wait_for(ptr::with_exposed_provenance_mut(stream)) };
+    py.detach(|| streams.iter().try_for_each(wait)).map_err(|why| ToolchainError::new_err(why.to_string()))
 }
 
 /// Whatever `sys.stdout` is at the time.

@@ -109,6 +109,11 @@ impl GpuArray {
         PyTuple::new(py, self.0.shape())
     }
 
+    /// Its address, its bytes and the name of its element type.
+    fn _memory(&self) -> (u64, usize, &'static str) {
+        (self.0.gpu_address().unwrap_or(0), self.0.byte_count(), self.0.element().name())
+    }
+
     fn __repr__(&self) -> String {
         format!("<{:?} on the GPU>", self.0)
     }

@@ -87,7 +87,8 @@ impl Function {
         let arguments = given.map(|(parameter, object)| {
             object.map(|object| reader.value(&object, &parameter.ty, &parameter.name)).transpose()
         });
-        let (arguments, has_gpu_inputs) = (arguments.collect::<PyResult<Vec<_>>>()?, reader.on_gpu.is_some());
+        let (arguments, has_gpu_inputs) = (arguments.collect::<PyResult<Vec<_>>>()?, !reader.on_gpu.is_empty());
+        call::wait_for(py, &reader.streams()?)?;
         let mut leaves = Vec::new();
         for (parameter, value) in self.signature.parameters.iter().zip(&arguments) {
             value
@@ -105,7 +106,7 @@ impl Function {
         });
         let mut loaded = idle.map_or_else(|| self.load(py, &arguments, has_gpu_inputs), Ok)?;
         let (value, is_reusable) = call::run(py, &mut loaded.prepared, &leaves, process);
-        let result = value.and_then(|value| Writer::new(py, &mut loaded.classes, reader.on_gpu.as_ref()).result(value));
+        let result = value.and_then(|value| Writer::new(py, &mut loaded.classes, reader.on_gpu.first()).result(value));
         if is_reusable {
             self.keep(loaded);
         }

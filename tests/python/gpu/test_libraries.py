@@ -62,6 +62,21 @@ def test_layouts_and_types(library: str) -> None:
         PROGRAM.main(x, upload(np.array([0.5], np.float32)))
 
 
+def test_tensors_with_a_gradient_or_a_pending_sign() -> None:
+    x = torch.tensor([1.0, 2.0], device="cuda", requires_grad=True)
+    assert PROGRAM.bump(x).tolist() == PROGRAM.bump(torch.nn.Parameter(x)).tolist() == [2, 3]
+    assert PROGRAM.bump(torch.tensor([2j], device="cuda").conj().imag).tolist() == [-1]
+
+
+@pytest.mark.parametrize("library", UPLOADS)
+def test_a_view_keeps_its_result_from_reuse(library: str) -> None:
+    x = UPLOADS[library](np.zeros(1000, np.float32))
+    view = PROGRAM.bump(x)[1:]
+    gc.collect()
+    assert on_host(PROGRAM.bump(PROGRAM.bump(x + 5)))[0] == 7
+    assert (on_host(view) == 1).all()
+
+
 def test_arrays_on_the_host() -> None:
     tensor, on_cpu = (
         torch.tensor([1.0, 2.0], requires_grad=True),
