@@ -24,16 +24,20 @@ const WIDE: (i128, i128) = (1024, 128);
 const HUGE: (i128, i128) = (i32::MAX as i128, 4096);
 
 /// The bounds up to which a GPU pads. Spare columns cost time, and spare counts mostly room.
-const PADDED_WIDTHS: [i128; 16] = [2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024];
+const PADDED_WIDTHS: [i128; 17] = [2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48, 64, 96, 128, 256, 512, 1024];
 /// With more than the last, a block has no room for a value of each count for each of its rows.
 const PADDED_COUNTS: [i128; 5] = [8, 16, 32, 64, 104];
 
 /// About the largest matrix that a GPU's block keeps for its rows.
 const CHIP_CELLS: i128 = 2048;
 
-/// The widths and the counts of larger ones, for which looser bounds do.
-const LOOSE_BOUNDS: [(RangeInclusive<i128>, &[i128]); 5] = [
-    (1..=4, &[256, 1024]),
+/// The widths and the counts of larger ones, for which looser bounds do. A row too narrow for a product's tiles gets a
+/// warp, whose copy of the totals must fit the chip.
+const LOOSE_BOUNDS: [(RangeInclusive<i128>, &[i128]); 8] = [
+    (1..=2, &[256, 512, 1024]),
+    (3..=4, &[256, 384, 512, 1024]),
+    (5..=6, &[128, 256, 448]),
+    (7..=7, &[128, 256]),
     (5..=8, &[1024]),
     (9..=64, &[128, 1024]),
     (65..=128, &[8, 32, 256, 1024]),

@@ -28,10 +28,10 @@ static int is_right(int n, int d, int k) {
 }
 
 int main(void) {
-  const int widths[] = {0, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 32, 33, 49, 64, 65, 1024, 1025};
-  const int counts[] = {1, 8, 9, 16, 24, 25, 33, 96, 97, 384, 385, 1025};
+  const int widths[] = {0, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 20, 21, 25, 32, 33, 49, 64, 65, 1024, 1025};
+  const int counts[] = {1, 8, 9, 16, 24, 25, 33, 104, 105, 257, 513, 1025};
   int all = 1;
-  for (int d = 0; d < 20; d++)
+  for (int d = 0; d < 22; d++)
     for (int k = 0; k < 12; k++) all &= is_right(0, widths[d], counts[k]) & is_right(widths[d] > 99 ? 37 : 1031, widths[d], counts[k]);
   return puts(sizes_target()), !all;
 }

@@ -103,6 +103,11 @@ impl Home {
 
 impl Blocks {
     pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, gpu: Gpu) -> Self {
+        Self::plan_groups(node, parallel, values, gpu, false)
+    }
+
+    /// With `in_warps`, a warp runs each row from its start, and its threads own rows of the sinks, however long.
+    fn plan_groups(node: &Node, parallel: &Loop, values: &Values, gpu: Gpu, in_warps: bool) -> Self {
         let (body, feeds) = (&parallel.body, Feeds::of(&parallel.body.nodes));
         let copy_bytes = |sink: &Sink| {
             let narrow = Self::block_type(sink, &feeds, values).map(|ty| ty.bytes());
@@ -155,7 +160,10 @@ impl Blocks {
         let ordered = reductions.iter().filter(|sink| !sink.is_commutative()).collect_vec();
         let is_serial = !grouped.is_empty() && !ordered.is_empty();
         let bytes = grouped.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
-        let owns_rows = !is_team && !is_serial && bytes <= room && can_own_rows(&grouped, &feeds, values);
+        let is_by_rows = !is_team && !is_serial && are_fed_by_rows(&grouped, &feeds, values);
+        let cells_in = |group: usize| grouped.iter().map(|sink| own_cells(sink, group, values)).sum::<Option<usize>>();
+        let fits_registers = |group: usize| cells_in(group).is_some_and(|cells| cells <= REGISTER_CELLS);
+        let owns_rows = in_warps || (is_by_rows && bytes <= room && fits_registers(WARP));
         let owned = |sink: &Sink| Self::owner(&sink.shape, owns_rows);
         let columns = grouped.iter().map(|sink| owned(sink).and_then(|size| values.cells(&[size]))).max().flatten();
         let least = if is_serial {
@@ -164,11 +172,10 @@ impl Blocks {
             columns.filter(|_| !is_team).unwrap_or(WARP).next_power_of_two().min(WARP)
         };
         // With two rows of the sinks to a thread, what it loads of a row serves twice as many cells.
-        let cells_in = |group: usize| grouped.iter().map(|sink| own_cells(sink, group, values)).sum::<Option<usize>>();
-        let has_room = owns_rows && least >= 8 && cells_in(least / 2).is_some_and(|cells| cells <= REGISTER_CELLS);
+        let has_room = owns_rows && !in_warps && least >= 8 && fits_registers(least / 2);
         let least = if has_room { least / 2 } else { least };
         let mut sizes = std::iter::successors(Some(least), |group| (*group < THREADS).then_some(group * 2));
-        let group = sizes.find(|group| bytes.saturating_mul(THREADS / group) <= room);
+        let group = sizes.find(|group| in_warps || bytes.saturating_mul(THREADS / group) <= room);
         let home = if group.is_some() { Home::Group } else { Home::Partial };
         homes.extend(grouped.iter().map(|sink| (sink.id, home)));
         homes.extend(ordered.iter().filter(|_| is_serial).map(|sink| (sink.id, Home::Partial)));
@@ -179,7 +186,13 @@ impl Blocks {
         let mut stages = Stages::split(body, values, |node| is_team || node.outer_sinks().iter().any(is_grouped));
         // Fewer blocks at once cost far less than a whole group that repeats the early stage.
         let whole = gpu.shared_bytes() - ALIGNMENT_BYTES;
-        if stages.has_late() && !can_hand_over(&stages, parallel, values, whole - CACHE_BYTES - used) {
+        if in_warps || (stages.has_late() && !can_hand_over(&stages, parallel, values, whole - CACHE_BYTES - used)) {
+            // Only a warp can share out the reductions within a row.
+            let fits = bytes.saturating_mul(THREADS / WARP) <= whole - CACHE_BYTES - (budget - room);
+            let is_tall = |sink: &&Sink| values.cells(&sink.shape[..1]) >= Some(2 * WARP);
+            if !in_warps && is_by_rows && fits && grouped.iter().all(is_tall) {
+                return Self::plan_groups(node, parallel, values, gpu, true);
+            }
             stages = Stages::split(body, values, |_| true);
         }
         let mut teamwork =
@@ -322,16 +335,15 @@ impl Blocks {
     }
 }
 
-/// Whether a thread can keep a whole row of each sink in registers, and so share out all the work of the loop over rows.
-fn can_own_rows(sinks: &[&Sink], feeds: &Feeds, values: &Values) -> bool {
-    let cells = |sink: &&Sink| {
+/// Whether a thread that owns whole rows of each sink can share out all the work of the loop over those rows.
+fn are_fed_by_rows(sinks: &[&Sink], feeds: &Feeds, values: &Values) -> bool {
+    sinks.iter().all(|sink| {
         let is_outermost = feeds
             .to(sink.id)
             .all(|feed| feed.loops.first().is_some_and(|rows| feed.indices.first() == Some(&rows.index)));
-        let has_rows = values.cells(sink.shape.get(..1)?)? >= 8;
-        own_cells(sink, WARP, values).filter(|_| has_rows && is_outermost && feeds.is_dense(sink.id, values))
-    };
-    sinks.iter().map(cells).sum::<Option<usize>>().is_some_and(|cells| cells <= REGISTER_CELLS)
+        let has_rows = sink.shape.get(..1).and_then(|height| values.cells(height)) >= Some(8);
+        has_rows && is_outermost && feeds.is_dense(sink.id, values)
+    })
 }
 
 /// What a thread holds of a sink whose rows a group shares out.

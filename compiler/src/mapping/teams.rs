@@ -7,7 +7,7 @@ use super::blocks::{Blocks, Home, WARP};
 use super::warps::{can_scan, needs_order};
 use super::work::is_open_ended;
 use super::{Feeds, Spreads, Work};
-use crate::ir::{Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{Def, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
 
 /// A shorter reduction is done sooner by one thread than a warp can add up its parts.
 const LEAST_TRIPS: i128 = 24;
@@ -67,7 +67,8 @@ impl Dealer<'_> {
             let along = Spreads::of(inner, values);
             inner.body.any(&mut |node| match &node.op {
                 Op::Read { indices, .. } | Op::Emit { indices, .. } => {
-                    along.are_adjacent(indices) && indices.iter().any(|&index| across_rows.parts_a_warp(index, values))
+                    along.are_adjacent(&indices.iter().map(|&index| unclamped(index, values)).collect_vec())
+                        && indices.iter().any(|&index| across_rows.parts_a_warp(index, values))
                 }
                 _ => false,
             })
@@ -146,5 +147,13 @@ impl Dealer<'_> {
             });
         });
         uses == own
+    }
+}
+
+/// The spare rounds of a padded loop read its first cell.
+fn unclamped(index: Value, values: &Values) -> Value {
+    match values[index].def {
+        Def::Scalar(Expr::Select(_, real, spare)) if values.integer(spare) == Some(0) => real,
+        _ => index,
     }
 }

@@ -56,7 +56,13 @@ impl Kernel {
 
     fn spares(&self, node: &Node, inner: &Loop, values: &Values) -> Spares {
         if !is_short(inner.extent, values) {
-            return Spares::None;
+            // A warp may have the registers for a longer array, if it shares out every loop over it.
+            let makes_array = inner.sinks.iter().any(|sink| is_own_vector(sink, inner));
+            let reads_array = inner.body.any(&mut |node| {
+                matches!(&node.op, Op::Read { array, indices } if self.inside.contains(array) && indices[..] == [inner.index])
+            });
+            let is_shared = is_padded(&[inner.extent], values) && (makes_array || reads_array);
+            return if is_shared { Spares::Skipped } else { Spares::None };
         }
         let is_innermost = !inner.body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_)));
         let names_own_cell = inner.body.any(&mut |node| match &node.op {
@@ -85,12 +91,14 @@ impl Kernel {
         let extent = if spares == Spares::None { size } else { room_for(&mut rewriter.build, &[size])[0] };
         let open = rewriter.build.begin_loop_as(extent, rewriter.build.values[old.index].role);
         rewriter.bind(old.index, open.index);
+        let mut vectors = Vec::new();
         for sink in &sinks {
             let shape = match is_padded(&sink.shape, &rewriter.build.values) {
                 true => room_for(&mut rewriter.build, &sink.shape),
                 false => rewriter.get_all(&sink.shape),
             };
-            rewriter.copy_sink(self, &open, sink, &shape);
+            let new = rewriter.copy_sink(self, &open, sink, &shape);
+            vectors.extend(is_own_vector(sink, old).then_some(new));
         }
         if old.index == self.row {
             self.copy_rows(rewriter, old);
@@ -105,7 +113,17 @@ impl Kernel {
             Spares::Skipped => exists(&mut rewriter.build, open.index, size),
             _ => rewriter.build.boolean(true),
         };
-        when(rewriter, runs, |rewriter| rewriter.splice_nodes(self, &old.body.nodes));
+        rewriter.branch(runs, |rewriter, is_real| {
+            if is_real {
+                rewriter.splice_nodes(self, &old.body.nodes);
+            } else {
+                for vector in &vectors {
+                    let zeros = vector.results.iter().map(|&cells| zero_like(&mut rewriter.build, cells)).collect_vec();
+                    rewriter.build.emit(vector.id, &[open.index], &zeros);
+                }
+            }
+            Vec::new()
+        });
         self.overrun.truncate(depth);
         self.is_adding_to_totals = was_adding;
         rewriter.build.end_loop(open);
@@ -225,12 +243,17 @@ fn is_harmless(node: &Node, values: &Values) -> bool {
     })
 }
 
+/// Whether it is a new array with a cell for each round.
+fn is_own_vector(sink: &Sink, owner: &Loop) -> bool {
+    matches!(sink.kind, SinkKind::Write { base: None }) && sink.shape == [owner.extent]
+}
+
 /// Every cell needs a value, so an array whose own loop does not write the spare ones starts as zeros.
 fn with_spares_filled(rewriter: &mut Rewriter, sink: &Sink, owner: &Loop, spares: Spares) -> Sink {
     let build = &mut rewriter.build;
     let leaves_spares = matches!(sink.kind, SinkKind::Write { base: None })
         && is_padded(&sink.shape, &build.values)
-        && (spares != Spares::Run || sink.shape != [owner.extent]);
+        && (spares == Spares::None || !is_own_vector(sink, owner));
     if !leaves_spares {
         return sink.clone();
     }
