@@ -145,6 +145,24 @@ template <class V> RD_INLINE V rd_count_bits(V a) {
     else asm("vpopcntq %0, %0" : "+v"(a));
     return a;
   }
+#elif defined(__AVX512BW__)
+  // A built library cannot count on that instruction. A table of each nibble's count takes half the steps of those below.
+  if constexpr (sizeof(V) == 64) {
+    typedef u64 Words __attribute__((vector_size(64)));
+    constexpr u64 first = 0x0302020102010100, second = 0x0403030203020201, ones = 0x0101010101010101;
+    const Words table = {first, second, first, second, first, second, first, second};
+    Words low = (Words)a & 15 * ones, high = (Words)a >> 4 & 15 * ones;
+    asm("vpshufb %0, %1, %0" : "+v"(low) : "v"(table));
+    asm("vpshufb %0, %1, %0" : "+v"(high) : "v"(table));
+    Words sums = low + high;
+    if constexpr (sizeof(Lane) == 4) {
+      asm("vpmaddubsw %1, %0, %0" : "+v"(sums) : "v"(Words{} + ones));
+      asm("vpmaddwd %1, %0, %0" : "+v"(sums) : "v"(Words{} + 0x0001000100010001));
+    } else {
+      asm("vpsadbw %1, %0, %0" : "+v"(sums) : "v"(Words{}));
+    }
+    return (V)sums;
+  }
 #endif
   a = (a & Lane(0x5555555555555555)) + (a >> 1 & Lane(0x5555555555555555));
   a = (a & Lane(0x3333333333333333)) + (a >> 2 & Lane(0x3333333333333333));

@@ -110,6 +110,15 @@ fn every_class_of_sizes_gives_the_right_answer() {
 }
 
 #[test]
+fn a_library_counts_bits() {
+    let program = "pub fn main(narrow: i32[n], wide: u64[n]) = (popcount(narrow), popcount(wide))";
+    let folder = Folder::new().with("bits.rad", program).with("bits.c", include_str!("../library/bits.c"));
+    folder.raddle("build bits.rad --cpp --out out").succeeds();
+    tool(&folder, &format!("{STRICT_C} bits.c -Iout -Lout -Wl,-rpath,$ORIGIN/out -lbits -o bits")).succeeds();
+    tool(&folder, "./bits").succeeds();
+}
+
+#[test]
 fn an_entry_point_may_have_the_name_of_one_of_the_librarys_functions() {
     let folder = Folder::new().with("fit.rad", "pub fn error(x: f64) = x * x");
     folder.raddle("build fit.rad --cpp --out out").succeeds();
