@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import raddle
-from compare import error, time_raddle
+from compare import bindings, error, time_raddle
 from workloads import WORKLOADS
 
 SCALARS = {"int32_t": ctypes.c_int32, "int64_t": ctypes.c_int64, "float": ctypes.c_float, "double": ctypes.c_double}
@@ -84,9 +84,10 @@ def measure(name: str, options: Any) -> dict[str, float]:
     call_open, sizes = library_call(options, workload.program, resident, [], f"{folder.name}/open")
     call_fixed, _ = library_call(options, workload.program, resident, sizes, f"{folder.name}/fixed")
     calls = {"Python": lambda: program.main(**resident), "C, fixed": call_fixed, "C, open": call_open}
-    rounds = []
+    # A machine's speed drifts, so the turns are short, and the command's inputs are written only once.
+    files, rounds = dict(word.split("=", 1) for word in bindings(inputs, Path(folder.name))), []
     for _ in range(options.rounds):
-        bench, expected = time_raddle(options.raddle, options.target, workload.program, inputs, options.runs)
+        bench, expected = time_raddle(options.raddle, options.target, workload.program, files, options.runs)
         rounds.append([bench, *(median_time(call, options.runs) for call in calls.values())])
     if error(program.main(**resident)._asdict(), expected) > workload.tolerance:
         sys.exit(f"{name}: Python's answer is not the command's")
@@ -114,7 +115,7 @@ def main() -> None:
     parser.add_argument("--target", default="cpp", choices=["cpp", "cuda"])
     parser.add_argument("--size", default="cpu", choices=["small", "cpu", "gpu"])
     parser.add_argument("--runs", type=int, default=7)
-    parser.add_argument("--rounds", type=int, default=1, help="take turns, and keep the least median of each")
+    parser.add_argument("--rounds", type=int, default=5, help="take turns, and keep the least median of each")
     options = parser.parse_args()
     print("| Workload | bench, ms | Python | C, sizes fixed | C, none fixed |\n|---|--:|--:|--:|--:|")
     rows = [measure(name, options) for name in options.names or WORKLOADS]
