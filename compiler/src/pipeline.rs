@@ -99,7 +99,10 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || {
         opt::join_indices(&mut program);
         let schedule = Schedule::new(&program, options.target);
-        let module = lower(&program, &schedule.mappings, &schedule.sorts);
+        let mut module = lower(&program, &schedule.mappings, &schedule.sorts);
+        if matches!(options.target, Target::Cpp(_)) {
+            module.open_around_loops();
+        }
         let interface = Interface { work: work::sites(&module, &schedule), ..program.interface.clone() };
         let (host, device) = match options.target {
             Target::Cpp(cpu) => (c::cpp(&module, &interface, sources, cpu), None),

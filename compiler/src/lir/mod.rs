@@ -3,6 +3,7 @@
 //! A part marked *lanes* appears only for a target with SIMD, and one marked *GPU* only for a target with a GPU.
 
 mod expr;
+mod open;
 mod tidy;
 
 pub use expr::{Expr, ExprKind, Intrinsic, OnJvm, Short, SortStep, Turn};
