@@ -42,7 +42,11 @@ impl Values {
 
     fn estimate_within(&self, value: Value, depth: usize, takes_bounds: bool) -> Option<i128> {
         let Def::Scalar(expr) = self[value].def else { return self.integer(value).or(self[value].expected) };
-        match expr.map(|operand| self.estimate_within(operand, depth.checked_sub(1)?, takes_bounds)) {
+        // Taking away a mere upper bound would say nothing.
+        let is_taken_away = |operand| matches!(expr, Expr::Binary(BinaryOp::Sub, _, b) if b == operand);
+        let estimate =
+            |operand| self.estimate_within(operand, depth.checked_sub(1)?, takes_bounds && !is_taken_away(operand));
+        match expr.map(estimate) {
             Expr::Cast(_, known) => known,
             Expr::Binary(BinaryOp::Min, Some(bound), None) | Expr::Binary(BinaryOp::Min, None, Some(bound)) => {
                 takes_bounds.then_some(bound)

@@ -1,7 +1,7 @@
 //! Replaces a read of a mapped array by the work that makes that element.
 //!
 //! A view (a row, slice, transpose, gather or range) costs no more than the read, so it goes everywhere. Other work
-//! moves only to a sole read that takes each element at most once.
+//! moves only to a sole read that takes each element at most once or, if it is cheap, to the few reads of one stencil.
 
 use std::rc::Rc;
 
@@ -27,25 +27,79 @@ const MOVED_NODES: usize = 96;
 /// The most nodes, times sinks, in a loop whose sinks are each considered on their own.
 const SEPARATED_NODES: usize = 4096;
 
+/// The most operations that a stencil repeats for one cell, in place of storing an array and reading it back.
+const STENCIL_COST: usize = 64;
+
 pub fn inline_views(program: &mut Program) -> bool {
-    inline(program, FxHashMap::default(), &|_, _| false)
+    inline(program, FxHashMap::default(), false, &|_, _| false)
 }
 
 pub fn inline_single_uses(program: &mut Program, apart: Apart) -> bool {
     let mut uses = FxHashMap::default();
     program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
-    inline(program, uses, apart)
+    inline(program, uses, false, apart)
 }
 
-fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, apart: Apart) -> bool {
+/// Moves a cheap map into the one later loop that reads it, though that reads each element a few times.
+pub fn inline_into_stencils(program: &mut Program, apart: Apart) -> bool {
+    let (values, mut uses, mut chosen) = (&program.values, FxHashMap::<Value, usize>::default(), FxHashMap::default());
+    program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
+    let mut blocks = vec![&program.body];
+    while let Some(block) = blocks.pop() {
+        let mut costs = FxHashMap::default();
+        for node in &block.nodes {
+            let Some(parallel) = node.as_loop() else {
+                blocks.extend(node.blocks());
+                continue;
+            };
+            let mut reads = FxHashMap::<Value, usize>::default();
+            node.walk(&mut |node| {
+                if let Op::Read { array, .. } = node.op {
+                    *reads.entry(array).or_default() += 1;
+                }
+            });
+            let is_cheap =
+                |array: &Value, reads: usize| costs.get(array).is_some_and(|cost| cost * reads <= STENCIL_COST);
+            let own = reads.into_iter().filter(|(array, reads)| uses[array] == *reads && is_cheap(array, *reads));
+            chosen.extend(own.map(|(array, _)| (array, 1)));
+            if let [sink] = &parallel.sinks[..]
+                && values.cells(&sink.shape).is_none()
+            {
+                costs.extend(cell_cost(node, sink.shape.len(), values).map(|cost| (sink.results[0], cost)));
+            }
+        }
+    }
+    !chosen.is_empty() && inline(program, chosen, true, apart)
+}
+
+/// The work for one cell of a map of so many axes, if that is straight-line code that neither gathers nor broadcasts much.
+fn cell_cost(node: &Node, axes: usize, values: &Values) -> Option<usize> {
+    let nodes = &node.as_loop()?.body.nodes;
+    if axes > 1 {
+        return cell_cost(nodes.last()?, axes - 1, values);
+    }
+    let is_gathered = |&index: &Value| values[values.unwidened(index)].def == Def::Other;
+    let own = |node: &Node| match &node.op {
+        Op::Scalar(expr) => Some(expr.cost()),
+        Op::Read { indices, .. } => (!indices.iter().any(is_gathered)).then_some(2),
+        Op::Emit { .. } | Op::Check { .. } => Some(0),
+        _ => None,
+    };
+    nodes.iter().map(own).sum()
+}
+
+fn inline(program: &mut Program, uses: FxHashMap<Value, usize>, may_repeat: bool, apart: Apart) -> bool {
     let (sources, overwritten, borders, around) = Default::default();
-    let mut pass = Inliner { uses, apart, sources, overwritten, borders, around, apart_from: None, changed: false };
+    let mut pass =
+        Inliner { uses, may_repeat, apart, sources, overwritten, borders, around, apart_from: None, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
 struct Inliner<'a> {
     uses: FxHashMap<Value, usize>,
+    /// Whether the maps that move are so cheap that a clamped or wrapped index may take an element again.
+    may_repeat: bool,
     apart: Apart<'a>,
     sources: FxHashMap<Value, Rc<Source>>,
     overwritten: Overwrites,
@@ -222,6 +276,7 @@ impl Inliner<'_> {
         let values = &rewriter.build.values;
         let moves = |index: Value, by: Value| match values[index].def {
             _ if index == by => true,
+            _ if self.may_repeat => values.depends_on(index, by),
             Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
                 let is_in_segment = |(start, step): (Value, Value)| {
                     let row = self.borders.get(&values.unwidened(start));
@@ -232,9 +287,11 @@ impl Inliner<'_> {
             _ => false,
         };
         let in_kernel = self.around[..depth].iter().any(|level| level.1);
-        self.around[depth..].iter().all(|&(by, is_parallel)| {
-            (is_parallel || in_kernel) && indices.iter().any(|&index| moves(index, rewriter.get(by)))
-        })
+        let is_stencil = || self.around.len() - depth <= indices.len();
+        (!self.may_repeat || is_stencil())
+            && self.around[depth..].iter().all(|&(by, is_parallel)| {
+                (is_parallel || in_kernel) && indices.iter().any(|&index| moves(index, rewriter.get(by)))
+            })
     }
 
     fn as_choice(&self, node: &Node, at: usize, is_sole_use: bool, made_at: usize) -> Option<Source> {
