@@ -80,7 +80,7 @@ fn is_plain(node: &Node) -> bool {
 }
 
 /// The key, if `condition` is `key == index`.
-fn compared_with(condition: Value, index: Value, values: &Values) -> Option<Value> {
+pub fn compared_with(condition: Value, index: Value, values: &Values) -> Option<Value> {
     let Def::Scalar(Expr::Binary(BinaryOp::Eq, a, b)) = values[condition].def else { return None };
     [(a, b), (b, a)].into_iter().find(|&(side, _)| values.unwidened(side) == index).map(|(_, key)| key)
 }

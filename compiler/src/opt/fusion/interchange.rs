@@ -6,12 +6,15 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use super::bucket::Keys;
+use super::bucket::{Keys, compared_with};
 use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 use crate::opt::apply;
 
 /// A map this small cannot keep a machine busy, so any long reduction inside it goes outside.
 const FEW_CELLS: usize = 64;
+
+/// A few rows of totals with no more cells than this stay in a cache, or in a GPU's shared memory.
+const CACHED_CELLS: usize = 4096;
 
 /// An extent above this is long.
 const SHORT: i128 = 4096;
@@ -178,11 +181,23 @@ fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool 
     }
     let extents = path.iter().map(|level| level.extent).collect_vec();
     let sizes = reduction.sinks.iter().flat_map(|sink| &sink.shape).copied();
-    if values.cells(&extents.into_iter().chain(sizes).collect_vec()).is_some_and(|cells| cells <= FEW_CELLS) {
+    let at_most = |shape: &[Value], most: usize| values.cells(shape).is_some_and(|cells| cells <= most);
+    let all_sizes = extents.iter().copied().chain(sizes).collect_vec();
+    // Each position would read all the rows again, as in a product with a one-hot matrix.
+    let rereads_rows = all_sizes.len() > extents.len()
+        && (at_most(&extents, FEW_CELLS) || compares_with(reduction, innermost.index, values))
+        && path.iter().all(|level| !strides(reduction, level).1);
+    if at_most(&all_sizes, if rereads_rows { CACHED_CELLS } else { FEW_CELLS }) {
         return true;
     }
     // Otherwise only where the reduction strides down columns that every level of the map picks.
     path.iter().all(|level| strides(reduction, level) == (true, false))
+}
+
+fn compares_with(reduction: &Loop, index: Value, values: &Values) -> bool {
+    reduction
+        .body
+        .any(&mut |node| matches!(node.results[..], [result] if compared_with(result, index, values).is_some()))
 }
 
 /// For each level, the nodes that must be repeated for `target`, provided that they are cheap.
