@@ -4,7 +4,7 @@
 use itertools::Itertools;
 use raddle_value::ScalarType::{F64, I64};
 
-use crate::ir::Operator;
+use crate::ir::{Operator, SinkId};
 use crate::lir::{Expr, Intrinsic};
 use crate::lower::Lowering;
 use crate::lower::code::Range;
@@ -96,10 +96,14 @@ impl<'a> Lowering<'a> {
         buffers.iter().for_each(|buffer| self.release(buffer));
     }
 
-    /// Whether the chunks may depend on the threads, since the results are integers that no grouping can change.
+    /// Whether the chunks may depend on the threads, since no grouping can change the results.
     fn counts_threads(&self, launch: Launch, results: &[Store]) -> bool {
+        // The order in which lanes merge their copies could choose between two zeros.
+        let is_in_order = |sink: SinkId| launch.mapping.lanes.values().all(|lanes| !lanes.private.contains(&sink));
         let is_exact = |result: &Store| {
-            matches!(result.sink.operator(), Some(Operator::Binary(_))) && !result.elements()[0].is_float()
+            let element = result.elements()[0];
+            matches!(result.sink.operator(), Some(Operator::Binary(op)) if op.reduces_exactly(element))
+                && (!element.is_float() || is_in_order(result.sink.id))
         };
         launch.mapping.is_native_cpu()
             && results.iter().all(is_exact)

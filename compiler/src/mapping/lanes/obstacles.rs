@@ -9,8 +9,9 @@ use crate::mapping::{Feeds, Spread, Spreads, Stages, capacity};
 /// The most cells of a sink for which each lane keeps its own copy. More would not fit the first-level cache.
 pub const PRIVATE_CELLS: usize = 768;
 
-/// The most cells in a local array of which each lane has a copy.
-const LOCAL_CELLS: usize = 4096;
+/// The most cells in a local array of which each lane has a copy, and the most at which that is sure to be cheap.
+const LOCAL_CELLS: usize = 32 << 10;
+const CHEAP_LOCAL_CELLS: usize = 4096;
 
 /// With fewer rows, threads need them one by one.
 const LEAST_ROWS: i128 = 64;
@@ -22,7 +23,11 @@ pub fn rows_suit_lanes(node: &Node, rows: &Loop, values: &Values) -> bool {
     values.estimate(rows.extent).is_none_or(|rows| rows >= LEAST_ROWS)
         && values[rows.index].role == Role::Free
         && !node.prints()
-        && rows.body.nodes.iter().all(|node| node_obstacle(node, &spreads, values, &is_outer).is_none())
+        && rows
+            .body
+            .nodes
+            .iter()
+            .all(|node| node_obstacle(node, &spreads, values, &is_outer, CHEAP_LOCAL_CELLS).is_none())
 }
 
 fn node_obstacle(
@@ -30,12 +35,13 @@ fn node_obstacle(
     spreads: &Spreads,
     values: &Values,
     is_outer: &dyn Fn(Value) -> bool,
+    most_cells: usize,
 ) -> Option<&'static str> {
     let fits = |array: Value| {
         let shape = &values[array].shape;
         spreads.are_uniform(shape)
             && capacity(shape, values, is_outer).is_some()
-            && values.estimated_cells(shape).is_some_and(|cells| cells <= LOCAL_CELLS)
+            && values.estimated_cells(shape).is_some_and(|cells| cells <= most_cells)
     };
     let mut obstacle = None;
     node.walk(&mut |node| {
@@ -80,7 +86,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn node_obstacle(&self, node: &Node, spreads: &Spreads) -> Option<&'static str> {
-        node_obstacle(node, spreads, self.values, &|size| self.is_outer(size))
+        node_obstacle(node, spreads, self.values, &|size| self.is_outer(size), LOCAL_CELLS)
     }
 
     /// The one index that keeps the late stage out of lanes, with the number of its values.
