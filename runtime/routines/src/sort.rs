@@ -1,5 +1,8 @@
 //! The two sorting routines, each as a sort of unsigned words.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use raddle_value::{Operand, RoutineError, ScalarType, Workers};
 
@@ -144,6 +147,28 @@ impl<'a> Column<'a> {
     }
 }
 
+/// Puts each position at its rank, and says whether that has filled `out`, as the ranks of a permutation do.
+fn invert(
+    rank: impl Fn(usize) -> u64 + Sync,
+    position: impl Fn(usize) -> usize + Sync,
+    out: &mut [u64],
+    workers: Workers,
+) -> Outcome<bool> {
+    let count = out.len();
+    let parts = || ranges(count, share(count, workers));
+    tasks::fill(out, workers, |_| u64::MAX)?;
+    // SAFETY: the two types have one size and alignment, and the borrow is exclusive.
+    let cells = unsafe { &*(std::ptr::from_mut(out) as *const [AtomicU64]) };
+    tasks::each(workers, parts(), |part| {
+        let placed = part.filter_map(|at| Some((cells.get(rank(at) as usize)?, position(at) as u64)));
+        placed.for_each(|(cell, position)| cell.store(position, Relaxed));
+        Ok(())
+    })?;
+    let are_full =
+        tasks::map(workers, parts(), |part| Ok(cells[part].iter().all(|cell| cell.load(Relaxed) != u64::MAX)))?;
+    Ok(!are_full.contains(&false))
+}
+
 /// A position is the payload of a word whose other bits are the leading bits of its key. Ties are then arranged again.
 #[derive(Clone, Copy)]
 struct Ranking<'a> {
@@ -161,13 +186,18 @@ impl<'a> Ranking<'a> {
                 Ok(part.map(|at| column.get(position(at))).map(|key| (key, key)).fold((u64::MAX, 0), widen))
             })?;
             let (least, greatest) = bounds.into_iter().fold((u64::MAX, 0), widen);
-            Ok((column, least, bit_length(greatest - least)))
+            Ok((column, least, greatest - least))
         };
         // Where the first column leaves room, the leading bits of the second follow it.
-        let (first, first_least, first_bits) = span(self.columns[0])?;
-        let room = (u64::BITS - payload).saturating_sub(first_bits);
+        let (first, first_least, first_span) = span(self.columns[0])?;
+        let rank = |at| self.columns[0].get(position(at)) - first_least;
+        if first_span == count as u64 - 1 && invert(rank, position, out, workers)? {
+            return Ok(());
+        }
+        let room = (u64::BITS - payload).saturating_sub(bit_length(first_span));
         let second = self.columns.get(1).filter(|_| room > 0).map(|&second| span(second)).transpose()?;
-        let (last, least, bits) = second.unwrap_or((first, first_least, first_bits));
+        let (last, least, last_span) = second.unwrap_or((first, first_least, first_span));
+        let bits = bit_length(last_span);
         let kept = bits.min(if second.is_some() { room } else { u64::BITS - payload });
         let rest =
             Self { columns: &self.columns[usize::from(second.is_some()) + usize::from(kept == bits)..], payload };

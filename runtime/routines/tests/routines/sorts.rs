@@ -9,15 +9,16 @@ use raddle_value::ScalarType::{Bool, F32, I32, I64, U32, U64};
 
 use crate::{call, given};
 
-/// Keys that are even, few, equal, clustered beside outliers, spread over every scale, and descending.
+/// Keys that are even, few, equal, clustered beside outliers, spread over every scale, descending, and all but distinct.
 fn awkward_keys(count: usize) -> impl Iterator<Item = Vec<u64>> {
-    let kinds: [fn(&mut Rng, u64) -> u64; 6] = [
+    let kinds: [fn(&mut Rng, u64) -> u64; 7] = [
         |rng, _| rng.u64(..),
         |rng, _| rng.u64(..2) << 40,
         |_, _| 7,
         |rng, at| if at % 99_991 == 5 { rng.u64(..) } else { rng.u64(..1000) },
         |rng, _| rng.u64(..) >> rng.u32(..64),
         |_, at| !at,
+        |_, at| at - u64::from(at == 5),
     ];
     let mut rng = Rng::with_seed(count as u64);
     kinds.into_iter().map(move |key| (0..count as u64).map(|at| key(&mut rng, at)).collect())
