@@ -98,8 +98,10 @@ impl<'a> Machine<'a> {
                 let result = self.host.call_extern(*function, &arguments);
                 self.bind_scalar(results[0], result)
             }
-            Op::Offers { feature, margin } => self
-                .bind_scalar(results[0], (matches!(feature, Feature::Routine(_)) && self.integer(*margin) >= 0).into()),
+            Op::Offers { feature, margin } => self.bind_scalar(
+                results[0],
+                (matches!(feature, Feature::Routine(_) | Feature::Any) && self.integer(*margin) >= 0).into(),
+            ),
             Op::Native { routine, arguments, shapes } => {
                 let arguments =
                     arguments.iter().map(|&array| self.array(array).cloned()).collect::<Result<Vec<_>, _>>()?;

@@ -188,6 +188,8 @@ pub enum Feature {
     Gpu,
     /// Long arrays may be spread over many machines.
     Cluster,
+    /// Every target has it, so the margin alone decides.
+    Any,
 }
 
 impl Feature {
@@ -196,6 +198,7 @@ impl Feature {
             Self::Routine(routine) => routine.name(),
             Self::Gpu => "gpu".to_owned(),
             Self::Cluster => "cluster".to_owned(),
+            Self::Any => "any".to_owned(),
         }
     }
 }

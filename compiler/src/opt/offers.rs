@@ -15,7 +15,7 @@ impl Pass for Answerer<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Offers { feature, margin } = node.op else { return rewriter.copy(self, node) };
         let pays = rewriter.build.values.estimate(rewriter.get(margin)).is_some_and(|margin| margin >= 0);
-        let answer = rewriter.build.boolean(pays && self.0(feature));
+        let answer = rewriter.build.boolean(pays && (feature == Feature::Any || self.0(feature)));
         rewriter.bind(node.results[0], answer);
     }
 }

@@ -79,6 +79,8 @@ struct Stager<'m> {
     constants: FxHashMap<Span, Option<Value<'m>>>,
     text_codes: FxHashMap<Rc<str>, Id>,
     texts: FxHashMap<Id, Rc<str>>,
+    /// The arrays whose first elements can be had for less than the whole, with the function that gives them.
+    fronts: FxHashMap<(Vec<Id>, usize), Value<'m>>,
     printing: Printing,
     /// How many prints and asserts have been staged.
     effects: usize,
@@ -121,6 +123,7 @@ impl<'m> Stager<'m> {
             constants: FxHashMap::default(),
             text_codes: FxHashMap::default(),
             texts: FxHashMap::default(),
+            fronts: FxHashMap::default(),
             printing: Printing::Allowed,
             effects: 0,
             steps: 0,

@@ -29,11 +29,13 @@
 //! | `__bytes(text)` | A tuple of the bytes of a known string |
 //! | `__reduce(how, xs, axes)` | What the first `axes` axes hold, combined |
 //! | `__bucket(how, k, keys, xs)` | For each key in `0..k`, its rows combined; keys are checked |
-//! | `__scan(xs, init, op)` | An inclusive scan |
+//! | `__scan(xs, init, op)` | An inclusive scan along the first axis, of each scalar of a row on its own |
 //! | `__beside(x, f)` | `f(x)`, built outside the loops that do not change `x`. `f` cannot fail, and captures nothing |
 //! | `__is_nested()` | Whether this is inside a parallel loop or an operator |
 //! | `__offers(name)` | Whether the target has the [`Feature`] of that name. Never, where `__is_nested()` |
 //! | `__offers(name, margin)` | The same, if the sizes being compiled for also leave the `i64` `margin` at 0 or more |
+//! | `__expects(margin)` | Whether those sizes do, on any target and at any depth |
+//! | `__with_front(x, f)` | `x`. Where its last axis is then sliced to `:k`, `f(that slice, k)` takes the slice's place |
 //! | `__native(name, arrays, models)` | Where it is offered, its results: a tuple with the types and shapes of `models` |
 //! | `__check(c, message, scalars...)` | Stops the run unless `c`; each `{}` shows a scalar, and `$` the function called |
 //! | `__refuse(message, hint, values...)` | Stops staging; each `{}` shows a value's type, and `$` the function called |
@@ -132,6 +134,15 @@ impl<'m> Stager<'m> {
                 };
                 let offers = self.build.offers(feature, margin);
                 self.typed(offers).into()
+            }
+            ("__expects", [margin]) => {
+                let margin = self.as_integer(margin)?;
+                let expects = self.build.offers(Feature::Any, margin);
+                self.typed(expects).into()
+            }
+            ("__with_front", [x, f]) => {
+                self.fronts.insert(self.front_key(x), f.clone());
+                x.clone()
             }
             ("__native", [name, arrays, models]) => self.call_native(self.routine(name)?, arrays, models)?,
             ("__without_print", [place, f]) => {

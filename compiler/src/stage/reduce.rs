@@ -81,17 +81,21 @@ impl<'m> Stager<'m> {
     /// The inclusive scan of elements that hold no arrays and have the type of `init`.
     pub fn scan(&mut self, xs: &Value<'m>, init: &Value<'m>, op: &Value<'m>) -> Result<Value<'m>> {
         let (operator, count) = (self.operator(op, init, false)?, self.shape(xs)[0]);
-        let open = self.build.begin_loop(count);
-        let (sink, element) = (self.custom_sink(&open, operator, init, &[]), self.at_indices(xs, &[open.index])?);
+        let row = self.shape(xs).split_off(1);
+        let shape = [&[count], &row[..]].concat();
+        let mut loops = row.iter().chain([&count]).map(|&size| self.build.begin_loop(size)).collect_vec();
+        let mut cell = loops.iter().map(|open| open.index).collect_vec();
+        cell.rotate_right(1);
+        let (sink, element) = (self.custom_sink(&loops[row.len()], operator, init, &[]), self.at_indices(xs, &cell)?);
         let scalars = self.align(&element, init)?.iter().map(|leaf| leaf.id).collect_vec();
         let before = self.build.emit_running(sink.id, &scalars);
         let totals = self.combine(op, init, &before, &scalars)?;
-        let result = self.map_leaves(&with_ids(init, &totals), 1, |stager, total| {
-            let sink = stager.build.write_sink(&open, total.element.ty(), &[count]);
-            stager.build.emit(sink.id, &[open.index], &[total.id]);
+        let result = self.map_leaves(&with_ids(init, &totals), shape.len() as isize, |stager, total| {
+            let sink = stager.build.write_sink(&loops[0], total.element.ty(), &shape);
+            stager.build.emit(sink.id, &cell, &[total.id]);
             Ok(stager.like(total, sink.results[0]))
         })?;
-        self.build.end_loop(open);
+        loops.drain(..).rev().for_each(|open| self.build.end_loop(open));
         Ok(result)
     }
 
