@@ -72,7 +72,7 @@ pub fn inline_into_stencils(program: &mut Program, apart: Apart) -> bool {
     !chosen.is_empty() && inline(program, chosen, true, apart)
 }
 
-/// The work for one cell of a map of so many axes, if that is straight-line code that neither gathers nor broadcasts much.
+/// The work for one cell of a map of so many axes, if that is plain arithmetic with no gather.
 fn cell_cost(node: &Node, axes: usize, values: &Values) -> Option<usize> {
     let nodes = &node.as_loop()?.body.nodes;
     if axes > 1 {
@@ -80,7 +80,7 @@ fn cell_cost(node: &Node, axes: usize, values: &Values) -> Option<usize> {
     }
     let is_gathered = |&index: &Value| values[values.unwidened(index)].def == Def::Other;
     let own = |node: &Node| match &node.op {
-        Op::Scalar(expr) => Some(expr.cost()),
+        Op::Scalar(expr) if !expr.is_function() => Some(expr.cost()),
         Op::Read { indices, .. } => (!indices.iter().any(is_gathered)).then_some(2),
         Op::Emit { .. } | Op::Check { .. } => Some(0),
         _ => None,
