@@ -6,6 +6,7 @@ use itertools::Itertools;
 use raddle_compiler::ir::Program;
 use raddle_compiler::{Argument, Sources};
 use raddle_value::Array;
+use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::passes::{Comparison, Knowledge};
 use crate::{Loaded, TARGETS, in_repository, programs, read};
@@ -15,17 +16,16 @@ const LARGEST_N: usize = 263;
 
 #[test]
 fn the_passes_keep_the_answers_of_the_annotated_programs() {
-    let (mut compared, mut failures) = (0, Vec::new());
-    for path in programs(&in_repository("tests/cases")) {
+    let runs = programs(&in_repository("tests/cases")).into_iter().flat_map(|path| {
         let text = read(&path).expect("the case is readable");
-        for words in text.lines().filter_map(|line| line.strip_prefix("# run:")) {
-            // Some cases are there to be refused, and the harness of the cases knows which.
-            if let Ok(staged) = stage(&path, words) {
-                compared += 1;
-                failures.extend(check(&staged, compared).err().map(|why| format!("{path:?} with{words}: {why}")));
-            }
-        }
-    }
+        text.lines().filter_map(|line| Some((path.clone(), line.strip_prefix("# run:")?.to_owned()))).collect_vec()
+    });
+    // Some cases are there to be refused, and the harness of the cases knows which.
+    let outcomes = runs.enumerate().par_bridge().filter_map(|(turn, (path, words))| {
+        Some(check(&stage(&path, &words).ok()?, turn).map_err(|why| format!("{path:?} with{words}: {why}")))
+    });
+    let outcomes: Vec<_> = outcomes.collect();
+    let (compared, failures) = (outcomes.len(), outcomes.into_iter().filter_map(Result::err).collect_vec());
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     assert!(compared > 50, "only {compared} runs were staged");
 }
