@@ -156,6 +156,8 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("buckets", on_gpu, &opt::relieve_crowded_buckets),
         ("carry", on_gpu, &opt::carry_through_sorts),
         ("unguard", on_gpu, &opt::unguard_uneven_loops),
+        ("in-place", on_gpu, &opt::share_passes_in_place),
+        ("strips", on_gpu, &opt::cut_into_strips),
         ("pieces", always, &|program| opt::cut_into_pieces(program, appetite)),
         ("split-scans", always, &|program| opt::split_scans(program, on_gpu)),
         ("segments", cpu.is_some_and(|cpu| !cpu.on_jvm), &opt::flatten_segments),

@@ -21,6 +21,18 @@ RD_INLINE f32 rd_flushed_rsqrt(f32 a) {
 #endif
 }
 
+// The power of two that brings a divisor near 1.
+RD_INLINE f32 rd_scale_of(f32 b) { return rd_bitcast<f32>(0x7f000000u - rd_min(rd_bitcast<u32>(b) & 0x7f800000u, 0x7e800000u)); }
+RD_INLINE f32 rd_scaled_reciprocal(f32 b) { return 1 / (fabsf(b) * rd_scale_of(b)); }
+
+// A product with the rounded reciprocal, corrected by its remainder, is the rounded quotient (Markstein). Scaling both
+// operands makes the remainder exact wherever the quotient has a square. It is NaN only if the product is already right,
+// and `fmaxf` then drops it.
+RD_INLINE f32 rd_quotient_to_square(f32 a, f32 b, f32 reciprocal) {
+  const f32 dividend = fabsf(a) * rd_scale_of(b), divisor = fabsf(b) * rd_scale_of(b), product = dividend * reciprocal;
+  return fmaf(fmaxf(fmaf(-product, divisor, dividend), -0x1p127f), fminf(reciprocal, 0x1p30f), product);
+}
+
 #if __CUDA_ARCH__ >= 800
 #define RD_EXTREME(name) RD_INLINE f32 rd_any_##name(f32 a, f32 b) { asm(#name ".NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 #else
@@ -119,6 +131,34 @@ template <class T> RD_INLINE T rd_observe(T* cell) {
 #else
   return atomicOr(cell, 0);
 #endif
+}
+
+// Writes what `rd_observe` reads.
+template <class T> RD_INLINE void rd_publish(T* cell, T value) {
+#ifdef __CUDACC__
+  *(volatile T*)cell = value;
+#else
+  atomicExch(cell, value);
+#endif
+}
+
+RD_INLINE i64 rd_ticket(u64* count) { return atomicAdd(count, 1ULL); }
+
+// Each word has half of a scalar, and a low bit that says so. No fence is needed, since no other memory goes with them.
+template <class T> RD_INLINE void rd_announce(u64* slot, T value) {
+  rd_publish(slot, rd_to_word(value) << 32 | 1);
+  if constexpr (sizeof(T) == 8) rd_publish(slot + 1, rd_to_word(value) | 1);
+}
+
+template <class T> RD_INLINE T rd_await(rd_device_state* state, u64* slot) {
+  for (u32 tries = 1;; tries++) {
+    const u64 low = rd_observe(slot), high = sizeof(T) == 8 ? rd_observe(slot + 1) : 1;
+    if (low & high & 1) return rd_from_word<T>(low >> 32 | high >> 32 << 32);
+#ifdef __CUDACC__
+    // A block that meets a fault, or starts after one, announces nothing.
+    if (tries % 256 == 0 && rd_observe(&state->faulted)) asm volatile("exit;");
+#endif
+  }
 }
 
 RD_INLINE bool rd_claim(u32* cell, u32 tag) {

@@ -37,15 +37,6 @@ template <class Word> RD_INLINE u32 rd_byte(Word word, u32 number) {
   return __byte_perm(sizeof(Word) == 4 || number < 4 ? u32(word) : u32(u64(word) >> 32), 0, 0x4440 | number % 4);
 }
 
-// Writes what `rd_observe` reads.
-template <class T> RD_INLINE void rd_publish(T* cell, T value) {
-#ifdef __CUDACC__
-  *(volatile T*)cell = value;
-#else
-  atomicExch(cell, value);
-#endif
-}
-
 // The sum of `own` over the earlier of the block's first 256 threads. All threads call it.
 template <class T> RD_INLINE T rd_sum_before(T own, T* warp_totals) {
   const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;

@@ -26,6 +26,8 @@ pub struct ValueInfo {
     pub range: (i128, i128),
     /// For a size among the inputs, the value that it has in the run being compiled for.
     pub expected: Option<i128>,
+    /// For a size that a sequential loop changes, another that it never exceeds.
+    pub limit: Option<Value>,
     /// For the index of a parallel loop.
     pub role: Role,
     /// Whether it is a size that is sure to be a multiple of four.
@@ -44,6 +46,10 @@ pub enum Role {
     InOrder,
     /// It steps from tile to tile, or through one, and leaves the lanes to another loop.
     Stepped,
+    /// Each iteration is a strip of a stencil's cells, which needs its neighbours' reads to be in cache.
+    Strips,
+    /// It runs over the chunks of a scan, and a GPU's blocks pass its running totals on.
+    Chained,
     /// It runs over the lanes of one register.
     Lanes,
     /// It runs over one segment of ragged data, of about this mean length.
@@ -90,6 +96,7 @@ impl Values {
             name,
             range,
             expected,
+            limit: None,
             role,
             is_aligned,
             is_padded,

@@ -112,8 +112,18 @@ pub enum Intrinsic {
     Peers(usize),
     /// `(pointer, tag)`: atomically puts a tag that is not 0 where there is a 0, and tells whether it is now there.
     Claim,
+    /// `(pointer)`: atomically adds 1 to a word, and gives what it held.
+    Ticket,
+    /// `(pointer, scalar)`: puts it in two empty words, for other blocks.
+    Announce,
+    /// `(pointer)`: waits for that scalar. The thread ends instead if the run has met a fault.
+    Await,
     /// `(f32)`: takes a subnormal operand for zero.
     FlushedRsqrt,
+    /// `(f32)`: what a divisor needs for the next.
+    ScaledReciprocal,
+    /// `(f32, f32, reciprocal)`: the magnitude of a quotient, exact unless its square overflows or vanishes.
+    QuotientToSquare,
     /// `(index, size, reciprocal)`: `FloorDiv` or `Mod` by a size below 2^31, given 2^64 - 1 over it.
     BySize(BinaryOp),
     /// `(f32, f32)`: `Min` or `Max`, which of two zeros may give either.

@@ -25,6 +25,8 @@ enum Meeting {
     Scalar(Var),
     /// Each array is copied here, unless it is here already.
     Fixed(Place, OwnSizes),
+    /// A pointer to where each array was made, which is never where the one before it lies.
+    Pointing(Place, OwnSizes),
     /// A pointer to owned memory.
     Moving(Var, OwnSizes),
 }
@@ -81,6 +83,9 @@ impl<'a> Lowering<'a> {
         let meetings = repeat.state.iter().zip(&repeat.initial).map(|(&state, &initial)| {
             let initial = self.outcome(initial);
             let reused = match &initial {
+                Outcome::Array(place, sizes) if place.is_for_team && self.alternates(repeat, state) => {
+                    return self.pointing(state, place, sizes);
+                }
                 Outcome::Array(place, _) if self.may_trade_places(repeat, state, place) => {
                     Some(Place { var: self.declare(&self.name_of(state, "array"), place.var.into()), ..place.clone() })
                 }
@@ -272,10 +277,19 @@ impl<'a> Lowering<'a> {
         meeting
     }
 
+    fn pointing(&mut self, state: Value, first: &Place, sizes: &[Expr]) -> Meeting {
+        let pointer = Place { var: self.declare(&self.name_of(state, "array"), first.var.into()), ..first.clone() };
+        let axes = self.values.own_sizes(state).map(|(axis, _)| axis).collect_vec();
+        let sizes = axes.into_iter().map(|axis| (axis, self.declare("size", sizes[axis].clone()))).collect();
+        let meeting = Meeting::Pointing(pointer, sizes);
+        self.bind_meeting(state, &meeting);
+        meeting
+    }
+
     fn bind_meeting(&mut self, value: Value, meeting: &Meeting) {
         let (place, sizes) = match meeting {
             Meeting::Scalar(var) => return self.scalars.extend([(value, (*var).into())]),
-            Meeting::Fixed(place, sizes) => (place.clone(), sizes),
+            Meeting::Fixed(place, sizes) | Meeting::Pointing(place, sizes) => (place.clone(), sizes),
             Meeting::Moving(pointer, sizes) => (Place::owned(*pointer), sizes),
         };
         self.arrays.insert(value, place);
@@ -294,14 +308,17 @@ impl<'a> Lowering<'a> {
         };
         let is_other = |(other, meeting): (usize, &Meeting)| {
             other != at
-                && matches!(meeting, Meeting::Fixed(Place { var, .. }, _) | Meeting::Moving(var, _) if *var == place.var)
+                && matches!(meeting, Meeting::Fixed(Place { var, .. }, _) | Meeting::Pointing(Place { var, .. }, _) | Meeting::Moving(var, _) if *var == place.var)
         };
         let place = match &meetings[at] {
             _ if !meetings.iter().enumerate().any(is_other) => place,
             _ if place.is_owned => Place::owned(self.snapshot("next", place.var.into())),
             Meeting::Moving(..) => self.make_owned(place, sizes.clone()),
             _ => {
-                let aside = self.new_local("next", place.element(), &self.values[state].shape, place.lanes);
+                let aside = match self.is_team_array(state) {
+                    true => self.new_team_array(state),
+                    false => self.new_local("next", place.element(), &self.values[state].shape, place.lanes),
+                };
                 self.copy(&aside, &place, Expr::product(sizes.clone()));
                 aside
             }
@@ -319,6 +336,10 @@ impl<'a> Lowering<'a> {
                 (Meeting::Fixed(to, own_sizes), Outcome::Array(from, sizes)) if to.var != from.var => {
                     self.copy(to, &from, Expr::product(sizes.clone()));
                     self.release(&from);
+                    own_sizes.iter().for_each(|&(axis, size)| self.assign(size, sizes[axis].clone()));
+                }
+                (Meeting::Pointing(to, own_sizes), Outcome::Array(from, sizes)) => {
+                    self.assign(to.var, from.var.into());
                     own_sizes.iter().for_each(|&(axis, size)| self.assign(size, sizes[axis].clone()));
                 }
                 (Meeting::Moving(pointer, own_sizes), Outcome::Array(from, sizes)) => {

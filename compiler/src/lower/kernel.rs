@@ -20,7 +20,9 @@ pub struct OpenKernel<'a> {
     /// For each stream of the mapping's lookahead, the next cell to prefetch.
     pub cursors: Vec<Var>,
     inside: FxHashSet<Value>,
-    chunk: Var,
+    pub chunk: Var,
+    /// The shared memory that its warps' arrays have taken.
+    pub team_bytes: usize,
     threads: Option<usize>,
     prints: bool,
     /// Where the host wants the arrays that the kernel makes.
@@ -31,7 +33,7 @@ pub struct OpenKernel<'a> {
     /// Each divisor, and the variable in which the host leaves its reciprocal.
     reciprocals: Vec<(Expr, Var)>,
     /// The local arrays that are not on the stack, each with its cells for one thread.
-    scratch: Vec<(Var, Vec<Expr>)>,
+    pub scratch: Vec<(Var, Vec<Expr>)>,
 }
 
 /// A kernel that has been written, and can be run.
@@ -192,6 +194,7 @@ impl<'a> Lowering<'a> {
             cursors: Vec::new(),
             inside: launch.node.definitions(self.values),
             chunk,
+            team_bytes: 0,
             threads,
             prints,
             destinations: FxHashMap::default(),
@@ -254,6 +257,16 @@ impl<'a> Lowering<'a> {
         Some(Expr::intrinsic(INDEX, Intrinsic::BySize(op), vec![self.get(index), self.get(size), reciprocal]))
     }
 
+    /// On a GPU, a quotient that is only squared, by a reciprocal that the kernel finds as it starts.
+    pub(super) fn quotient_to_square(&mut self, a: Value, b: Value, quotient: Value) -> Option<Expr> {
+        let kernel = self.kernel.as_ref().filter(|kernel| kernel.mapping.quotients.squared.contains(&quotient))?;
+        let divisor = self.values.constant(b).map(Expr::from).or_else(|| kernel.on_host.get(&b).cloned())?;
+        let (ty, reciprocal) = (divisor.ty, self.var("reciprocal", divisor.ty));
+        let found = Expr::intrinsic(ty, Intrinsic::ScaledReciprocal, vec![divisor.clone()]);
+        self.kernel.as_mut()?.prologue.push(Stmt::Let(reciprocal, found));
+        Some(Expr::intrinsic(ty, Intrinsic::QuotientToSquare, vec![self.get(a), divisor, reciprocal.into()]))
+    }
+
     pub(super) fn kernel(&self) -> &OpenKernel<'a> {
         self.kernel.as_ref().expect("only code in a kernel asks")
     }
@@ -278,6 +291,7 @@ impl<'a> Lowering<'a> {
         let name = self.name_of(array, "array");
         let place = wanted.unwrap_or_else(|| match self.dealt_width(array) {
             Some(width) => self.new_dealt(&name, info.element, &info.shape, width),
+            None if self.is_team_array(array) => self.new_team_array(array),
             None => self.new_local(&name, info.element, &info.shape, lanes),
         });
         self.arrays.insert(array, place.clone());
@@ -333,7 +347,10 @@ impl<'a> Lowering<'a> {
         let kernel = self.kernel.as_ref()?;
         let sizes = capacity(shape, self.values, &|size| kernel.is_outer(size))?.into_iter().map(|bound| match bound {
             Bound::Constant(size) => size.into(),
-            Bound::Outer(size) => self.first_lane(size).max(0.into()),
+            Bound::Outer(size, 0) => self.first_lane(size).max(0.into()),
+            Bound::Outer(size, more) => {
+                self.first_lane(size).max(0.into()).min(Expr::integer(1_i64 << 62)) + more as usize
+            }
         });
         Some(sizes.collect())
     }

@@ -158,7 +158,8 @@ impl<'a> Lowering<'a> {
         // Few threads are at work where a warp has a row, and the CUDA compiler may not move their reads together.
         let is_in_dealt_loop = self.dealing_width().is_some() && self.dealing_member(parallel).is_none();
         let is_uneven = !self.kernel().is_outer(parallel.extent);
-        let reads_ahead = is_flat && range.trips().is_none() && (is_uneven || is_in_dealt_loop);
+        let is_scanned_run = is_in_dealt_loop && self.chain.is_some();
+        let reads_ahead = is_flat && (is_scanned_run || range.trips().is_none() && (is_uneven || is_in_dealt_loop));
         let is_scan = parallel.sinks.iter().any(|sink| needs_order(parallel, sink));
         if let Some(member) = self.dealing_member(parallel).filter(|_| is_scan) {
             return self.rounds_of_scan(parallel, range, &member);
@@ -172,13 +173,15 @@ impl<'a> Lowering<'a> {
             return self
                 .when(exists, |this| this.at_index(parallel, range.start, |this| this.nodes(&parallel.body.nodes)));
         }
-        if let Some(batch) = self.batch(parallel).filter(|_| reads_ahead && self.order.is_some()) {
+        let stays_rolled = range.trips().is_none() && self.blocks().is_some_and(|plan| plan.has_brief_loops());
+        if let Some(batch) = self.batch(parallel).filter(|_| reads_ahead && self.order.is_some() && !stays_rolled) {
             let index_of = |this: &Self, round| this.dealt_index(parallel, round).0;
             return self.in_batches(parallel, Some(batch), range, &0.into(), &index_of, &mut |this, index, exists| {
                 this.when(exists, |this| this.at_index(parallel, index, |this| this.nodes(&parallel.body.nodes)));
             });
         }
-        let range = Range { unroll: self.unroll(range.trips(), &parallel.body), ..range };
+        let range =
+            Range { unroll: if stays_rolled { Some(1) } else { self.unroll(range.trips(), &parallel.body) }, ..range };
         self.each(&self.name_of(parallel.index, "i"), range, |this, round| {
             let (index, exists) = this.dealt_index(parallel, round);
             this.when(exists, |this| {

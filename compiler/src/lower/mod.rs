@@ -16,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::cpu::tiles::Tile;
 use self::gpu::atomics::Cache;
+use self::gpu::chains::Chain;
 use self::gpu::patches::Window;
 use self::gpu::teams::Group;
 use self::gpu::warps::Waiting;
@@ -44,6 +45,7 @@ pub fn lower(program: &Program, mappings: &FxHashMap<Value, Mapping>, sorts: &Fx
         tile: None,
         group: None,
         window: None,
+        chain: None,
         needless_copies: gpu::patches::needless_copies(program, mappings),
         recycled: Vec::new(),
         order: None,
@@ -85,6 +87,8 @@ struct Lowering<'a> {
     group: Option<Group>,
     /// Present in the steps of a stencil on a GPU.
     window: Option<Window>,
+    /// Present in a GPU kernel whose blocks pass running totals on.
+    chain: Option<Chain>,
     needless_copies: FxHashSet<Value>,
     /// The sinks of the loop being launched that write over an operand, each with that array.
     recycled: Vec<(SinkId, Value)>,

@@ -46,6 +46,7 @@ impl<'a> Lowering<'a> {
                     ir::Expr::Binary(op @ (BinaryOp::FloorDiv | BinaryOp::Mod), a, b) => {
                         self.wrapped_once(op, a, b).or_else(|| self.divide_by_size(op, a, b))
                     }
+                    ir::Expr::Binary(BinaryOp::Div, a, b) => self.quotient_to_square(a, b, result()),
                     _ => None,
                 };
                 self.define(
@@ -72,7 +73,8 @@ impl<'a> Lowering<'a> {
             }
             Op::Update { array, indices, value } => {
                 let place = self.arrays[array].clone();
-                self.store(&place, self.cell(&self.values[*array].shape, indices), self.get(*value));
+                let store = if place.is_for_team { Self::update_for_team } else { Self::store };
+                store(self, &place, self.cell(&self.values[*array].shape, indices), self.get(*value));
                 self.arrays.insert(result(), place);
             }
             Op::Copy(array) if self.needless_copies.contains(&result()) => {
@@ -96,7 +98,7 @@ impl<'a> Lowering<'a> {
             Op::Loop(inner) if self.blocks().is_some_and(|plan| plan.helped.contains(&inner.index)) => {
                 self.helped_loop(node, inner)
             }
-            Op::Loop(parallel) => self.inner_loop(parallel),
+            Op::Loop(parallel) => self.loop_of_team(parallel, |this| this.inner_loop(parallel)),
             Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
             Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),
             Op::Repeat(repeat) if self.patch_steps(repeat, &node.results) || self.wavefront(repeat, &node.results) => {}

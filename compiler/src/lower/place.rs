@@ -20,6 +20,8 @@ pub struct Place {
     pub mask: Option<Expr>,
     /// Along this axis it holds only one cell in so many, and other GPU threads hold the rest.
     pub dealt: Option<(usize, usize)>,
+    /// Whether the threads of a GPU warp all use this one copy.
+    pub is_for_team: bool,
     /// Whether it has to be released.
     pub is_owned: bool,
 }
@@ -40,7 +42,16 @@ pub enum Cell {
 
 impl Place {
     pub fn at(var: Var, offset: impl Into<Expr>, scale: usize) -> Self {
-        Self { var, offset: offset.into(), scale, lanes: var.ty.lanes(), mask: None, dealt: None, is_owned: false }
+        Self {
+            var,
+            offset: offset.into(),
+            scale,
+            lanes: var.ty.lanes(),
+            mask: None,
+            dealt: None,
+            is_for_team: false,
+            is_owned: false,
+        }
     }
 
     pub fn whole(var: Var) -> Self {
@@ -170,6 +181,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn copy(&mut self, to: &Place, from: &Place, cells: Expr) {
+        if to.is_for_team {
+            return self.copy_for_team(to, from, cells);
+        }
         self.each("cell", Range::cells(cells), |this, cell| {
             this.store(to, Cell::Same(cell.clone()), from.read(cell).cast(to.element()));
         });

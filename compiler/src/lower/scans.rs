@@ -194,7 +194,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Each thread's values, combined with those of all earlier threads.
-    fn combine_earlier(&mut self, sink: &'a ir::Sink, member: &Expr, mut totals: Vec<Expr>) -> Vec<Expr> {
+    pub(super) fn combine_earlier(&mut self, sink: &'a ir::Sink, member: &Expr, mut totals: Vec<Expr>) -> Vec<Expr> {
         for distance in (0..WARP.ilog2()).map(|step| 1 << step) {
             let earlier = totals.iter().map(|total| {
                 self.snapshot("earlier", total.clone().in_thread(member.clone() + (WARP - distance))).into()

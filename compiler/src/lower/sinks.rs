@@ -84,6 +84,9 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn emit(&mut self, sink: SinkId, indices: &[Value], values: &[Value], running: &[Value]) {
         let store = self.stores[&sink].clone();
+        if let Some(chain) = self.chain.clone().filter(|chain| chain.components.contains(&store.sink.results[0])) {
+            return self.emit_to_chain(&chain, &store, values, running);
+        }
         if !running.is_empty() && self.tile.is_some() && store.places[0].lanes.is_none() {
             return self.scan_lanes(&store, values, running);
         }

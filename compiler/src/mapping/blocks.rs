@@ -3,18 +3,21 @@
 //! No float is ever added atomically, so each cell of each copy has one thread that owns it.
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rows::{StagedRows, staged_rows};
-use super::teams::{Dealer, Teamwork};
+use super::teams::{Dealer, Teamwork, arrays_to_share};
 use super::warps::{Batch, cache_slots, can_combine, helped_loops, helped_resident};
 use super::{BLOCK_ADDS, Feeds, Stages, Work, unrolled_size};
-use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Operator, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Operator, Role, Sink, SinkId, Value, Values};
 use crate::target::Gpu;
 
 pub const THREADS: usize = 128;
 
 pub const WARP: usize = 32;
+
+/// In a loop whose blocks pass running totals on, each block has a row for each warp, and no more or fewer.
+pub const CHAINED_ROWS: usize = THREADS / WARP;
 
 /// What every GPU gives a block, less room for alignment.
 pub(super) const SHARED_BYTES: usize = 63 << 10;
@@ -83,6 +86,8 @@ pub struct Blocks {
     pub helped: Vec<Value>,
     /// Whether one row for each thread repays a block's start and end.
     pub is_heavy: bool,
+    /// Whether each row is a strip of a stencil's cells.
+    pub has_strips: bool,
     /// Whether a thread reads for several rows at once.
     pub is_batched: bool,
     /// How many blocks a multiprocessor should have registers for.
@@ -115,7 +120,9 @@ impl Blocks {
             let cell = narrow.unwrap_or_else(|| sink.results.iter().map(wide).sum());
             values.cells(&sink.shape).map_or(usize::MAX, |cells| cells.saturating_mul(cell))
         };
-        let reductions = parallel.sinks.iter().filter(|sink| sink.operator().is_some());
+        let is_chained = values[parallel.index].role == Role::Chained;
+        let runs = |sink: &Sink| feeds.to(sink.id).any(|feed| feed.is_running);
+        let reductions = parallel.sinks.iter().filter(|sink| sink.operator().is_some() && !runs(sink));
         let reductions = reductions.sorted_by_key(|sink| copy_bytes(sink)).collect_vec();
         // If one large sink needs groups anyway, the others leave it the room.
         let private_bytes = reductions.iter().map(|sink| copy_bytes(sink)).fold(0, usize::saturating_add);
@@ -125,8 +132,11 @@ impl Blocks {
         let mut take = |bytes: usize| room.checked_sub(bytes).map(|left| room = left).is_some();
         let by_column = reductions.iter().filter(|sink| !sink.shape.is_empty() && feeds.is_dense(sink.id, values));
         let by_column = by_column.map(|sink| (sink.id, Home::Group)).collect();
-        let is_team = reductions.iter().all(|sink| sink.is_commutative())
-            && Dealer { rows: parallel, values, homes: &by_column, group: WARP, owns_rows: false }.repays_team();
+        let (shared, none) = (arrays_to_share(node, values), FxHashSet::default());
+        let dealer = Dealer { rows: parallel, values, homes: &by_column, group: WARP, owns_rows: false, shared: &none };
+        let is_team = is_chained
+            || shared.is_some()
+            || (reductions.iter().all(|sink| sink.is_commutative()) && dealer.repays_team());
         for &sink in &reductions {
             let is_dense = feeds.is_dense(sink.id, values);
             let all_fit = all_fit && !(is_team && is_dense);
@@ -195,8 +205,9 @@ impl Blocks {
             }
             stages = Stages::split(body, values, |_| true);
         }
-        let mut teamwork =
-            Dealer { rows: parallel, values, homes: &homes, group, owns_rows }.deal(&stages.late(body).collect_vec());
+        let shared = &shared.filter(|_| group == WARP).unwrap_or_default();
+        let dealer = Dealer { rows: parallel, values, homes: &homes, group, owns_rows, shared };
+        let mut teamwork = dealer.deal(&stages.late(body).collect_vec());
 
         let mut registers = REGISTER_CELLS;
         for sink in grouped.into_iter().filter(|sink| home == Home::Group && feeds.is_dense(sink.id, values)) {
@@ -233,18 +244,21 @@ impl Blocks {
         let can_stage = if stages.has_late() { !is_serial } else { is_in_step && helped.is_empty() }
             && !homes.values().any(|home| matches!(home, Home::Warp | Home::GridAtomic));
         let room = if can_stage { gpu.shared_bytes().saturating_sub(taken).min(STAGED_BYTES) } else { 0 };
+        let slots = cache_slots(
+            parallel,
+            &homes,
+            gpu.shared_bytes().saturating_sub(taken + warp_bytes + ALIGNMENT_BYTES),
+            values,
+        );
+        teamwork.shared_bytes = if slots.is_empty() { whole.saturating_sub(taken) } else { 0 };
         Self {
             staged: staged_rows(stages.early(body), node, parallel, values, room),
             resident: helped_resident(parallel, &helped),
             helped,
+            has_strips: values[parallel.index].role == Role::Strips,
             is_heavy: work > HEAVY_WORK,
             is_batched: is_batched && Batch::of(parallel, false, values, &|_| true).is_some(),
-            slots: cache_slots(
-                parallel,
-                &homes,
-                gpu.shared_bytes().saturating_sub(taken + warp_bytes + ALIGNMENT_BYTES),
-                values,
-            ),
+            slots,
             homes,
             stages,
             is_all_late,
@@ -299,6 +313,11 @@ impl Blocks {
         stages_rows || self.is_batched || !self.helped.is_empty() || self.homes.values().any(|&home| home == Home::Warp)
     }
 
+    /// Whether a thread has few rounds of each inner loop, or not as many as its neighbours, so that none should be unrolled.
+    pub fn has_brief_loops(&self) -> bool {
+        self.has_strips || !self.teamwork.shared.is_empty()
+    }
+
     /// Whether a group is more than a warp, so that its threads meet only at a block's barrier.
     pub fn spans_warps(&self) -> bool {
         self.group > WARP
@@ -307,14 +326,17 @@ impl Blocks {
     pub(super) fn describe(&self, parallel: &Loop, values: &Values) -> Vec<String> {
         let mut phrases = vec![match self.is_all_late {
             true => format!("a row for each {} threads, which deal out its inner loops", self.group),
+            false if self.has_strips => format!("a strip of cells for each thread, in blocks of {THREADS}"),
             false => format!("a row for each thread, in blocks of {THREADS}"),
         }];
         let name = |value: Value| values[value].name.as_deref().unwrap_or("an array").to_owned();
         phrases.extend(self.cached.iter().map(|&array| format!("{} cached in shared memory", name(array))));
         phrases.extend(self.staged.iter().map(|rows| format!("rows of {} loaded by whole warps", name(rows.array))));
+        phrases.extend((!self.teamwork.shared.is_empty()).then(|| "one copy of the row's long arrays".to_owned()));
         phrases.extend((!self.helped.is_empty()).then(|| "long inner loops run by the row's warp".to_owned()));
         for sink in &parallel.sinks {
             let place = match self.homes.get(&sink.id) {
+                None if sink.operator().is_some() => "one pass, from block to block".to_owned(),
                 None => continue,
                 Some(Home::Registers) => "each thread's registers".to_owned(),
                 Some(Home::Thread) => "shared memory, a copy for each thread".to_owned(),

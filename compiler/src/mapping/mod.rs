@@ -9,17 +9,19 @@ mod lookahead;
 mod patches;
 mod product_tile;
 mod products;
+mod quotients;
 mod rows;
 mod sorts;
 mod spread;
 mod stages;
 mod stencil;
 mod storage;
+mod team_arrays;
 mod teams;
 mod warps;
 mod work;
 
-pub use blocks::{Blocks, Home, THREADS, WARP};
+pub use blocks::{Blocks, CHAINED_ROWS, Home, THREADS, WARP};
 pub use exits::Exit;
 pub use feeds::{BLOCK_ADDS, Feed, Feeds};
 pub use gathers::Gathers;
@@ -28,6 +30,7 @@ pub use lookahead::Lookahead;
 pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS};
 pub use product_tile::{ProductTile, product_batch};
 pub use products::{COLUMN, DEPTH, MOST_DEPTH, Product, ROW, STEP, Side, Stream, Term, Tiling, needed};
+pub use quotients::Quotients;
 pub use rows::StagedRows;
 use rustc_hash::FxHashMap;
 pub use sorts::{Radix, Sort};
@@ -35,12 +38,14 @@ pub use spread::{Spread, Spreads};
 pub use stages::Stages;
 pub use stencil::Stencil;
 pub use storage::{Bound, capacity};
+pub use team_arrays::{is_long_state, most_cells};
+pub use teams::shares_arrays;
 pub use warps::{
     Batch, LEAST_QUARTERED, OWN_TRIPS, QUARTER, QUARTERED_TRIPS, can_help, crowded_sinks, is_uneven, needs_order,
 };
 pub use work::{UNKNOWN_TRIPS, Work, is_brief};
 
-use crate::ir::{Block, Loop, Node, Op, Repeat, Value, Values};
+use crate::ir::{Block, Loop, Node, Op, Repeat, Role, Value, Values};
 use crate::target::{Cpu, Gpu};
 
 /// What runs a kernel.
@@ -61,6 +66,7 @@ pub struct Mapping {
     pub lanes: FxHashMap<Value, Lanes>,
     pub lookahead: Option<Lookahead>,
     pub gathers: Gathers,
+    pub quotients: Quotients,
     /// How many times faster the lanes are expected to make it.
     pub speedup: f64,
     /// Why no loop runs in lanes, on a processor that has them.
@@ -93,8 +99,9 @@ const MOST_UNROLLED: usize = 256;
 
 pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) -> Mapping {
     let feeds = Feeds::of(&parallel.body.nodes);
+    let is_chained = matches!(processor, Processor::Gpu(_)) && values[parallel.index].role == Role::Chained;
     let split = match processor {
-        _ if feeds.all.iter().any(|feed| feed.is_running) => Split::Whole,
+        _ if feeds.all.iter().any(|feed| feed.is_running) && !is_chained => Split::Whole,
         Processor::Gpu(gpu) => match Product::find(node, values).and_then(|found| Tiling::plan(&found, values, gpu)) {
             Some(tiling) => Split::Product(tiling),
             None => Split::Blocks(Box::new(Blocks::plan(node, parallel, values, gpu))),
@@ -109,6 +116,11 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         lanes: FxHashMap::default(),
         lookahead: None,
         gathers: Gathers::default(),
+        quotients: if matches!(processor, Processor::Gpu(_)) {
+            Quotients::of(node, values)
+        } else {
+            Quotients::default()
+        },
         speedup: 1.0,
         refusal: None,
     };

@@ -4,10 +4,11 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{Blocks, Home, WARP};
+use super::team_arrays::{made_each_round, most_cells, team_arrays};
 use super::warps::{can_scan, needs_order};
-use super::work::is_open_ended;
+use super::work::{UNKNOWN_TRIPS, is_open_ended, own_cost};
 use super::{Feeds, Spreads, Work};
-use crate::ir::{Def, Expr, Loop, Node, Op, Sink, SinkId, Value, Values};
+use crate::ir::{Block, Def, Expr, Loop, Node, Op, Repeat, Sink, SinkId, Value, Values};
 
 /// A shorter reduction is done sooner by one thread than a warp can add up its parts.
 const LEAST_TRIPS: i128 = 24;
@@ -21,12 +22,20 @@ const FEW_ROWS: i128 = 32768;
 /// The most cells of a reduction that a warp adds up.
 const WARP_CELLS: usize = 16;
 
+/// A warp that shares a row's arrays must end it this many times sooner than a thread with all the memory it needs.
+const LEAST_SPEEDUP: f64 = 10.0;
+
 #[derive(Default)]
 pub struct Teamwork {
     /// For each loop that is dealt out, by its index, the number of threads that share it.
     pub loops: FxHashMap<Value, usize>,
     /// The local vectors of which each thread holds only the cells that it is dealt.
     pub arrays: FxHashSet<Value>,
+    /// The local arrays of which the warp has one copy, and the shared memory that a block can spare for them.
+    pub shared: FxHashSet<Value>,
+    pub shared_bytes: usize,
+    /// Those among them that take two places by turns, each with the index of its sequential loop.
+    pub turns: FxHashMap<Value, Value>,
 }
 
 pub(super) struct Dealer<'a> {
@@ -35,6 +44,40 @@ pub(super) struct Dealer<'a> {
     pub homes: &'a FxHashMap<SinkId, Home>,
     pub group: usize,
     pub owns_rows: bool,
+    /// The local arrays of which the warp could have one copy.
+    pub shared: &'a FxHashSet<Value>,
+}
+
+/// Whether each row of a kernel should have a warp, which shares the row's long arrays.
+pub fn shares_arrays(kernel: &Node, values: &Values) -> bool {
+    arrays_to_share(kernel, values).is_some()
+}
+
+pub(super) fn arrays_to_share(kernel: &Node, values: &Values) -> Option<FxHashSet<Value>> {
+    let rows = kernel.as_loop().filter(|rows| rows.sinks.iter().all(Sink::is_commutative))?;
+    let (shared, inside) = (team_arrays(kernel, rows, values)?, kernel.definitions(values));
+    let dealer = Dealer { rows, values, homes: &FxHashMap::default(), group: WARP, owns_rows: false, shared: &shared };
+    let teamwork = dealer.deal(&rows.body.nodes.iter().collect_vec());
+    let [alone, together] = [1, WARP].map(|threads| {
+        let trips = |node: &Node| {
+            let (Op::Loop(Loop { extent: trips, index, .. }) | Op::Repeat(Repeat { count: trips, index, .. })) =
+                node.op
+            else {
+                return 1.0;
+            };
+            let most = most_cells(&[trips], &inside, values).map_or(UNKNOWN_TRIPS, |trips| trips as f64);
+            let most = if values.integer(trips) == Some(i64::MAX.into()) { UNKNOWN_TRIPS } else { most };
+            if teamwork.loops.contains_key(&index) { (most / threads as f64).ceil() } else { most }
+        };
+        steps(&rows.body, &trips)
+    });
+    (alone >= LEAST_SPEEDUP * together).then_some(shared)
+}
+
+/// The operations that one thread runs, given how often it runs what is inside each node.
+fn steps(block: &Block, trips: &dyn Fn(&Node) -> f64) -> f64 {
+    let inner = |node: &Node| node.blocks().into_iter().map(|block| steps(block, trips)).sum::<f64>();
+    block.nodes.iter().map(|node| own_cost(node) + trips(node) * inner(node)).sum()
 }
 
 impl Dealer<'_> {
@@ -42,14 +85,25 @@ impl Dealer<'_> {
         let mut dealt = Vec::new();
         nodes.iter().for_each(|node| self.collect(node, &mut dealt));
         let arrays = |inner: &Loop| {
-            inner.sinks.iter().filter(|sink| sink.operator().is_none()).map(|sink| sink.results[0]).collect::<Vec<_>>()
+            let written = inner.sinks.iter().filter(|sink| sink.operator().is_none()).map(|sink| sink.results[0]);
+            written.filter(|array| !self.shared.contains(array)).collect_vec()
         };
         while let Some(at) =
             dealt.iter().position(|(inner, _)| !arrays(inner).into_iter().all(|array| self.stays_dealt(array, &dealt)))
         {
             dealt.remove(at);
         }
+        // Within a loop that is dealt out, each thread has arrays of its own.
+        let mut shared = self.shared.clone();
+        for (inner, _) in &dealt {
+            inner
+                .body
+                .walk(&mut |node| node.outputs().chain(node.parameters()).for_each(|own| _ = shared.remove(&own)));
+        }
         Teamwork {
+            turns: made_each_round(self.rows, &shared),
+            shared,
+            shared_bytes: 0,
             loops: dealt.iter().map(|(inner, width)| (inner.index, *width)).collect(),
             arrays: dealt.iter().flat_map(|(inner, _)| arrays(inner)).collect(),
         }
@@ -108,7 +162,7 @@ impl Dealer<'_> {
         let (feeds, outer) = (Feeds::of(&inner.body.nodes), Feeds::of([node]));
         let can_feed = outer.all.iter().all(|feed| match self.homes.get(&feed.sink) {
             Some(home) if home.is_grouped() => Blocks::owner(feed.indices, self.owns_rows) == Some(inner.index),
-            _ => self.rows.sinks.iter().any(|sink| sink.id == feed.sink),
+            _ => self.rows.sinks.iter().any(|sink| sink.id == feed.sink) || self.is_shared(feed.sink),
         });
         let can_own = |sink: &Sink| match sink.operator() {
             Some(_) => {
@@ -118,6 +172,7 @@ impl Dealer<'_> {
                     false => is_small && sink.is_plainly_commutative(),
                 }
             }
+            None if !self.shared.is_empty() => self.shared.contains(&sink.results[0]),
             None => {
                 let by_index = feeds.to(sink.id).all(|feed| feed.indices == [inner.index]);
                 self.group == WARP && sink.base().is_none() && sink.shape == [inner.extent] && by_index
@@ -131,6 +186,12 @@ impl Dealer<'_> {
             group if group < WARP || (group > WARP && !outer.all.is_empty()) => None,
             _ => (is_long && inner.sinks.iter().all(can_own)).then_some(WARP),
         }
+    }
+
+    fn is_shared(&self, id: SinkId) -> bool {
+        let is_it = |sink: &Sink| sink.id == id && self.shared.contains(&sink.results[0]);
+        !self.shared.is_empty()
+            && self.rows.body.any(&mut |node| node.as_loop().is_some_and(|inner| inner.sinks.iter().any(is_it)))
     }
 
     /// Whether each cell of a vector is read only by the thread that wrote it.

@@ -27,6 +27,10 @@ impl<'a> Running<'a> {
         running
     }
 
+    pub fn has(&self, sink: &Sink) -> bool {
+        self.sinks.iter().any(|own| own.id == sink.id)
+    }
+
     /// Whether `node` is, or holds, an emit to one of the running sinks.
     pub fn is_fed_by(&self, node: &Node) -> bool {
         node.any(&mut |node| self.sinks.iter().any(|sink| node.emits_to(sink.id)))

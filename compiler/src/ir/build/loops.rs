@@ -119,9 +119,26 @@ impl Builder {
         let OpenRepeat { index, state, count, initial, span } = open;
         let body = self.end_block([&[stop], next].concat());
         let results: Vec<_> = state.iter().zip(&initial).map(|(&a, &b)| self.fresh_union(a, b)).collect();
+        for (((&state, &result), &initial), &next) in state.iter().zip(&results).zip(&initial).zip(next) {
+            self.limit_shrinking_sizes([state, result], initial, next);
+        }
         let op = Op::Repeat(Repeat { count, index, state, initial, body });
         self.scope().nodes.push(Node { op, results: results.clone(), span });
         results
+    }
+
+    /// Notes the axes along which a loop's state, and so its result, is never longer than at first.
+    fn limit_shrinking_sizes(&mut self, [state, result]: [Value; 2], initial: Value, next: Value) {
+        for (axis, size) in self.values.own_sizes(state).collect::<Vec<_>>() {
+            let (first, next) = (self.shape(initial)[axis], self.values.unclamped(self.shape(next)[axis]));
+            if [size, first, self.values.unclamped(first)].iter().any(|&most| self.values.proves_at_most(next, 0, most))
+            {
+                for size in [size, self.shape(result)[axis]] {
+                    self.values[size].range.1 = self.values[size].range.1.min(self.values[first].range.1);
+                    self.values[size].limit = Some(first);
+                }
+            }
+        }
     }
 
     /// The first of `0..count` that passes `test`, or else `count`. All after it pass too.

@@ -13,7 +13,7 @@ use crate::lower::code::{INDEX, Range};
 use crate::lower::kernel::Launch;
 use crate::lower::place::Place;
 use crate::lower::sinks::Store;
-use crate::mapping::{BLOCK_ADDS, Blocks, Feeds, Home, THREADS, WARP};
+use crate::mapping::{BLOCK_ADDS, Blocks, CHAINED_ROWS, Feeds, Home, THREADS, WARP};
 
 /// A map's blocks stay short, so that those running at once work on neighbouring memory, and share it in cache.
 const MAP_TILES: usize = 8;
@@ -52,8 +52,11 @@ struct Copies<'a> {
 
 impl<'a> Lowering<'a> {
     pub fn launch_blocks(&mut self, launch: Launch<'a>, plan: &'a Blocks) {
+        let (homed, running): (Vec<_>, Vec<_>) =
+            self.reductions(launch).into_iter().partition(|store| plan.homes.contains_key(&store.sink.id));
+        let chain = (!running.is_empty()).then(|| self.start_chain(launch, &running));
         let is_in_place = |store: &Store| plan.homes[&store.sink.id] == Home::GridAtomic;
-        let (in_place, results): (Vec<_>, Vec<_>) = self.reductions(launch).into_iter().partition(is_in_place);
+        let (in_place, results): (Vec<_>, Vec<_>) = homed.into_iter().partition(is_in_place);
         for store in in_place {
             let cells = self.cells(&store.sink.shape);
             let blocks = self.atom("blocks", cells.clone().div_ceil(THREADS.into()).min(MOST_BLOCKS.into()));
@@ -66,8 +69,10 @@ impl<'a> Lowering<'a> {
         let partials = results.iter().map(|result| self.partials(result.sink)).collect_vec();
         let rows = self.var("rows_per_block", INDEX);
         let written = self.write_kernel(launch, "", Some(THREADS), |this, block| {
-            this.block_of_rows(plan, &block, rows.into(), &partials)
+            let block = chain.as_ref().map_or(block, |chain| this.join_chain(chain));
+            this.block_of_rows(plan, &block, if chain.is_some() { CHAINED_ROWS.into() } else { rows.into() }, &partials)
         });
+        self.chain = None;
 
         self.module.kernels[written.kernel].resident = plan.resident;
 
@@ -77,6 +82,7 @@ impl<'a> Lowering<'a> {
             true if !plan.slots.is_empty() => {
                 (extent.clone() / CACHING_ROWS).max(LEAST_CACHING_BLOCKS.into()).min(MOST_BLOCKS.into())
             }
+            true if plan.has_strips => MOST_MAP_BLOCKS.into(),
             true => (extent.clone() / (MAP_TILES * plan.tile())).max(MOST_BLOCKS.into()).min(MOST_MAP_BLOCKS.into()),
             false => within(PARTIAL_CELLS)
                 .min(MOST_REDUCING_BLOCKS.into())
@@ -89,7 +95,8 @@ impl<'a> Lowering<'a> {
         } else {
             (cells.clone() / 16 / (THREADS / plan.tile())).max((if plan.is_heavy { 1 } else { 4 } * plan.tile()).into())
         };
-        self.push(Stmt::Let(rows, extent.clone().div_ceil(most).max(least).div_ceil(plan.tile().into()) * plan.tile()));
+        let share = extent.clone().div_ceil(most).max(least).div_ceil(plan.tile().into()) * plan.tile();
+        self.push(Stmt::Let(rows, if chain.is_some() { CHAINED_ROWS.into() } else { share }));
         let blocks = self.atom("blocks", extent.div_ceil(rows.into()));
         let places = partials.iter().flat_map(|store| store.places.iter().map(|place| (place.var, &store.sink.shape)));
         let buffers =
@@ -118,7 +125,7 @@ impl<'a> Lowering<'a> {
             });
             self.run(written, mergers);
         }
-        buffers.iter().for_each(|buffer| self.release(buffer));
+        buffers.iter().chain(chain.iter().map(|chain| &chain.buffer)).for_each(|buffer| self.release(buffer));
     }
 
     fn block_of_rows(&mut self, plan: &'a Blocks, block: &Expr, rows: Expr, partials: &[Store<'a>]) {

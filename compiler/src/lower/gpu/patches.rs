@@ -159,7 +159,7 @@ impl<'a> Lowering<'a> {
             this.run_tile(&block, repeat);
             this.store_tile(&block, rim);
         });
-        self.keep_resident(&written, Patches::RESIDENT);
+        self.keep_resident(&written, patches.resident);
         self.run(written, down * across);
         self.arrays.extend(buffers);
         next

@@ -263,7 +263,7 @@ impl<'a> Lowering<'a> {
             (Some(group), Some(&column)) if store.home.is_some_and(Home::is_grouped) => {
                 self.when((self.get(column) % group.size).equals(group.member.clone()), write);
             }
-            _ if is_outermost => self.as_leader(write),
+            _ if is_outermost || store.places[0].is_for_team => self.as_leader(write),
             _ => write(self),
         }
     }

@@ -11,13 +11,18 @@ use rustc_hash::FxHashSet;
 pub use self::near::{Inland, MARGIN, Neighbourhood};
 use super::blocks::SHARED_BYTES;
 use super::{Stencil, WARP, unrolled_size};
-use crate::ir::{Loop, Node, Op, Repeat, Value, Values};
+use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Repeat, UnaryOp, Value, Values};
 
 pub const WARPS: usize = 8;
 
 /// A thread's patch takes at most half of its registers, and this many operations for each step.
 const PATCH_BYTES: usize = 256;
 const PATCH_WORK: usize = 4096;
+
+/// A division or a root ends in a branch, past which a thread cannot work ahead. More threads then beat larger patches,
+/// and a stale cell wastes more time than its operations suggest.
+const BRANCHING_CELLS: usize = 32;
+const BRANCHING_WEIGHT: usize = 5;
 
 const MOST_REACH: usize = 2;
 const MOST_STEPS: usize = 16;
@@ -49,6 +54,8 @@ pub struct Patches {
     pub looks_diagonally: bool,
     /// The most steps in a launch.
     pub steps: usize,
+    /// The blocks on a multiprocessor. One loads or stores while another computes.
+    pub resident: usize,
 }
 
 impl<'a> Sweep<'a> {
@@ -91,9 +98,16 @@ impl<'a> Sweep<'a> {
         let bytes = read.iter().map(|&array| values[array].element.bytes()).collect_vec();
         // Most of a loop over neighbours is index arithmetic, which is gone once it is written out.
         let has_loops = columns.body.any(&mut |node| node.as_loop().is_some());
+        let mut branching = 0;
+        columns.body.walk(&mut |node| {
+            if let Op::Scalar(expr @ (Expr::Binary(BinaryOp::Div, ..) | Expr::Unary(UnaryOp::Sqrt, _))) = node.op {
+                branching += expr.cost();
+            }
+        });
         let patches = Patches::plan(
             &reads,
             &bytes,
+            branching,
             unrolled_size(&columns.body, values)?.div_ceil(if has_loops { 3 } else { 1 }),
         )?;
         Some(Self { stencil, columns, nodes, shift, neighbourhood, patches })
@@ -134,19 +148,22 @@ fn can_run_on_stale_cells(rows: &Loop, repeat: &Repeat, values: &Values) -> bool
 }
 
 impl Patches {
-    /// One block on a multiprocessor loads or stores while the other computes.
-    pub const RESIDENT: usize = 2;
-
-    /// `reads` has how far each read looks, `bytes` the size of each field's cells, and `work` the nodes for one cell.
-    fn plan(reads: &[(usize, usize)], bytes: &[usize], work: usize) -> Option<Self> {
+    /// `reads` has how far each read looks, `bytes` the size of each field's cells, and `work` the nodes for one cell,
+    /// of which divisions and roots make up `branching`.
+    fn plan(reads: &[(usize, usize)], bytes: &[usize], branching: usize, work: usize) -> Option<Self> {
         let reach = reads.iter().fold([0, 0], |most, read| [most[0].max(read.0), most[1].max(read.1)]);
         let looks_diagonally = reads.iter().any(|read| read.0 > 0 && read.1 > 0);
         let (stored, held): (usize, usize) = (bytes.iter().sum(), bytes.iter().map(|bytes| *bytes.max(&4)).sum());
         let cells = (PATCH_BYTES / held).min(PATCH_WORK / work.max(1));
+        let makes_room = branching > 0 && 2 * held * BRANCHING_CELLS <= PATCH_BYTES;
+        let (cells, resident, work) = match makes_room {
+            true => (cells.min(BRANCHING_CELLS), 3, work + BRANCHING_WEIGHT * branching),
+            false => (cells, 2, work),
+        };
         let fits =
             |&width: &usize| cells >= 4 * width && (4 * reach[0] + 1) * WARPS * WARP * width * stored <= SHARED_BYTES;
         let width = [4, 2].into_iter().find(fits).filter(|_| reach.iter().all(|&reach| reach <= MOST_REACH))?;
-        let mut patches = Self { own: [cells / width, width], reach, looks_diagonally, steps: 1 };
+        let mut patches = Self { own: [cells / width, width], reach, looks_diagonally, steps: 1, resident };
         // Reads and most index arithmetic cost nothing in registers.
         let cost = |steps: usize| {
             let kept = [0, 1].map(|axis| 1.0 - (2 * steps * reach[axis]) as f64 / patches.tile()[axis] as f64);

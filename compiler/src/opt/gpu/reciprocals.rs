@@ -7,26 +7,26 @@ use raddle_value::{Scalar, ScalarType};
 use rustc_hash::FxHashSet;
 
 use crate::ir::{BinaryOp, Expr, Node, Op, Pass, Program, Rewriter, Value};
+use crate::mapping::Quotients;
 use crate::opt::apply;
 
 pub fn multiply_by_reciprocals(program: &mut Program) {
-    apply(program, &mut Inverter { varying: None });
+    apply(program, &mut Inverter { chosen: None });
 }
 
 struct Inverter {
-    /// In a kernel, what the innermost loop defines.
-    varying: Option<FxHashSet<Value>>,
+    /// In a kernel, the quotients to turn. Lowering has a quicker way with those that are only squared.
+    chosen: Option<FxHashSet<Value>>,
 }
 
 impl Pass for Inverter {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
-            Op::Loop(_) | Op::Repeat(_) if node.as_loop().is_some() || self.varying.is_some() => {
-                rewriter.copy(&mut Self { varying: Some(node.definitions(&rewriter.build.values)) }, node)
+            Op::Loop(_) if self.chosen.is_none() => {
+                rewriter.copy(&mut Self { chosen: Some(Quotients::of(node, &rewriter.build.values).others) }, node)
             }
             &Op::Scalar(Expr::Binary(BinaryOp::Div, a, b))
-                if rewriter.build.element(a) == ScalarType::F32
-                    && self.varying.as_ref().is_some_and(|varying| !varying.contains(&b)) =>
+                if self.chosen.as_ref().is_some_and(|chosen| chosen.contains(&node.results[0])) =>
             {
                 let [a, b] = [a, b].map(|operand| rewriter.build.cast(ScalarType::F64, rewriter.get(operand)));
                 let build = &mut rewriter.build;

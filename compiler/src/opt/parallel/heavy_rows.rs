@@ -44,9 +44,10 @@ fn resists_cutting(rows: &Loop, long: i128, values: &Values) -> bool {
     let is_long = |node: &Node| {
         node.as_loop().is_some_and(|inner| values.firm_estimate(inner.extent).is_some_and(|length| length >= long))
     };
+    // A row with a scan anywhere is not cut into pieces.
+    let scans = rows.body.any(&mut Node::is_running);
     let stores = |node: &Node| {
-        let has_array = node.as_loop().is_some_and(|inner| inner.sinks.iter().any(|sink| sink.operator().is_none()));
-        has_array || node.any(&mut Node::is_running)
+        scans || node.as_loop().is_some_and(|inner| inner.sinks.iter().any(|sink| sink.operator().is_none()))
     };
     let has_many_buckets = |sink: &Sink| {
         sink.operator().is_some() && values.estimated_cells(&sink.shape).is_some_and(|cells| cells as i128 >= long)
