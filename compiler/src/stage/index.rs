@@ -92,28 +92,9 @@ impl<'m> Stager<'m> {
             _ => {
                 let selection = self.selection(array, keys)?;
                 let taken = self.take(array, &selection)?;
-                match self.fronts.get(&self.front_key(array)).filter(|_| self.is_front(array, keys)).cloned() {
-                    Some(front) => {
-                        let length = self.typed(selection.shape[keys.len() - 1]);
-                        self.call(&front, vec![taken, length.into()])
-                    }
-                    None => Ok(taken),
-                }
+                self.cheaper_front(array, keys, &selection, taken)
             }
         }
-    }
-
-    /// It holds the depth, since a loop that takes many fronts does better with the whole.
-    pub fn front_key(&self, array: &Value<'m>) -> (Vec<Id>, usize) {
-        (array.leaves().iter().map(|leaf| leaf.id).collect(), self.build.depth())
-    }
-
-    /// Whether the keys take the start of the last axis, and all of the others.
-    fn is_front(&self, array: &Value<'m>, keys: &[Key]) -> bool {
-        let Some((Key::Slice(start, Some(_)), rest)) = keys.split_last() else { return false };
-        keys.len() == self.shape(array).len()
-            && start.is_none_or(|start| self.build.values.integer(start) == Some(0))
-            && rest.iter().all(|key| matches!(key, Key::Slice(None, None)))
     }
 
     /// A row or an element, unchecked.

@@ -14,6 +14,7 @@ mod entry;
 mod error;
 mod expr;
 mod flow;
+mod front;
 mod habits;
 mod index;
 mod operators;
@@ -32,6 +33,7 @@ use rustc_hash::FxHashMap;
 use crate::ir::{Builder, Interface, Program, Values};
 use crate::{Diagnostic, Module, Span};
 use error::StageError;
+use front::{Front, FrontKey};
 use scope::Frame;
 use value::{Id, Value};
 
@@ -79,8 +81,7 @@ struct Stager<'m> {
     constants: FxHashMap<Span, Option<Value<'m>>>,
     text_codes: FxHashMap<Rc<str>, Id>,
     texts: FxHashMap<Id, Rc<str>>,
-    /// The arrays whose first elements can be had for less than the whole, with the function that gives them.
-    fronts: FxHashMap<(Vec<Id>, usize), Value<'m>>,
+    fronts: FxHashMap<FrontKey, Front<'m>>,
     printing: Printing,
     /// How many prints and asserts have been staged.
     effects: usize,

@@ -35,7 +35,7 @@
 //! | `__offers(name)` | Whether the target has the [`Feature`] of that name. Never, where `__is_nested()` |
 //! | `__offers(name, margin)` | The same, if the sizes being compiled for also leave the `i64` `margin` at 0 or more |
 //! | `__expects(margin)` | Whether those sizes do, on any target and at any depth |
-//! | `__with_front(x, f)` | `x`. Where its last axis is then sliced to `:k`, `f(that slice, k)` takes the slice's place |
+//! | `__with_front(x, axis, f)` | `x`. Where that axis is then sliced to `:k`, `f(that slice, k)` takes the slice's place |
 //! | `__native(name, arrays, models)` | Where it is offered, its results: a tuple with the types and shapes of `models` |
 //! | `__check(c, message, scalars...)` | Stops the run unless `c`; each `{}` shows a scalar, and `$` the function called |
 //! | `__refuse(message, hint, values...)` | Stops staging; each `{}` shows a value's type, and `$` the function called |
@@ -140,8 +140,8 @@ impl<'m> Stager<'m> {
                 let expects = self.build.offers(Feature::Any, margin);
                 self.typed(expects).into()
             }
-            ("__with_front", [x, f]) => {
-                self.fronts.insert(self.front_key(x), f.clone());
+            ("__with_front", [x, axis, f]) => {
+                self.offer_front(x, self.known_integer(axis).unwrap_or(0) as usize, f);
                 x.clone()
             }
             ("__native", [name, arrays, models]) => self.call_native(self.routine(name)?, arrays, models)?,

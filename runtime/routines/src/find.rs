@@ -43,25 +43,15 @@ fn find_words<W: Word>(
     if room.len() <= keys.len() * SLOT_CELLS + SLOT_CELLS || i32::try_from(keys.len()).is_err() {
         return Err(RoutineError::Misused);
     }
-    let widen = |(low, high): (u64, u64), (least, greatest)| (low.min(least), high.max(greatest));
-    let bounds = tasks::map(workers, keys.chunks(share(keys.len(), workers)), |part| {
-        Ok(part.iter().map(|&key| (key.into(), key.into())).fold((u64::MAX, 0), widen))
-    })?;
-    let (least, greatest) = bounds.into_iter().fold((u64::MAX, 0), widen);
+    let (least, greatest) = tasks::bounds(keys.len(), workers, |at| keys[at].into())?;
     let span = greatest.saturating_sub(least);
     if span < room.len() as u64 - 1 {
-        let cells = cleared(&mut room[..span as usize + 2], workers)?;
+        let cells = tasks::shared(&mut room[..span as usize + 2], 0, workers)?;
         fill_and_probe(&Direct { cells, least }, keys, probes, found, workers)
     } else {
-        let slots = cleared(room, workers)?.as_chunks().0;
+        let slots = tasks::shared(room, 0, workers)?.as_chunks().0;
         fill_and_probe(&Hashed { slots, keys, hasher: RandomState::default() }, keys, probes, found, workers)
     }
-}
-
-fn cleared<'a>(cells: &'a mut [u32], workers: Workers) -> Outcome<&'a [AtomicU32]> {
-    tasks::fill(cells, workers, |_| 0)?;
-    // SAFETY: the two types have one size and alignment, and the borrow is exclusive.
-    Ok(unsafe { &*(std::ptr::from_mut(cells) as *const [AtomicU32]) })
 }
 
 fn fill_and_probe<W: Word>(

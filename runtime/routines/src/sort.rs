@@ -1,6 +1,5 @@
 //! The two sorting routines, each as a sort of unsigned words.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -156,9 +155,7 @@ fn invert(
 ) -> Outcome<bool> {
     let count = out.len();
     let parts = || ranges(count, share(count, workers));
-    tasks::fill(out, workers, |_| u64::MAX)?;
-    // SAFETY: the two types have one size and alignment, and the borrow is exclusive.
-    let cells = unsafe { &*(std::ptr::from_mut(out) as *const [AtomicU64]) };
+    let cells = tasks::shared(out, u64::MAX, workers)?;
     tasks::each(workers, parts(), |part| {
         let placed = part.filter_map(|at| Some((cells.get(rank(at) as usize)?, position(at) as u64)));
         placed.for_each(|(cell, position)| cell.store(position, Relaxed));
@@ -181,11 +178,7 @@ impl<'a> Ranking<'a> {
     fn arrange(self, position: impl Fn(usize) -> usize + Copy + Sync, out: &mut [u64], workers: Workers) -> Outcome {
         let (count, payload) = (out.len(), self.payload);
         let span = |column: Column<'a>| {
-            let widen = |(low, high): (u64, u64), (least, greatest)| (low.min(least), high.max(greatest));
-            let bounds = tasks::map(workers, ranges(count, share(count, workers)), |part| {
-                Ok(part.map(|at| column.get(position(at))).map(|key| (key, key)).fold((u64::MAX, 0), widen))
-            })?;
-            let (least, greatest) = bounds.into_iter().fold((u64::MAX, 0), widen);
+            let (least, greatest) = tasks::bounds(count, workers, |at| column.get(position(at)))?;
             Ok((column, least, greatest - least))
         };
         // Where the first column leaves room, the leading bits of the second follow it.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Zeroable;
 use once_cell::sync::OnceCell;
@@ -49,6 +50,39 @@ pub fn fill<T: Send>(out: &mut [T], workers: Workers, element: impl Fn(usize) ->
         out.iter_mut().zip(part * length..).for_each(|(cell, at)| *cell = element(at));
         Ok(())
     })
+}
+
+/// The least and the greatest of `word(0)`, `word(1)` and so on.
+pub fn bounds(count: usize, workers: Workers, word: impl Fn(usize) -> u64 + Sync) -> Outcome<(u64, u64)> {
+    let widen = |(low, high): (u64, u64), (least, greatest)| (low.min(least), high.max(greatest));
+    let parts = map(workers, ranges(count, share(count, workers)), |part| {
+        Ok(part.map(&word).map(|word| (word, word)).fold((u64::MAX, 0), widen))
+    })?;
+    Ok(parts.into_iter().fold((u64::MAX, 0), widen))
+}
+
+/// A word that several threads can write at once.
+///
+/// # Safety
+/// `Atomic` has its size and alignment.
+pub unsafe trait Shared: Copy + Send + Sync {
+    type Atomic;
+}
+
+// SAFETY: so they have on the 64-bit processors that Raddle runs on.
+unsafe impl Shared for u32 {
+    type Atomic = AtomicU32;
+}
+// SAFETY: the same.
+unsafe impl Shared for u64 {
+    type Atomic = AtomicU64;
+}
+
+/// Sets every cell to `start`, and lends them to all threads.
+pub fn shared<'a, W: Shared>(cells: &'a mut [W], start: W, workers: Workers) -> Outcome<&'a [W::Atomic]> {
+    fill(cells, workers, |_| start)?;
+    // SAFETY: the trait's promise, and the borrow is exclusive.
+    Ok(unsafe { &*(std::ptr::from_mut(cells) as *const [W::Atomic]) })
 }
 
 pub fn copy_of<T: Copy + Send + Sync + Zeroable>(items: &[T], workers: Workers) -> Outcome<Vec<T>> {

@@ -231,7 +231,7 @@ impl Planner<'_> {
         let mut first_obstacle = None;
         let stages = Stages::split(body, self.values, |node| {
             let obstacle = node.outer_sinks().iter().find_map(|sink| blocked.get(sink).copied());
-            let obstacle = obstacle.or_else(|| self.node_obstacle(node, &spreads));
+            let obstacle = obstacle.or_else(|| self.node_obstacle(node, parallel, &spreads));
             first_obstacle = first_obstacle.or(obstacle);
             obstacle.is_some()
         });

@@ -9,9 +9,9 @@ use crate::mapping::{Feeds, Spread, Spreads, Stages, capacity};
 /// The most cells of a sink for which each lane keeps its own copy. More would not fit the first-level cache.
 pub const PRIVATE_CELLS: usize = 768;
 
-/// The most cells in a local array of which each lane has a copy, and the most at which that is sure to be cheap.
-const LOCAL_CELLS: usize = 32 << 10;
-const CHEAP_LOCAL_CELLS: usize = 4096;
+/// The most cells in a local array of which each lane has a copy, and the most if all lanes always name the same cell.
+const LOCAL_CELLS: usize = 4096;
+const LOCKSTEP_CELLS: usize = 32 << 10;
 
 /// With fewer rows, threads need them one by one.
 const LEAST_ROWS: i128 = 64;
@@ -23,11 +23,7 @@ pub fn rows_suit_lanes(node: &Node, rows: &Loop, values: &Values) -> bool {
     values.estimate(rows.extent).is_none_or(|rows| rows >= LEAST_ROWS)
         && values[rows.index].role == Role::Free
         && !node.prints()
-        && rows
-            .body
-            .nodes
-            .iter()
-            .all(|node| node_obstacle(node, &spreads, values, &is_outer, CHEAP_LOCAL_CELLS).is_none())
+        && rows.body.nodes.iter().all(|node| node_obstacle(node, &spreads, values, &is_outer, LOCAL_CELLS).is_none())
 }
 
 fn node_obstacle(
@@ -85,8 +81,17 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn node_obstacle(&self, node: &Node, spreads: &Spreads) -> Option<&'static str> {
-        node_obstacle(node, spreads, self.values, &|size| self.is_outer(size), LOCAL_CELLS)
+    pub(super) fn node_obstacle(&self, node: &Node, parallel: &Loop, spreads: &Spreads) -> Option<&'static str> {
+        let is_scattered = |node: &Node| match &node.op {
+            Op::Read { array, indices } | Op::Update { array, indices, .. } => {
+                !self.is_outer(*array) && !spreads.are_uniform(indices)
+            }
+            Op::Emit { indices, .. } => indices.iter().any(|&index| spreads.get(index) == Spread::Varying),
+            _ => false,
+        };
+        let obstacle = |most_cells| node_obstacle(node, spreads, self.values, &|size| self.is_outer(size), most_cells);
+        let first = obstacle(LOCAL_CELLS)?;
+        obstacle(LOCKSTEP_CELLS).or_else(|| parallel.body.any(&mut { is_scattered }).then_some(first))
     }
 
     /// The one index that keeps the late stage out of lanes, with the number of its values.
@@ -106,7 +111,7 @@ impl Planner<'_> {
                 !matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Emit { .. } | Op::Loop(_) | Op::Free(_))
                     || !node.overwrites().is_empty()
             });
-            !has_effects && self.node_obstacle(node, spreads).is_none()
+            !has_effects && self.node_obstacle(node, parallel, spreads).is_none()
         };
         let source = [self.values.unwidened(key), key].into_iter().find(|&source| {
             stages.early(&parallel.body).any(|node| node.outputs().contains(&source))

@@ -125,7 +125,10 @@ fn find_walks(node: &Node, times: usize, values: &Values, walks: &mut Vec<Walk>)
         });
         // A loop that also takes whole rows, or fixed fields of them, has fetched the column anyway.
         let is_picked = |column: Value| !inside.contains(&column) && values.constant(column).is_none();
-        let is_walked = |matrix: &Value| reads.iter().all(|read| read.0 != *matrix || is_picked(read.1));
+        let is_walked = |matrix: &Value| {
+            values.estimate(values[*matrix].shape[0]).is_some_and(|height| height <= 2 * rounds)
+                && reads.iter().all(|read| read.0 != *matrix || is_picked(read.1))
+        };
         let walked = reads.iter().map(|read| read.0).unique().filter(is_walked);
         return walks.extend(walked.map(|matrix| Walk { matrix, row: rows.index, times }));
     }

@@ -12,6 +12,7 @@ mod own_rows;
 mod parallelize;
 mod remake;
 mod share;
+mod stencil_terms;
 
 use self::hoist::Worth;
 use super::{Apart, unroll};
@@ -33,7 +34,7 @@ pub fn fuse(program: &mut Program, apart: Apart) {
             || interchange::interchange(program)
             || (merge::merge_loops(program, apart) | share::share_sinks(program))
             || remake::remake_for_readers(program, apart)
-            || inline::inline_into_stencils(program, apart)
+            || stencil_terms::inline_into_stencils(program, apart)
             || (hoist::hoist_invariants(program, Worth::Any) | alternate::alternate_buffers(program));
         if !changed {
             break;
