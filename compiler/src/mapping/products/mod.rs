@@ -29,6 +29,9 @@ const LEAST_SIZE: i128 = 8;
 /// With fewer cells than this to a matrix, a thread does better to keep its row in registers.
 const LEAST_CELLS: i128 = 640;
 
+/// However narrow a result of this many cells is, a block has no room for each warp's copy of it.
+const CROWDED_CELLS: i128 = 2400;
+
 const RESIDENT_THREADS: usize = 512;
 
 const MOST_LINES: usize = 128;
@@ -102,7 +105,7 @@ impl<'a> Product<'a> {
             && rows.after.iter().all(is_flat)
             && sizes.iter().all(|&size| !is_made_in(rows, size) && !is_made_in(columns, size))
             && batch.is_none_or(|batch| sizes[..2].iter().all(|&size| !is_made_in(batch, size)))
-            && Self::repays(sizes, values)
+            && Self::repays(sizes, values[depth.index].role == Role::Stepped, values)
             && values.estimate(depth.extent).is_some_and(|depth| depth <= MOST_DEPTH as i128);
         let before = fits.then(|| rows.before.iter().chain(columns.before).chain(inner).collect_vec())?;
         let given = [(rows.parallel.index, ROW), (columns.parallel.index, COLUMN), (depth.index, DEPTH)];
@@ -125,9 +128,11 @@ impl<'a> Product<'a> {
     }
 
     /// Whether tiles are expected to pay, for so many rows, columns and terms.
-    pub fn repays(sizes: [Value; 3], values: &Values) -> bool {
+    /// `is_shared` says that the terms are dealt out among blocks, which must otherwise each keep a copy of the result.
+    pub fn repays(sizes: [Value; 3], is_shared: bool, values: &Values) -> bool {
         let [rows, columns, depth] = sizes.map(|size| values.estimate(size).unwrap_or(0));
-        rows.min(columns).min(depth) >= LEAST_SIZE && (rows * columns).min(columns * depth) >= LEAST_CELLS
+        let is_crowded = is_shared && depth >= LEAST_SIZE && rows * columns >= CROWDED_CELLS;
+        is_crowded || rows.min(columns).min(depth) >= LEAST_SIZE && (rows * columns).min(columns * depth) >= LEAST_CELLS
     }
 
     pub fn sink(&self) -> &'a Sink {

@@ -298,7 +298,7 @@ fn product_at<'a>(emit: &Node, nest: [&'a Loop; 3], before: [&'a [Node]; 3], val
         && !emit.is_running()
         && axes.iter().map(|axis| (&axis.index, &axis.extent)).eq(indices.iter().zip(&sink.shape))
         && Product::can_reduce(sink, values)
-        && Product::repays(loops.map(|parallel| parallel.extent), values);
+        && Product::repays(loops.map(|parallel| parallel.extent), form == Form::Outer, values);
     let made = fits.then(|| before[0].iter().filter(|node| !node.is_straight()).flat_map(Node::outputs))?;
     let along_rows = if form == Form::Outer { DEPTH } else { ROW };
     let given = loops.iter().map(|parallel| parallel.index).zip([ROW, COLUMN, DEPTH]);
