@@ -90,7 +90,8 @@ int cuModuleGetFunction(void** kernel, void* module, const char* name) {
 }
 
 int cuFuncSetAttribute(const shim_kernel* kernel, int which, int value) {
-  return which != MOST_SHARED_BYTES || value > 227 << 10 ? INVALID_VALUE : (most_shared_bytes[kernel] = value, 0);
+  const int arch = setting("SHIM_ARCH", 90), most_kib = arch < 80 ? 64 : arch == 80 ? 163 : arch == 90 || arch == 100 ? 227 : 99;
+  return which != MOST_SHARED_BYTES || value > most_kib << 10 ? INVALID_VALUE : (most_shared_bytes[kernel] = value, 0);
 }
 
 void shim_need_shared(unsigned long bytes) {

@@ -278,7 +278,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn pointing(&mut self, state: Value, first: &Place, sizes: &[Expr]) -> Meeting {
-        let pointer = Place { var: self.declare(&self.name_of(state, "array"), first.var.into()), ..first.clone() };
+        let first = self.first_state_for_team(state, first, sizes);
+        let pointer = Place { var: self.declare(&self.name_of(state, "array"), first.var.into()), ..first };
         let axes = self.values.own_sizes(state).map(|(axis, _)| axis).collect_vec();
         let sizes = axes.into_iter().map(|axis| (axis, self.declare("size", sizes[axis].clone()))).collect();
         let meeting = Meeting::Pointing(pointer, sizes);

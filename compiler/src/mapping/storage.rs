@@ -9,6 +9,9 @@ const LARGEST_BOUND: i128 = 1024;
 const MOST_MORE: i128 = 16;
 const LARGEST_LOOSE: i128 = 1 << 16;
 
+/// An array that grows with a loop may never come near its bounds, since the loop may end early.
+const MOST_SPARE_CELLS: i128 = 1 << 22;
+
 #[derive(Clone, Copy)]
 pub enum Bound {
     Constant(usize),
@@ -16,9 +19,24 @@ pub enum Bound {
     Outer(Value, u32),
 }
 
+impl Bound {
+    fn estimate(self, values: &Values) -> Option<i128> {
+        match self {
+            Self::Constant(size) => Some(size as i128),
+            Self::Outer(size, more) => Some(values.estimate(size)? + i128::from(more)),
+        }
+    }
+}
+
 /// A bound for each axis. There is none if a size depends on the data.
 pub fn capacity(shape: &[Value], values: &Values, is_outer: &dyn Fn(Value) -> bool) -> Option<Vec<Bound>> {
-    shape.iter().map(|&size| bound(size, values, is_outer)).collect()
+    let bounds: Vec<_> = shape.iter().map(|&size| bound(size, values, is_outer)).collect::<Option<_>>()?;
+    let cells = bounds.iter().map(|bound| bound.estimate(values).unwrap_or(1)).fold(1, i128::saturating_mul);
+    let grows = |&size: &Value| {
+        let is_piece = matches!(values[values.unclamped(size)].def, Def::Scalar(Expr::Binary(BinaryOp::Min, ..)));
+        !is_piece && !is_outer(size) && values[size].range.1 > LARGEST_BOUND && values.constant(size).is_none()
+    };
+    (cells <= MOST_SPARE_CELLS || !shape.iter().any(grows)).then_some(bounds)
 }
 
 fn bound(size: Value, values: &Values, is_outer: &dyn Fn(Value) -> bool) -> Option<Bound> {
@@ -41,12 +59,11 @@ fn bound(size: Value, values: &Values, is_outer: &dyn Fn(Value) -> bool) -> Opti
         {
             let more = if op == BinaryOp::Add { values[b].range.1 } else { -values[b].range.0 };
             (more <= MOST_MORE).then_some(())?;
-            match bound(a, values, is_outer)? {
-                Bound::Constant(size) => Some(Bound::Constant(size + more.max(0) as usize)),
-                Bound::Outer(size, before) => {
-                    (values.estimate(size)? <= LARGEST_LOOSE).then(|| Bound::Outer(size, before + more.max(0) as u32))
-                }
-            }
+            let before = bound(a, values, is_outer)?;
+            (before.estimate(values)? <= LARGEST_LOOSE).then(|| match before {
+                Bound::Constant(size) => Bound::Constant(size + more.max(0) as usize),
+                Bound::Outer(size, extra) => Bound::Outer(size, extra + more.max(0) as u32),
+            })
         }
         _ => None,
     }

@@ -121,7 +121,7 @@ impl Dealer<'_> {
             let along = Spreads::of(inner, values);
             inner.body.any(&mut |node| match &node.op {
                 Op::Read { indices, .. } | Op::Emit { indices, .. } => {
-                    along.are_adjacent(&indices.iter().map(|&index| unclamped(index, values)).collect_vec())
+                    along.are_adjacent(&indices.iter().map(|&index| unpadded(index, values)).collect_vec())
                         && indices.iter().any(|&index| across_rows.parts_a_warp(index, values))
                 }
                 _ => false,
@@ -212,7 +212,7 @@ impl Dealer<'_> {
 }
 
 /// The spare rounds of a padded loop read its first cell.
-fn unclamped(index: Value, values: &Values) -> Value {
+fn unpadded(index: Value, values: &Values) -> Value {
     match values[index].def {
         Def::Scalar(Expr::Select(_, real, spare)) if values.integer(spare) == Some(0) => real,
         _ => index,

@@ -29,11 +29,22 @@ impl Lowering<'_> {
 
     /// In shared memory while that lasts, and then in scratch.
     pub fn new_team_array(&mut self, array: Value) -> Place {
+        let room = self.blocks().map_or(0, |plan| plan.teamwork.shared_bytes) - self.kernel().team_bytes;
+        self.team_array_within(array, room)
+    }
+
+    /// A loop that runs no round gives back its first state, which must not lie where an outer loop or branch keeps its own.
+    pub fn first_state_for_team(&mut self, state: Value, initial: &Place, sizes: &[Expr]) -> Place {
+        let own = self.team_array_within(state, 0);
+        self.copy_for_team(&own, initial, Expr::product(sizes.to_vec()));
+        own
+    }
+
+    fn team_array_within(&mut self, array: Value, room: usize) -> Place {
         let (info, name, turn) = (&self.values[array], self.name_of(array, "array"), self.turn_of(array));
         let (element, copies, warp) = (info.element, if turn.is_some() { 2 } else { 1 }, Expr::thread() / WARP);
         let copy = warp * copies + turn.map_or(0.into(), |round| self.get(round).binary(BinaryOp::And, 1.into()));
         let (mut sizes, copies) = (self.capacities(&info.shape).unwrap_or_default(), copies * (THREADS / WARP));
-        let room = self.blocks().map_or(0, |plan| plan.teamwork.shared_bytes) - self.kernel().team_bytes;
         let cells = sizes.iter().try_fold(1_usize, |cells, size| cells.checked_mul(size.as_integer()? as usize));
         let bytes = |cells: usize| cells.saturating_mul(copies * element.bytes()).saturating_add(ALIGNMENT);
         let start = match cells.filter(|&cells| bytes(cells) <= room) {
