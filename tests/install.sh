@@ -7,6 +7,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 git clone --quiet "$(dirname "$0")/.." "$scratch/checkout"
 cd "$scratch"
+# Cargo would take what it built from an earlier checkout for this one's.
+[ -z "${CARGO_TARGET_DIR:-}" ] || cargo clean --release --workspace --manifest-path checkout/Cargo.toml
 cp checkout/apps/kmeans.rad checkout/apps/data/blobs.csv .
 
 for way in $ways; do
