@@ -10,6 +10,9 @@ use crate::ir::{Block, Loop, Op, Sink, SinkId};
 use crate::lir::Expr;
 use crate::mapping::{BLOCK_ADDS, Feeds, Lanes, needs_order};
 
+/// A copy in lanes with more cells than this would not fit in registers.
+const REGISTER_CELLS: i128 = 4;
+
 /// A copy of a reduction that lasts for one block of iterations.
 struct Private {
     sink: SinkId,
@@ -145,7 +148,10 @@ impl<'a> Lowering<'a> {
         for total in totals {
             let copy = self.stores[&total.sink.id].clone();
             let cells = self.cells(&total.sink.shape);
-            let cells = if copy.places[0].lanes.is_some() { Range::new(0, cells) } else { Range::cells(cells) };
+            // Folding lanes is much code, but a copy stays in registers only if no cell is named by a variable.
+            let is_long =
+                copy.places[0].lanes.is_some() && cells.as_integer().is_none_or(|cells| cells > REGISTER_CELLS);
+            let cells = if is_long { Range::new(0, cells) } else { Range::cells(cells) };
             self.each("cell", cells, |this, cell| this.merge_cell(&total, &copy, &cell));
             copy.places.iter().for_each(|place| self.release(place));
             self.stores.insert(total.sink.id, total);
