@@ -20,6 +20,7 @@
 //! | `__filled(T, number)` | The value of type `T` whose scalars are all `number` |
 //! | `__at(x, indices...)` | A row or an element, unchecked |
 //! | `__permute(places, xs)` | `xs`, which holds no rows, with `xs[i]` moved to `places[i]`: an unchecked permutation |
+//! | `__lay(n, count, f)` | `n` elements, from `(start, vector) = f(i)` for each `i` in `0..count`. These fill it, unchecked |
 //! | `__elementwise(f, leaves...)` | `f` of each element, with operands lined up as for an operator |
 //! | `__unary(name, x)` | `abs`, `popcount`, or a function of floats such as `exp`, elementwise |
 //! | `__binary(name, a, b)` | `min`, `max`, `fmod` or `atan2`, elementwise |
@@ -54,9 +55,9 @@ use raddle_value::{Routine, ScalarType};
 use super::element::Element;
 use super::reduce::{Buckets, Combine};
 use super::repeat::with_ids;
-use super::value::{Leaf, Value};
+use super::value::{Id, Leaf, Value};
 use super::{Printing, Result, StageError, Stager};
-use crate::ir::{BinaryOp, Expr, Feature, InputSource, UnaryOp};
+use crate::ir::{BinaryOp, Expr, Feature, InputSource, OpenLoop, UnaryOp};
 use crate::signature::NamedType;
 
 impl<'m> Stager<'m> {
@@ -93,6 +94,7 @@ impl<'m> Stager<'m> {
                 self.at_indices(x, &indices)?
             }
             ("__permute", [Value::Leaf(places), xs]) => self.permute(*places, xs)?,
+            ("__lay", [length, count, f]) => self.lay_runs(length, count, f)?,
             ("__elementwise", [f, operands @ ..]) => self.call_elementwise(f, operands)?.into(),
             ("__unary", [name, x]) => self.unary_function(&self.name(name)?, self.as_number(x)?)?.into(),
             ("__binary", [name, a, b]) => self.binary_function(&self.name(name)?, a, b)?.into(),
@@ -254,14 +256,37 @@ impl<'m> Stager<'m> {
         let count = self.shape(xs)[0];
         let open = self.build.begin_loop(count);
         let place = self.read(places, &[open.index]).id;
-        let moved = self.map_leaves(xs, 0, |stager, column| {
-            let sink = stager.build.write_sink(&open, column.element.ty(), &[count]);
+        let moved = self.emit_at(xs, &open, (&open, count, place));
+        self.build.end_loop(open);
+        moved
+    }
+
+    fn lay_runs(&mut self, length: &Value<'m>, count: &Value<'m>, f: &Value<'m>) -> Result<Value<'m>> {
+        let (length, count) = (self.as_integer(length)?, self.as_integer(count)?);
+        let runs = self.build.begin_loop(count);
+        let run = self.call(f, vec![self.typed(runs.index).into()])?;
+        let Some([start, vector]) = run.as_tuple() else { return self.expected("a start and a vector", &run) };
+        let (start, open) = (self.as_integer(start)?, self.build.begin_loop(self.shape(vector)[0]));
+        let place = self.build.binary(BinaryOp::Add, start, open.index);
+        let laid = self.emit_at(vector, &open, (&runs, length, place));
+        self.build.end_loop(open);
+        self.build.end_loop(runs);
+        laid
+    }
+
+    /// Writes the current element of `xs` to one place of a new vector, which an enclosing loop makes.
+    fn emit_at(
+        &mut self,
+        xs: &Value<'m>,
+        open: &OpenLoop,
+        (maker, length, place): (&OpenLoop, Id, Id),
+    ) -> Result<Value<'m>> {
+        self.map_leaves(xs, 0, |stager, column| {
+            let sink = stager.build.write_sink(maker, column.element.ty(), &[length]);
             let element = stager.read(column, &[open.index]).id;
             stager.build.emit(sink.id, &[place], &[element]);
             Ok(Leaf { id: sink.results[0], ..column })
-        });
-        self.build.end_loop(open);
-        moved
+        })
     }
 
     fn call_elementwise(&mut self, f: &Value<'m>, operands: &[Value<'m>]) -> Result<Leaf> {
