@@ -34,7 +34,8 @@ enum Meeting {
 /// A variable for each axis that has a size of its own.
 type OwnSizes = Vec<(usize, Var)>;
 
-struct Arm {
+struct Arm<'a> {
+    block: &'a Block,
     mask: Option<Expr>,
     code: Vec<Stmt>,
     outcomes: Vec<Outcome>,
@@ -49,7 +50,7 @@ impl<'a> Lowering<'a> {
                 let mask = if diverges { Some(self.atom("taken", self.among_active(taken))) } else { self.mask() };
                 let mut code = Vec::new();
                 let outcomes = self.writing(&mut code, |this| this.under(mask.clone(), |this| this.block(block)));
-                Arm { mask, code, outcomes }
+                Arm { block, mask, code, outcomes }
             });
         let meetings = results.iter().enumerate().map(|(at, &result)| {
             let reused = self.reusable(&arms, at).filter(|place| place.var.id < first_inner_var);
@@ -61,22 +62,44 @@ impl<'a> Lowering<'a> {
         if diverges && blocks[1].nodes.is_empty() {
             arms.reverse();
         }
+        let [first, second] = [0, 1].map(|at| arms[at].block);
         let is_idle = arms[0].code.is_empty();
         for (position, arm) in arms.iter_mut().enumerate() {
             let kept = arm.mask.clone().filter(|_| diverges && position == 1);
             let (mask, outcomes) = (arm.mask.clone(), std::mem::take(&mut arm.outcomes));
-            self.writing(&mut arm.code, |this| this.under(mask, |this| this.meet(meetings.iter().zip(outcomes), kept)));
+            let (whole, masked): (Vec<_>, Vec<_>) = (meetings.iter().zip(outcomes).enumerate())
+                .partition(|(at, _)| kept.is_some() && self.fallback(second, *at) == Some(first.results[*at]));
+            self.writing(&mut arm.code, |this| {
+                this.under(mask, |this| {
+                    this.meet(whole.into_iter().map(|pair| pair.1), None);
+                    this.meet(masked.into_iter().map(|pair| pair.1), kept);
+                })
+            });
         }
-        let [first, second] = arms;
-        match (first.mask, second.mask) {
-            (Some(first_mask), Some(second_mask)) if diverges => {
-                self.when(if is_idle { Expr::truth(true) } else { first_mask.any() }, |this| {
-                    this.code.extend(first.code)
-                });
-                self.when(second_mask.any(), |this| this.code.extend(second.code));
-            }
-            _ => self.push(Stmt::If { condition, then: first.code, otherwise: second.code }),
+        if !diverges {
+            let [then, otherwise] = arms.map(|arm| arm.code);
+            return self.push(Stmt::If { condition, then, otherwise });
         }
+        for (position, Arm { block, mask, code, .. }) in arms.into_iter().enumerate() {
+            let is_sure = (is_idle && position == 0) || self.runs_untested(block);
+            let test = mask.filter(|_| !is_sure).map_or(Expr::truth(true), Expr::any);
+            self.when(test, |this| this.code.extend(code));
+        }
+    }
+
+    fn runs_untested(&self, block: &Block) -> bool {
+        let tile = self.tile.as_ref().filter(|tile| tile.key.is_none() && self.kernel().mapping.is_native_cpu());
+        tile.is_some_and(|tile| tile.lanes.is_slight(block, self.values))
+    }
+
+    /// What a block's result holds in the lanes that skip the block, if a branch in it leaves them as they were.
+    fn fallback(&self, block: &Block, at: usize) -> Option<Value> {
+        block.nodes.iter().find_map(|node| {
+            let ir::Op::If { condition, then, otherwise } = &node.op else { return None };
+            let at = node.results.iter().position(|&result| result == block.results[at])?;
+            let idle = [otherwise, then].into_iter().find(|side| side.nodes.is_empty())?;
+            (self.get(*condition).ty.lanes().is_some() && !self.values.is_array(node.results[at])).then(|| idle.results[at])
+        })
     }
 
     pub(super) fn repeat(&mut self, repeat: &'a Repeat, results: &[Value]) {

@@ -12,7 +12,7 @@ use crate::lower::place::Place;
 use crate::lower::scans::Packed;
 use crate::mapping::{Feeds, Lanes, Spread};
 
-/// At least one lane is always active, so uniform work under a mask is work that some iteration does.
+/// Outside slight branches, some lane is always active, so uniform work under a mask is work that some iteration does.
 pub struct Tile<'a> {
     pub lanes: &'a Lanes,
     pub count: usize,

@@ -2,6 +2,7 @@
 
 mod cost;
 mod obstacles;
+mod slight;
 mod width;
 
 use itertools::Itertools;

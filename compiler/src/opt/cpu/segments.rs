@@ -29,9 +29,10 @@ pub fn flatten_segments(program: &mut Program) {
 
 struct Flattener;
 
-/// An inner loop over one segment.
+/// An inner loop over one segment, parallel or in order.
 struct Segment<'a> {
-    inner: &'a Loop,
+    index: Value,
+    body: &'a [Node],
     offsets: Value,
     /// The segment's borders, and the place of the first in `offsets`.
     low: Value,
@@ -56,10 +57,10 @@ impl Pass for Flattener {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
         let (inside, values) = (node.definitions(&rewriter.build.values), &mut rewriter.build.values);
-        let inner = rows.body.nodes.iter().filter_map(Node::as_loop);
-        let segments = inner.filter_map(|inner| Segment::of(rows, inner, &inside, values)).collect_vec();
+        let segments = rows.body.nodes.iter().filter_map(|inner| Segment::of(rows, inner, &inside, values));
+        let segments = segments.collect_vec();
         for segment in &segments {
-            values[segment.inner.index].role = Role::Segment { usual: segment.usual };
+            values[segment.index].role = Role::Segment { usual: segment.usual };
         }
         let may_batch = !node.prints() && !node.any(&mut Node::is_running);
         match segments.iter().find_map(|segment| Flat::of(rows, segment, &inside, values)).filter(|_| may_batch) {
@@ -70,11 +71,18 @@ impl Pass for Flattener {
 }
 
 impl<'a> Segment<'a> {
-    fn of(rows: &Loop, inner: &'a Loop, inside: &FxHashSet<Value>, values: &Values) -> Option<Self> {
+    fn of(rows: &Loop, inner: &'a Node, inside: &FxHashSet<Value>, values: &Values) -> Option<Self> {
+        let (extent, index, body) = match &inner.op {
+            Op::Loop(inner) => (inner.extent, inner.index, &inner.body.nodes),
+            Op::Repeat(inner) if values.integer(inner.body.results[0]) == Some(0) => {
+                (inner.count, inner.index, &inner.body.nodes)
+            }
+            _ => return None,
+        };
         // A giant row is left to a loop of its own.
-        let length = match values[inner.extent].def {
+        let length = match values[extent].def {
             Def::Scalar(Expr::Select(_, none, length)) if values.integer(none) == Some(0) => length,
-            _ => inner.extent,
+            _ => extent,
         };
         let Def::Scalar(Expr::Binary(BinaryOp::Sub, high, low)) = values[values.unclamped(length)].def else {
             return None;
@@ -90,8 +98,8 @@ impl<'a> Segment<'a> {
         };
         let ((offsets, place), (same, next)) = (read(low)?, read(high)?);
         values.distance(place, rows.index).filter(|_| offsets == same && values.distance(next, place) == Some(1))?;
-        let elements = inner.body.nodes.iter().find_map(|node| match &node.op {
-            Op::Read { array, indices } if values.depends_on(indices[0], inner.index) => {
+        let elements = body.iter().find_map(|node| match &node.op {
+            Op::Read { array, indices } if values.depends_on(indices[0], index) => {
                 values.estimate(values[*array].shape[0])
             }
             _ => None,
@@ -99,17 +107,16 @@ impl<'a> Segment<'a> {
         let mean = elements.zip(values.estimate(rows.extent)).map(|(elements, rows)| elements / rows.max(1));
         // A power of two, so that another input of the same kind needs no new compilation.
         let usual = mean.map_or(UNKNOWN_USUAL, |mean| (mean.clamp(2, 1 << 12) as usize * 3 / 4).next_power_of_two());
-        Some(Self { inner, offsets, low, high, place, usual })
+        Some(Self { index, body, offsets, low, high, place, usual })
     }
 }
 
 impl<'a> Flat<'a> {
     fn of(rows: &'a Loop, segment: &'a Segment, inside: &FxHashSet<Value>, values: &Values) -> Option<Self> {
-        let (inner, body) = (segment.inner, &segment.inner.body.nodes);
-        let is_position = |node: &&Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if [a, b] == [segment.low, inner.index] || [b, a] == [segment.low, inner.index]);
+        let Segment { index, body, low, .. } = *segment;
+        let is_position = |node: &&Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if [a, b] == [low, index] || [b, a] == [low, index]);
         let position = body.iter().find(is_position)?.results[0];
-        let before =
-            rows.body.nodes.iter().take_while(|node| node.as_loop().is_none_or(|other| other.index != inner.index));
+        let before = rows.body.nodes.iter().take_while(|node| node.parameters().first() != Some(&index));
         let (preamble, skipped) = needing_only(rows.index, before, inside);
         let (nodes, _) = needing_only(position, body.iter(), inside);
         let made: FxHashSet<_> = nodes.iter().flat_map(|node| node.outputs()).collect();
@@ -122,6 +129,8 @@ impl<'a> Flat<'a> {
             nodes.iter().any(gathers) || nodes.iter().map(|node| cost(node, values)).sum::<usize>() >= LEAST_COST;
         let has_borders =
             [segment.low, segment.high].iter().all(|&border| preamble.iter().any(|node| node.results == [border]));
+        let results = rows.body.nodes.iter().flat_map(Node::blocks).flat_map(|block| &block.results);
+        wanted.extend(results.filter(|result| made.contains(result)));
         let wanted = wanted.into_iter().unique().collect();
         (pays && has_borders && !skipped && segment.usual <= LONGEST_USUAL).then_some(Self {
             segment,
@@ -224,27 +233,30 @@ struct Reader<'a> {
 
 impl Pass for Reader<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
-        let Flat { segment, preamble, nodes, .. } = self.flat;
+        let Flat { segment, preamble, position, nodes, wanted } = self.flat;
         let is_among = |nodes: &[&Node]| nodes.iter().any(|&other| std::ptr::eq(other, node));
         match &node.op {
             Op::Check { .. } if is_among(preamble) => {}
             _ if is_among(nodes) => {}
-            Op::Loop(inner) if inner.index == segment.inner.index => {
-                let (extent, low) = (rewriter.get(inner.extent), rewriter.get(segment.low));
-                let bounded = within_window(rewriter, extent);
-                let first = rewriter.build.binary(BinaryOp::Sub, low, self.start);
+            Op::Loop(inner) if inner.index == segment.index => {
+                let bounded = within_window(rewriter, rewriter.get(inner.extent));
                 let open = rewriter.build.begin_loop_as(bounded, Role::Segment { usual: segment.usual });
                 rewriter.bind(inner.index, open.index);
                 for sink in &inner.sinks {
                     rewriter.copy_sink(&mut Plain, &open, sink, &rewriter.get_all(&sink.shape));
                 }
-                let cell = rewriter.build.binary(BinaryOp::Add, first, open.index);
-                for value in &self.flat.wanted {
+                rewriter.splice(self, &inner.body);
+                rewriter.build.end_loop(open);
+            }
+            Op::Repeat(inner) if inner.index == segment.index => rewriter.copy(self, node),
+            Op::Scalar(_) if node.results == [*position] => {
+                rewriter.copy(&mut Plain, node);
+                let first = rewriter.build.binary(BinaryOp::Sub, rewriter.get(segment.low), self.start);
+                let cell = rewriter.build.binary(BinaryOp::Add, first, rewriter.get(segment.index));
+                for value in wanted {
                     let element = rewriter.build.read(self.arrays[value], &[cell]);
                     rewriter.bind(*value, element);
                 }
-                rewriter.splice(self, &inner.body);
-                rewriter.build.end_loop(open);
             }
             _ => rewriter.copy(&mut Plain, node),
         }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::interchange::is_short;
 use crate::ir::{
     BinaryOp, Block, Builder, Def, Expr, Loop, Node, Op, Pass, Plain, Program, Rewriter, SinkKind, Value, Values,
 };
@@ -301,7 +302,13 @@ impl Inliner<'_> {
         }
         let (innermost, outer) = work.split_last()?;
         let is_view = is_view(work.iter().copied().flatten(), values);
+        // A small table of long reductions costs nothing to store, and must stay whole for an interchange.
+        let is_long = |node: &Node| node.as_loop().is_some_and(|inner| !is_short(inner, values));
+        let is_table_of_totals = self.around.iter().all(|level| !level.1)
+            && values.cells(&values[array].shape).is_some()
+            && innermost.iter().any(is_long);
         let can_move = is_sole_use
+            && !is_table_of_totals
             && innermost.iter().map(Node::size).sum::<usize>() <= MOVED_NODES
             && is_slight(outer.iter().copied().flatten(), values)
             && !(self.apart)(&node, values);

@@ -62,14 +62,20 @@ impl Pass for Interchange<'_> {
     }
 }
 
+pub(super) fn is_short(level: &Loop, values: &Values) -> bool {
+    values[level.extent].range.1 <= SHORT
+}
+
 /// The loop over a row's cells, if `node` reduces rows and would be better inside that loop.
 fn reduced_row<'a>(node: &'a Node, in_kernel: bool, build: &Builder) -> Option<&'a Loop> {
     let (reduction, values) = (node.as_loop()?, &build.values);
     let ([sink], (last, before)) = (&reduction.sinks[..], reduction.body.nodes.split_last()?) else { return None };
     let row = last.as_loop().filter(|row| row.sinks.is_empty() && sink.shape == [row.extent])?;
     let (emit, work) = row.body.nodes.split_last()?;
-    let is_short = |level: &Loop| values[level.extent].range.1 <= SHORT;
-    let pays = if in_kernel { strides(reduction, row) == (false, true) } else { is_short(reduction) && !is_short(row) };
+    let pays = match in_kernel {
+        true => strides(reduction, row) == (false, true),
+        false => is_short(reduction, values) && !is_short(row, values),
+    };
     let is_swappable = sink.operator().is_some()
         && matches!(&emit.op, Op::Emit { indices, .. } if emit.emits_to(sink.id) && indices == &[row.index])
         && before.iter().all(|node| is_cheap(node) && !matches!(node.op, Op::Check { .. }))
@@ -176,7 +182,7 @@ fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool 
             return true;
         }
     }
-    if values[reduction.extent].range.1 <= SHORT {
+    if is_short(reduction, values) {
         return false;
     }
     let extents = path.iter().map(|level| level.extent).collect_vec();

@@ -3,6 +3,7 @@
 mod accumulate;
 mod alternate;
 mod bucket;
+mod cover;
 pub mod hoist;
 pub mod inline;
 mod interchange;
@@ -26,6 +27,7 @@ pub fn fuse(program: &mut Program, apart: Apart) {
     unroll::unroll_lists(program);
     parallelize::parallelize(program);
     accumulate::find_reductions(program);
+    cover::drop_covered_bases(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
     // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.
     for _ in 0..MAX_ROUNDS {
