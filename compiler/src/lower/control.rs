@@ -98,7 +98,8 @@ impl<'a> Lowering<'a> {
             let ir::Op::If { condition, then, otherwise } = &node.op else { return None };
             let at = node.results.iter().position(|&result| result == block.results[at])?;
             let idle = [otherwise, then].into_iter().find(|side| side.nodes.is_empty())?;
-            (self.get(*condition).ty.lanes().is_some() && !self.values.is_array(node.results[at])).then(|| idle.results[at])
+            (self.get(*condition).ty.lanes().is_some() && !self.values.is_array(node.results[at]))
+                .then(|| idle.results[at])
         })
     }
 

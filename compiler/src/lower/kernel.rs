@@ -10,7 +10,7 @@ use super::place::Place;
 use super::sinks::Store;
 use crate::ir::{BinaryOp, Loop, Node, Sink, Value};
 use crate::lir::{Access, Expr, Intrinsic, Kernel, Stmt, Type, Var};
-use crate::mapping::{Bound, Mapping, Split, capacity};
+use crate::mapping::{Bound, Mapping, PADDED_LANES, Split, capacity, padded_length};
 
 pub struct OpenKernel<'a> {
     pub mapping: &'a Mapping,
@@ -310,6 +310,11 @@ impl<'a> Lowering<'a> {
         shape: &[Value],
         lanes: Option<usize>,
     ) -> Place {
+        let may_pad = lanes.is_none() && self.kernel.as_ref().is_some_and(|kernel| kernel.mapping.is_native_cpu());
+        if let Some(length) = padded_length(shape, self.values).filter(|_| may_pad) {
+            let room = vec![length.next_multiple_of(PADDED_LANES).into()];
+            return Place { padded_from: Some(length), ..self.new_sized(name, element, room, None) };
+        }
         match self.capacities(shape) {
             Some(sizes) => self.new_sized(name, element, sizes, lanes),
             None => self.allocate(name, element, self.get_all(shape)),

@@ -20,6 +20,8 @@ pub struct Place {
     pub mask: Option<Expr>,
     /// Along this axis it holds only one cell in so many, and other GPU threads hold the rest.
     pub dealt: Option<(usize, usize)>,
+    /// For a vector with spare cells up to a whole tile, its length.
+    pub padded_from: Option<usize>,
     /// Whether the threads of a GPU warp all use this one copy.
     pub is_for_team: bool,
     /// Whether it has to be released.
@@ -49,6 +51,7 @@ impl Place {
             lanes: var.ty.lanes(),
             mask: None,
             dealt: None,
+            padded_from: None,
             is_for_team: false,
             is_owned: false,
         }
@@ -139,7 +142,8 @@ impl Lowering<'_> {
 
     /// Writes the lanes that are active.
     pub(super) fn store(&mut self, place: &Place, cell: Cell, value: Expr) {
-        let (vector, mask) = (self.lane_type(place.element()), self.mask());
+        let vector = self.lane_type(place.element());
+        let mask = self.mask().filter(|_| !self.spills_into_padding(place, &cell));
         match (cell, mask) {
             (Cell::Same(cell), _) if place.lanes.is_some() || self.tile.is_none() => {
                 let kept = self.lanes_to_change(place).map(|mask| mask.select(value.clone(), place.read(cell.clone())));

@@ -37,7 +37,7 @@ pub use sorts::{Radix, Sort};
 pub use spread::{Spread, Spreads};
 pub use stages::Stages;
 pub use stencil::Stencil;
-pub use storage::{Bound, capacity};
+pub use storage::{Bound, PADDED_LANES, capacity, padded_length};
 pub use team_arrays::{is_long_state, most_cells};
 pub use teams::shares_arrays;
 pub use warps::{

@@ -9,7 +9,7 @@ use crate::target::Cpu;
 const BUSY_SUMS: f64 = 8.0;
 
 /// A smaller matrix is summed with a copy in each lane.
-const LEAST_CELLS: usize = 257;
+const LEAST_CELLS: usize = 144;
 
 /// Rows of an operand that are a multiple of this many registers apart would evict each other from the cache.
 const CLASHING_REGISTERS: i128 = 8;
@@ -41,7 +41,7 @@ impl ProductTile {
         });
         let (cost, tile, is_turned) = choices.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let cells = matrices.saturating_mul(sizes[0] * sizes[1]);
-        let with_copies = 1.5 * (sizes[0] * sizes[1]) as f64 / lanes as f64;
+        let with_copies = 1.8 * (sizes[0] * sizes[1]) as f64 / lanes as f64;
         (cells > PRIVATE_CELLS || (cells >= LEAST_CELLS && cost < with_copies)).then_some((tile, is_turned))
     }
 

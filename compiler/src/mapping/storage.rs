@@ -12,6 +12,18 @@ const LARGEST_LOOSE: i128 = 1 << 16;
 /// An array that grows with a loop may never come near its bounds, since the loop may end early.
 const MOST_SPARE_CELLS: i128 = 1 << 22;
 
+/// On a CPU, a local vector has room for a multiple of this many cells. Its last tile is then stored with no mask, and a
+/// load can take its value from that store before it reaches the cache.
+pub const PADDED_LANES: usize = 32;
+
+/// A shorter vector may be kept in registers.
+const LEAST_PADDED: usize = 9;
+
+/// The length of a vector that is padded where it is local.
+pub fn padded_length(shape: &[Value], values: &Values) -> Option<usize> {
+    values.cells(shape).filter(|&cells| shape.len() == 1 && cells >= LEAST_PADDED)
+}
+
 #[derive(Clone, Copy)]
 pub enum Bound {
     Constant(usize),

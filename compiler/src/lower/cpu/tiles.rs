@@ -8,9 +8,9 @@ use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
 use crate::lir::{Expr, Intrinsic, Turn, Type};
 use crate::lower::Lowering;
 use crate::lower::code::{INDEX, Range};
-use crate::lower::place::Place;
+use crate::lower::place::{Cell, Place};
 use crate::lower::scans::Packed;
-use crate::mapping::{Feeds, Lanes, Spread};
+use crate::mapping::{Feeds, Lanes, PADDED_LANES, Spread};
 
 /// Outside slight branches, some lane is always active, so uniform work under a mask is work that some iteration does.
 pub struct Tile<'a> {
@@ -18,6 +18,8 @@ pub struct Tile<'a> {
     pub count: usize,
     pub parallel: &'a Loop,
     mask: Option<Expr>,
+    /// The lanes that have an iteration, unless all do.
+    present: Option<Expr>,
     columns: FxHashMap<(Value, Value), Place>,
     pub collected: FxHashMap<SinkId, Place>,
     pub prefetched: Vec<(Value, Vec<Value>)>,
@@ -59,6 +61,7 @@ impl<'a> Lowering<'a> {
                 count,
                 parallel,
                 lanes,
+                present: mask.clone(),
                 mask,
                 columns: FxHashMap::default(),
                 collected: FxHashMap::default(),
@@ -91,6 +94,17 @@ impl<'a> Lowering<'a> {
     /// The active lanes, unless all are.
     pub fn mask(&self) -> Option<Expr> {
         self.tile.as_ref()?.mask.clone()
+    }
+
+    /// Whether all the inactive lanes lie past the end of a padded vector.
+    pub fn spills_into_padding(&self, place: &Place, cell: &Cell) -> bool {
+        let (Some(tile), Cell::Adjacent(cell), Some(length)) = (&self.tile, cell, place.padded_from) else {
+            return false;
+        };
+        tile.mask == tile.present
+            && tile.count <= PADDED_LANES
+            && *cell == self.first_lane(tile.parallel.index)
+            && self.values.cells(&[tile.parallel.extent]) == Some(length)
     }
 
     pub fn among_active(&self, condition: Expr) -> Expr {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{BRANCH, Cost, Lanes, MISPREDICTION, Planner};
 use crate::ir::{BinaryOp, Expr, Loop, Node, Op, SinkId, Value};
 use crate::mapping::work::own_cost;
-use crate::mapping::{Feeds, Spread};
+use crate::mapping::{Feeds, PADDED_LANES, Spread};
 
 /// Among more buckets, neighbouring rows seldom meet, so adding row by row is quicker than its count of operations.
 const FEW_KEYS: usize = 32;
@@ -73,6 +73,7 @@ impl Planner<'_> {
         let feeds = Feeds::of(lanes.stages.early(&parallel.body));
         let is_read_back = |sink: &SinkId| {
             !lanes.private.contains(sink)
+                && !(lanes.count <= PADDED_LANES && self.is_local_row(self.sinks[sink].results[0], parallel))
                 && (self.sinks[sink].operator().is_some() || self.values.cells(&self.sinks[sink].shape).is_some())
         };
         2.0 + MISPREDICTION / 2.0 * feeds.sinks().iter().filter(|sink| is_read_back(sink)).count() as f64

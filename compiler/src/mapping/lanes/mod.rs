@@ -11,7 +11,7 @@ use raddle_value::ScalarType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::{UNKNOWN_TRIPS, Work, is_open_ended, own_cost};
-use super::{Feeds, Mapping, Spread, Spreads, Stages};
+use super::{Feeds, Mapping, Spread, Spreads, Stages, padded_length};
 use crate::ir::{Expr, Loop, Node, Op, Role, Sink, SinkId, SinkKind, Value, Values};
 use crate::target::Cpu;
 
@@ -104,6 +104,7 @@ pub(super) fn plan(node: &Node, parallel: &Loop, values: &Values, cpu: Cpu, mapp
         sinks,
         outermost: parallel.index,
         inside: node.definitions(values),
+        results: node.outputs().collect(),
         counters,
         chosen: FxHashMap::default(),
         obstacle: None,
@@ -131,6 +132,8 @@ struct Planner<'a> {
     sinks: FxHashMap<SinkId, &'a Sink>,
     outermost: Value,
     inside: FxHashSet<Value>,
+    /// What the kernel itself makes.
+    results: Vec<Value>,
     /// The running counts of filters.
     counters: Vec<Value>,
     chosen: FxHashMap<Value, Lanes>,
@@ -214,6 +217,16 @@ impl Planner<'_> {
         !self.inside.contains(&value)
     }
 
+    /// Whether an array is a padded vector of this kernel's, with a cell for each iteration of a loop.
+    fn is_local_row(&self, array: Value, parallel: &Loop) -> bool {
+        let shape = &self.values[array].shape;
+        !self.cpu.on_jvm
+            && *shape == [parallel.extent]
+            && padded_length(shape, self.values).is_some()
+            && !self.is_outer(array)
+            && !self.results.contains(&array)
+    }
+
     fn candidates(&mut self, node: &Node, parallel: &Loop) -> Vec<Lanes> {
         if node.prints() {
             self.obstacle = Some("it prints, and lines must come in order");
@@ -252,6 +265,10 @@ impl Planner<'_> {
             let private = feeds.sinks().into_iter().filter(is_private).collect_vec();
             let only_writes =
                 !stages.has_late() && feeds.sinks().iter().all(|sink| self.sinks[sink].operator().is_none());
+            // A load that straddles two stores waits for both to reach the cache.
+            let mut arrays = feeds.sinks().iter().map(|sink| self.sinks[sink].results[0]).collect_vec();
+            body.uses(&mut |value| arrays.push(value));
+            let may_overlap = only_writes && !arrays.iter().any(|&array| self.is_local_row(array, parallel));
             let native = self.cpu.vector_bytes / self.main_width(&in_lanes, &spreads);
             let has_loops =
                 in_lanes.iter().any(|node| node.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Repeat(_))));
@@ -276,7 +293,7 @@ impl Planner<'_> {
                 let may_mask = !fills && (has_loops || (count >= native && may_be_short));
                 // Rows left to run without lanes are rare where an inner loop's last tile overlaps.
                 let is_overlapped =
-                    only_writes && parallel.index != self.outermost && !self.is_often_short(parallel.extent);
+                    may_overlap && parallel.index != self.outermost && !self.is_often_short(parallel.extent);
                 // A mask costs the JVM several instructions at each use, so a long loop does without.
                 let is_long = self.cpu.on_jvm
                     && parallel.index == self.outermost
@@ -294,7 +311,7 @@ impl Planner<'_> {
                         && body.nodes.iter().all(|node| is_harmless(node, &spreads)),
                     may_overlap: !masked
                         && !fills
-                        && only_writes
+                        && may_overlap
                         && self.values.cells(&[parallel.extent]).is_none_or(|trips| trips > count),
                     spreads: spreads.clone(),
                     stages: stages.clone(),
