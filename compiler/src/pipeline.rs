@@ -136,7 +136,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
     };
     let fuse_if = |has_changed: bool, program: &mut Program| {
         if has_changed {
-            opt::fuse(program, &needs_cpu);
+            opt::fuse(program, &needs_cpu, !on_gpu);
         }
     };
     let passes: &[Pass] = &[
@@ -145,7 +145,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("offers", always, &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("windows", always, &opt::carry_windows),
         ("transposes", always, &opt::skip_transposes),
-        ("fuse", always, &|program| opt::fuse(program, &needs_cpu)),
+        ("fuse", always, &|program| opt::fuse(program, &needs_cpu, !on_gpu)),
         ("fission", always, &|program| fuse_if(opt::part_sequential_loops(program, appetite), program)),
         ("heavy-rows", always, &|program| fuse_if(opt::take_turns(program, appetite), program)),
         ("after-exit", always, &opt::defer_exit_work),

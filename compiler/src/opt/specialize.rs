@@ -10,6 +10,9 @@ use crate::pipeline::Known;
 /// The largest size that becomes a constant unasked.
 const SMALL: i128 = 1024;
 
+/// A matrix that is so many times as wide as it is tall is taken to hold its data by column.
+const BY_COLUMN: i128 = 64;
+
 pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
     let sizing = sizing_scalars(program);
     let inputs: Vec<_> = program.interface.inputs.iter().map(|input| input.value).zip(known).collect();
@@ -26,7 +29,10 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
             }
             Known::Shape(shape) => {
                 let axes = values[input].shape.iter().zip(shape).map(|(&size, known)| Some((size, (*known)? as i128)));
-                rows.extend(axes.clone().next().flatten());
+                let (first, last) = (axes.clone().next().flatten(), axes.clone().next_back().flatten());
+                rows.extend(
+                    last.filter(|last| first.is_some_and(|first| last.1 > SMALL.max(BY_COLUMN * first.1))).or(first),
+                );
                 let width = axes.clone().skip(1).next_back().flatten();
                 sizes.extend(axes.flatten());
                 width.into_iter().for_each(|(size, known)| values[size].is_aligned = known % 4 == 0);
@@ -34,7 +40,7 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
             _ => {}
         }
     }
-    // The longest first axis is the data's row count, which must be free to change without a new compilation.
+    // The longest first axis, or last of data held by column, counts the rows. It must be free to change without a new compilation.
     let longest = rows.iter().max_by_key(|(size, known)| (*known, std::cmp::Reverse(*size))).map(|row| row.1);
     let is_row_count = |size: Value| rows.iter().find(|row| Some(row.1) == longest).is_some_and(|row| row.0 == size);
     for (size, known) in sizes {

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::bucket::{Keys, compared_with};
+use super::wide::rereads_long_rows;
 use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 use crate::opt::apply;
 
@@ -16,18 +17,22 @@ const FEW_CELLS: usize = 64;
 /// A few rows of totals with no more cells than this stay in a cache, or in a GPU's shared memory.
 const CACHED_CELLS: usize = 4096;
 
+/// The most cells in buckets that are filled by rows, of which each thread keeps copies.
+const BUCKET_CELLS: usize = 1 << 16;
+
 /// An extent above this is long.
 const SHORT: i128 = 4096;
 
-pub fn interchange(program: &mut Program) -> bool {
+pub fn interchange(program: &mut Program, turns: bool) -> bool {
     let keys = Keys::of(program);
-    let mut pass = Interchange { keys: &keys, in_kernel: false, changed: false };
+    let mut pass = Interchange { keys: &keys, turns, in_kernel: false, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
 struct Interchange<'a> {
     keys: &'a Keys,
+    turns: bool,
     in_kernel: bool,
     changed: bool,
 }
@@ -36,6 +41,8 @@ struct Interchange<'a> {
 struct Nest<'a> {
     levels: Vec<(&'a Loop, Vec<&'a Node>)>,
     reduction: &'a Loop,
+    /// Whether the position follows the reduction's own indices, so that a bucket is a row with a cell for each.
+    fills_rows: bool,
 }
 
 impl Pass for Interchange<'_> {
@@ -47,7 +54,7 @@ impl Pass for Interchange<'_> {
             reduce_each_cell(rewriter, parallel, row);
         } else if !in_kernel
             && let Some(nest) =
-                find(&mut vec![parallel], &node.definitions(&rewriter.build.values), keys, &rewriter.build.values)
+                find(&mut vec![parallel], &node.definitions(&rewriter.build.values), self, &rewriter.build.values)
             && !node.prints()
         {
             self.changed = true;
@@ -133,7 +140,12 @@ fn is_cheap(node: &Node) -> bool {
 }
 
 /// Looks for a reduction to move outside `path`, whose outermost loop defines `inside`.
-fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, keys: &Keys, values: &Values) -> Option<Nest<'a>> {
+fn find<'a>(
+    path: &mut Vec<&'a Loop>,
+    inside: &FxHashSet<Value>,
+    pass: &Interchange,
+    values: &Values,
+) -> Option<Nest<'a>> {
     let is_outside = |value: &Value| !inside.contains(value);
     for node in &path[path.len() - 1].body.nodes {
         let Some(inner) = node.as_loop().filter(|inner| is_outside(&inner.extent)) else { continue };
@@ -155,13 +167,13 @@ fn find<'a>(path: &mut Vec<&'a Loop>, inside: &FxHashSet<Value>, keys: &Keys, va
             && node.outer_sinks().is_empty()
             && !node.any(&mut Node::is_running);
         if is_movable
-            && pays(path, inner, keys, values)
+            && (pays(path, inner, pass.keys, values) || (pass.turns && rereads_long_rows(path, inner, values)))
             && let Some(levels) = prerequisites(path, node, values)
         {
-            return Some(Nest { levels, reduction: inner });
+            return Some(Nest { levels, reduction: inner, fills_rows: shares_keys(path, inner) });
         }
         path.push(inner);
-        if let Some(nest) = find(path, inside, keys, values) {
+        if let Some(nest) = find(path, inside, pass, values) {
             return Some(nest);
         }
         path.pop();
@@ -189,6 +201,9 @@ fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool 
     let sizes = reduction.sinks.iter().flat_map(|sink| &sink.shape).copied();
     let at_most = |shape: &[Value], most: usize| values.cells(shape).is_some_and(|cells| cells <= most);
     let all_sizes = extents.iter().copied().chain(sizes).collect_vec();
+    if shares_keys(path, reduction) && at_most(&extents, SHORT as usize) && at_most(&all_sizes, BUCKET_CELLS) {
+        return true;
+    }
     // Each position would read all the rows again, as in a product with a one-hot matrix.
     let rereads_rows = all_sizes.len() > extents.len()
         && (at_most(&extents, FEW_CELLS) || compares_with(reduction, innermost.index, values))
@@ -198,6 +213,22 @@ fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool 
     }
     // Otherwise only where the reduction strides down columns that every level of the map picks.
     path.iter().all(|level| strides(reduction, level) == (true, false))
+}
+
+/// Whether a reduction fills buckets, by keys that are the same at every position of the map.
+fn shares_keys(path: &[&Loop], reduction: &Loop) -> bool {
+    let mut varying = FxHashSet::from_iter(path.iter().map(|level| level.index));
+    let mut keys = Vec::new();
+    path[0].body.walk(&mut |node| {
+        let mut varies = !node.blocks().is_empty();
+        node.operands(&mut |operand| varies |= varying.contains(operand));
+        varying.extend(node.outputs().chain(node.parameters()).filter(|&own| varies && own != reduction.index));
+    });
+    reduction.body.walk(&mut |node| match &node.op {
+        Op::Emit { sink, indices, .. } if reduction.sinks.iter().any(|own| own.id == *sink) => keys.push(indices),
+        _ => {}
+    });
+    keys.iter().all(|cell| matches!(cell[..], [key] if !varying.contains(&key)))
 }
 
 fn compares_with(reduction: &Loop, index: Value, values: &Values) -> bool {
@@ -235,15 +266,17 @@ impl Nest<'_> {
         self.levels.iter().map(|(level, _)| rewriter.get(level.index)).collect()
     }
 
+    fn beside(&self, position: &[Value], own: &[Value]) -> Vec<Value> {
+        if self.fills_rows { [own, position] } else { [position, own] }.concat()
+    }
+
     /// Builds the reduction outermost, and gives for each of its results the array of that result at every position.
     fn reduce_all(&self, rewriter: &mut Rewriter) -> Vec<Value> {
         let mut open = vec![rewriter.begin_bare_loop(self.reduction)];
         let mut totals = Vec::new();
         for sink in &self.reduction.sinks {
-            let shape = self.levels.iter().map(|(level, _)| level.extent).chain(sink.shape.iter().copied());
-            totals.extend(
-                rewriter.copy_sink(&mut Plain, &open[0], sink, &rewriter.get_all(&shape.collect_vec())).results,
-            );
+            let shape = self.beside(&self.levels.iter().map(|(level, _)| level.extent).collect_vec(), &sink.shape);
+            totals.extend(rewriter.copy_sink(&mut Plain, &open[0], sink, &rewriter.get_all(&shape)).results);
         }
         for (level, nodes) in &self.levels {
             open.push(rewriter.begin_bare_loop(level));
@@ -255,14 +288,14 @@ impl Nest<'_> {
     }
 }
 
-/// Puts the map's position before the indices of the reduction's emits.
+/// Puts the map's position beside the indices of the reduction's emits.
 struct Widen<'a>(&'a Nest<'a>);
 
 impl Pass for Widen<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
             Op::Emit { sink, indices, values } if self.0.reduction.sinks.iter().any(|own| own.id == *sink) => {
-                let indices = [self.0.position(rewriter), rewriter.get_all(indices)].concat();
+                let indices = self.0.beside(&self.0.position(rewriter), &rewriter.get_all(indices));
                 rewriter.build.emit(rewriter.sink(*sink), &indices, &rewriter.get_all(values));
             }
             _ => rewriter.copy(self, node),
@@ -283,8 +316,9 @@ impl Pass for LookUp<'_> {
         }
         let position = self.nest.position(rewriter);
         for (old, &total) in node.outputs().zip(&self.totals) {
-            let shape = rewriter.build.shape(total)[position.len()..].to_vec();
-            let view = rewriter.build.tabulate(&shape, |build, cell| build.read(total, &[&position, cell].concat()));
+            let shape = rewriter.get_all(rewriter.build.shape(old));
+            let view =
+                rewriter.build.tabulate(&shape, |build, cell| build.read(total, &self.nest.beside(&position, cell)));
             rewriter.bind(old, view);
         }
     }

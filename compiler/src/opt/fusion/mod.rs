@@ -14,6 +14,7 @@ mod parallelize;
 mod remake;
 mod share;
 mod stencil_terms;
+mod wide;
 
 use self::hoist::Worth;
 use super::{Apart, unroll};
@@ -22,18 +23,21 @@ use crate::ir::Program;
 /// Each round fuses one more level of nesting, and real programs settle in a dozen.
 const MAX_ROUNDS: usize = 64;
 
-/// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like.
-pub fn fuse(program: &mut Program, apart: Apart) {
+/// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like. With `turns`, a matrix of a
+/// few long rows is taken a column at a time.
+pub fn fuse(program: &mut Program, apart: Apart, turns: bool) {
     unroll::unroll_lists(program);
     parallelize::parallelize(program);
     accumulate::find_reductions(program);
     cover::drop_covered_bases(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
     // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.
+    let mut is_yet_to_turn = turns;
     for _ in 0..MAX_ROUNDS {
         let changed = (inline::inline_views(program) | hoist::hoist_invariants(program, Worth::Costly))
             || inline::inline_single_uses(program, apart)
-            || interchange::interchange(program)
+            || (std::mem::take(&mut is_yet_to_turn) && wide::turn_wide_nests(program))
+            || interchange::interchange(program, turns)
             || (merge::merge_loops(program, apart) | share::share_sinks(program))
             || remake::remake_for_readers(program, apart)
             || stencil_terms::inline_into_stencils(program, apart)
