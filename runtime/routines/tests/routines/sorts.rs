@@ -104,12 +104,13 @@ fn keys_are_numbered_in_order_of_first_occurrence_unless_they_are_too_many() {
 
 #[test]
 fn probes_are_found_among_keys_that_are_distinct() {
-    // Close keys index the table, far ones are hashed, and many are shared out.
-    let cases = [0, 1, 20, 70_000]
-        .map(|count| [(count, 2, false), (count, 2, true), (count, 1 << 41, false), (count, 1 << 41, true)]);
-    for (count, step, repeats) in cases.concat() {
-        let keys: Vec<u64> =
-            (0..count).rev().chain((repeats && count > 0).then(|| count - 1)).map(|at| 9 + at * step).collect();
+    // Close keys index the table, farther ones are marked or hashed, and many are shared out.
+    let counts = [0, 1, 20, 70_000].into_iter();
+    let cases = counts.flat_map(|count| [2, 34, 1 << 41].map(|step| [0, 1, 2, 3].map(|form| (count, step, form))));
+    for (count, step, form) in cases.flatten() {
+        let (repeats, descends) = (form & 1 == 1 && count > 0, form & 2 == 2);
+        let mut keys: Vec<u64> = (0..count).chain(repeats.then(|| count - 1)).map(|at| 9 + at * step).collect();
+        keys[..if descends { count as usize } else { 0 }].reverse();
         let probes: Vec<u64> = (0..40_000).map(|at| 9 + at * (step / 2)).chain([0, 8, u64::MAX]).collect();
         let (are_distinct, room) = (keys.len() as u64 == count, 4 * keys.len() + 8);
         let arguments = [given(U64, &[keys.len()], &keys), given(U64, &[probes.len()], &probes)];
