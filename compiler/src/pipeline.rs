@@ -150,6 +150,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("heavy-rows", always, &|program| fuse_if(opt::take_turns(program, appetite), program)),
         ("after-exit", always, &opt::defer_exit_work),
         ("tables", always, &opt::tabulate_invariants),
+        ("gathered", !on_gpu, &opt::tabulate_by_key),
         ("products", on_gpu, &opt::separate_products),
         ("pad", on_gpu, &opt::pad_small_sizes),
         ("widen", on_gpu, &opt::widen_stencils),

@@ -17,7 +17,7 @@ impl Target {
     /// A GPU has sorts of its own. Beside it, the CPU's routines take only the work that has too many short steps for it.
     pub fn has(self, feature: Feature) -> bool {
         match self {
-            Self::Cpp(_) => matches!(feature, Feature::Routine(_)),
+            Self::Cpp(_) => matches!(feature, Feature::Routine(_) | Feature::Local),
             Self::Cuda(..) => matches!(
                 feature,
                 Feature::Gpu | Feature::Routine(Routine::Sort | Routine::Order | Routine::Eigh | Routine::Svd)

@@ -41,8 +41,9 @@ struct rd_calls {
   void (*stream)(rd_context*, int number);
   // Queues a kernel whose parameters are an rd_device_state* and then `count` words. It waits only if `prints`.
   int (*launch)(rd_context*, int kernel, long long blocks, int threads, const rd_word* arguments, int count, int prints);
-  // Runs a native routine on all threads, and waits. Each argument, then each result, is its address on the host, its
-  // element type, its rank and its sizes. Routines and types are numbered as `raddle-value` lists them.
+  // Runs a native routine on all threads, and waits. A chunk may call it too, and then runs it alone. Each argument,
+  // then each result, is its address on the host, its element type, its rank and its sizes. Routines and types are
+  // numbered as `raddle-value` lists them.
   int (*native)(rd_context*, int routine, const rd_word* operands, int arguments, int results);
 
   // For any thread.

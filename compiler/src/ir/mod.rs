@@ -169,8 +169,8 @@ pub enum Op {
         feature: Feature,
         margin: Value,
     },
-    /// Calls a routine that the target offers, from outside every [`Loop`]. Its arguments and results are arrays, and
-    /// `shapes` has the sizes of each result.
+    /// Calls a routine that the target offers. Its arguments and results are arrays, and `shapes` has the sizes of each
+    /// result. Only with [`Feature::Local`] may it stand in a [`Loop`].
     Native {
         routine: Routine,
         arguments: Vec<Value>,
@@ -185,6 +185,8 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Feature {
     Routine(Routine),
+    /// An iteration of a parallel loop may call a routine, which then runs on its thread.
+    Local,
     Gpu,
     /// Long arrays may be spread over many machines.
     Cluster,
@@ -196,6 +198,7 @@ impl Feature {
     pub fn name(self) -> String {
         match self {
             Self::Routine(routine) => routine.name(),
+            Self::Local => "local".to_owned(),
             Self::Gpu => "gpu".to_owned(),
             Self::Cluster => "cluster".to_owned(),
             Self::Any => "any".to_owned(),

@@ -159,7 +159,6 @@ impl<'a> Verifier<'a> {
             }
             Op::Offers { margin, .. } => self.integers(&[*margin]).map(|()| vec![(Bool, 0)])?,
             Op::Native { arguments, shapes, .. } => {
-                require(self.open.is_empty() && !self.in_operator, "a native routine is outside every parallel loop")?;
                 arguments.iter().try_for_each(|&argument| self.array(argument).map(drop))?;
                 shapes.iter().try_for_each(|shape| self.integers(shape))?;
                 let elements = node.results.iter().map(|&result| self.program.values[result].element);

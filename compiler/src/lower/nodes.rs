@@ -262,6 +262,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn call_native(&mut self, routine: Routine, arguments: &[Value], results: &[Value]) {
+        if self.kernel.is_some() {
+            return self.call_locally(routine, arguments, results);
+        }
         for &result in results {
             let (info, name) = (&self.values[result], self.name_of(result, "result"));
             let buffer = self.allocate(&name, info.element, self.get_all(&info.shape));
@@ -278,6 +281,22 @@ impl<'a> Lowering<'a> {
             Some(sort) => self.sort_on_gpu(sort, &operands.iter().map(|operand| operand.0).collect_vec()),
             None => self.push(Stmt::Native { routine, operands, results: results.len() }),
         }
+    }
+
+    fn call_locally(&mut self, routine: Routine, arguments: &[Value], results: &[Value]) {
+        results.iter().for_each(|&result| _ = self.new_array(result));
+        let operands = arguments.iter().chain(results).map(|&array| {
+            let (info, mut place) = (&self.values[array], self.arrays[&array].clone());
+            // The lanes of an earlier stage leave their cells interleaved.
+            if place.scale != 1 {
+                let packed = self.new_local("packed", info.element, &info.shape, None);
+                self.copy(&packed, &place, self.cells(&info.shape));
+                place = packed;
+            }
+            (self.snapshot("operand", Expr::offset(place.var, place.offset)), self.get_all(&info.shape))
+        });
+        let operands = operands.collect_vec();
+        self.push(Stmt::Native { routine, operands, results: results.len() });
     }
 
     fn print(&mut self, site: usize, values: &[Value]) {

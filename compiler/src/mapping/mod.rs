@@ -142,7 +142,7 @@ pub fn map_steps(program: &Block, values: &Values, mappings: &mut FxHashMap<Valu
             && let Some(mapping) = mappings.get_mut(&sweep.stencil.parallel.index).filter(|mapping| mapping.on_gpu())
         {
             mapping.split = Split::Patches(sweep.patches);
-        } else if let Some(stencil) = Stencil::find(repeat, values)
+        } else if let Some(stencil) = Stencil::find(repeat, values).filter(|stencil| stencil.is_light(values))
             && let Some(Mapping { split: split @ Split::Chunks, .. }) = mappings.get_mut(&stencil.parallel.index)
         {
             *split = Split::Waves;

@@ -2,10 +2,14 @@
 
 use itertools::Itertools;
 
+use super::Work;
 use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Repeat, Value, Values};
 
 /// The farthest that a row may look for its neighbours.
 const MOST_REACH: i128 = 16;
+
+/// The most operations for each cell of a light step.
+const LIGHT_CELL: f64 = 512.0;
 
 pub struct Stencil<'a> {
     /// Checks and scalars that are the same in every step.
@@ -40,6 +44,13 @@ impl<'a> Stencil<'a> {
     pub fn find(repeat: &'a Repeat, values: &Values) -> Option<Self> {
         let outline = Self::outline(repeat, values)?;
         Some(Self { reach: reach(outline.parallel, &repeat.state, values)?, ..outline })
+    }
+
+    /// Whether memory could be what limits it. Heavier rows are better shared out by their work than by their bytes.
+    pub fn is_light(&self, values: &Values) -> bool {
+        let work = Work::of(std::slice::from_ref(self.node), values, &|_| true).estimate(values);
+        let cells = |array: Value| values[array].shape.iter().map(|&size| Work::trips(size, values)).product::<f64>();
+        work <= LIGHT_CELL * self.node.outputs().map(cells).sum::<f64>()
     }
 
     /// Leaves the cells that a step reads unexamined, and so the reach unbounded.

@@ -40,14 +40,26 @@ impl Work {
         work.terms.iter().map(|(factor, sizes)| (sizes.is_empty() && !may_run_on).then_some(factor)).sum()
     }
 
+    /// The probable length of a loop.
+    pub fn trips(size: Value, values: &Values) -> f64 {
+        values.estimate(size).map_or(UNKNOWN_TRIPS, |size| size as f64)
+    }
+
     /// With each size at its probable value.
     pub fn estimate(&self, values: &Values) -> f64 {
-        let size = |&size: &Value| values.estimate(size).map_or(UNKNOWN_TRIPS, |size| size as f64);
+        let size = |&size: &Value| Self::trips(size, values);
         self.terms.iter().map(|(factor, sizes)| factor * sizes.iter().map(size).product::<f64>()).sum()
     }
 
     fn add(&mut self, node: &Node, times: f64, sizes: &[Value], values: &Values, is_known: &dyn Fn(Value) -> bool) {
-        let own = times * own_cost(node);
+        let own = match &node.op {
+            Op::Native { arguments, .. } => {
+                times
+                    * NATIVE_CELL
+                    * values[arguments[0]].shape.iter().map(|&size| Self::trips(size, values)).product::<f64>()
+            }
+            _ => times * own_cost(node),
+        };
         match self.terms.iter_mut().find(|term| term.1 == sizes) {
             Some(term) => term.0 += own,
             None => self.terms.push((own, sizes.to_vec())),
@@ -59,10 +71,7 @@ impl Work {
                 match values.integer(*trips) {
                     Some(constant) => times *= constant as f64,
                     None if is_known(*trips) => sizes.push(*trips),
-                    None => {
-                        let guess = values.estimate(*trips).map_or(UNKNOWN_TRIPS, |trips| trips as f64);
-                        times *= guess.min(values[*trips].range.1 as f64);
-                    }
+                    None => times *= Self::trips(*trips, values).min(values[*trips].range.1 as f64),
                 }
             }
             _ if node.is_rare(values) => return,
@@ -106,7 +115,7 @@ pub(super) fn most_steps(node: &Node, values: &Values) -> f64 {
             walked.unwrap_or(most).min(most).max(1) as f64 * (1.0 + inner.sum::<f64>())
         }
         Op::Scalar(expr) => expr.cost() as f64,
-        Op::Extern { .. } | Op::Print { .. } => f64::INFINITY,
+        Op::Extern { .. } | Op::Print { .. } | Op::Native { .. } => f64::INFINITY,
         _ => 1.0 + inner.sum::<f64>(),
     }
 }

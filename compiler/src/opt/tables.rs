@@ -9,7 +9,7 @@ use super::cost::cost;
 use crate::ir::{Loop, Node, Op, Pass, Program, Rewriter, Value, Values};
 
 /// Less than a division is no dearer than reading a table.
-const LEAST_COST: usize = 8;
+pub(super) const LEAST_COST: usize = 8;
 
 const LEAST_ROWS: i128 = 16;
 const MOST_CELLS: usize = 1 << 16;
@@ -102,7 +102,7 @@ impl<'a, 'v> Finder<'a, 'v> {
 }
 
 /// For a value, its table and the indices into it.
-struct LookUp<'a>(&'a FxHashMap<Value, (Value, Vec<Value>)>);
+pub(super) struct LookUp<'a>(pub &'a FxHashMap<Value, (Value, Vec<Value>)>);
 
 impl Pass for LookUp<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {

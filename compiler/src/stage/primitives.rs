@@ -33,7 +33,7 @@
 //! | `__scan(xs, init, op)` | An inclusive scan along the first axis, of each scalar of a row on its own |
 //! | `__beside(x, f)` | `f(x)`, built outside the loops that do not change `x`. `f` cannot fail, and captures nothing |
 //! | `__is_nested()` | Whether this is inside a parallel loop or an operator |
-//! | `__offers(name)` | Whether the target has the [`Feature`] of that name. Never, where `__is_nested()` |
+//! | `__offers(name)` | Whether the target has the [`Feature`] of that name. Where `__is_nested()`, only `gpu` or `local` |
 //! | `__offers(name, margin)` | The same, if the sizes being compiled for also leave the `i64` `margin` at 0 or more |
 //! | `__expects(margin)` | Whether those sizes do, on any target and at any depth |
 //! | `__with_front(x, axis, f)` | `x`. Where that axis is then sliced to `:k`, `f(that slice, k)` takes the slice's place |
@@ -121,11 +121,14 @@ impl<'m> Stager<'m> {
                 made?
             }
             ("__is_nested", []) => self.boolean(self.build.is_in_parallel()).into(),
-            ("__offers", [name, ..]) if self.build.is_in_parallel() && &*self.name(name)? != "gpu" => {
+            ("__offers", [name, ..])
+                if self.build.is_in_parallel() && !matches!(&*self.name(name)?, "gpu" | "local") =>
+            {
                 self.boolean(false).into()
             }
             ("__offers", [name, margin @ ..]) => {
                 let feature = match &*self.name(name)? {
+                    "local" => Feature::Local,
                     "gpu" => Feature::Gpu,
                     "cluster" => Feature::Cluster,
                     _ => Feature::Routine(self.routine(name)?),

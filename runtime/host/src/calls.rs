@@ -29,6 +29,7 @@ pub struct Context<'a> {
     rounds: Option<&'a Rounds>,
     threads: i64,
     heap: &'a Heap,
+    routines: Routines,
     caller: RefCell<Caller<'a>>,
     is_parallel: AtomicBool,
     lines: Mutex<Lines>,
@@ -40,7 +41,6 @@ pub struct Context<'a> {
 pub struct Caller<'a> {
     pub buffers: &'a mut Buffers,
     pub threads: &'a mut Threads,
-    pub routines: Routines,
     pub sink: &'a mut Sink<'a>,
     pub profile: Option<&'a mut Profile>,
     pub rounds: Option<&'a Rounds>,
@@ -86,7 +86,13 @@ static CALLS: Calls = Calls {
 };
 
 impl<'a> Context<'a> {
-    pub fn new(externs: &'a [*const c_void], stop: &'a AtomicBool, heap: &'a Heap, caller: Caller<'a>) -> Self {
+    pub fn new(
+        externs: &'a [*const c_void],
+        stop: &'a AtomicBool,
+        heap: &'a Heap,
+        routines: Routines,
+        caller: Caller<'a>,
+    ) -> Self {
         Self {
             calls: &CALLS,
             externs: externs.as_ptr(),
@@ -95,6 +101,7 @@ impl<'a> Context<'a> {
             rounds: caller.rounds,
             threads: caller.threads.count() as i64,
             heap,
+            routines,
             caller: RefCell::new(caller),
             is_parallel: AtomicBool::new(false),
             lines: Mutex::default(),
@@ -235,7 +242,11 @@ unsafe extern "C" fn native(
 ) -> c_int {
     let counts = [arguments, results].map(|count| count as usize);
     // SAFETY: generated code describes that many live arrays, and each result is a new one.
-    status(context.as_caller(|caller| unsafe { native::call(caller, routine as usize, operands, counts) }))
+    let call = unsafe { native::read_call(routine as usize, operands, counts) };
+    status(match context.is_parallel.load(Relaxed) {
+        true => context.keep(call.and_then(|call| native::run(context.routines, call))),
+        false => context.as_caller(|caller| native::run_on_all_threads(caller, context.routines, call?)),
+    })
 }
 
 extern "C" fn allocate_local(context: &Context, bytes: usize) -> *mut u8 {

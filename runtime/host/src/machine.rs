@@ -166,8 +166,8 @@ impl Machine {
         let mut words = vec![0; results.iter().map(|(_, rank)| 1 + rank).sum()];
         let sink = &mut |site, values: &[u64]| sink(site, values);
         let (profile, rounds) = (self.profile.as_mut(), self.rounds);
-        let caller = Caller { buffers: &mut self.buffers, threads, routines: self.routines, sink, profile, rounds };
-        let context = Context::new(externs, self.stop, heap, caller);
+        let caller = Caller { buffers: &mut self.buffers, threads, sink, profile, rounds };
+        let context = Context::new(externs, self.stop, heap, self.routines, caller);
         let status = corosensei::on_stack(stack, || {
             let _mode = FloatMode::for_kernels();
             // SAFETY: the caller's promise.

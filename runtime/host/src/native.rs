@@ -13,14 +13,15 @@ pub type Routines = fn(RoutineCall) -> Result<(), RoutineError>;
 
 const MISUSED: Error = Error::Contract("calls a routine that is missing, or with the wrong operands");
 
+/// A call that has only the present thread.
+///
 /// # Safety
 /// `words` describes that many arguments and results as `abi.h` says, and no result overlaps another operand.
-pub unsafe fn call(
-    caller: &mut Caller,
+pub unsafe fn read_call<'a>(
     routine: usize,
     mut words: *const u64,
     counts: [usize; 2],
-) -> Result<(), Error> {
+) -> Result<RoutineCall<'a>, Error> {
     let mut next = || {
         // SAFETY: the caller's promise.
         unsafe {
@@ -42,7 +43,10 @@ pub unsafe fn call(
             }
         }
     }
+    Ok(RoutineCall { routine: *Routine::ALL.get(routine).ok_or(MISUSED)?, arguments, results, workers: Workers::ALONE })
+}
 
+pub fn run_on_all_threads(caller: &mut Caller, routines: Routines, call: RoutineCall) -> Result<(), Error> {
     caller.buffers.flush()?;
     let (threads, team, failure) = (caller.threads.count(), RefCell::new(&mut *caller.threads), Cell::new(Ok(())));
     let run = |count, task: Task| {
@@ -56,11 +60,13 @@ pub unsafe fn call(
             (0..count).for_each(task);
         }
     };
-    let (routine, _mode) = (*Routine::ALL.get(routine).ok_or(MISUSED)?, FloatMode::exact());
-    let outcome =
-        (caller.routines)(RoutineCall { routine, arguments, results, workers: Workers { threads, run: &run } });
-    failure.into_inner()?;
-    outcome.map_err(|error| match error {
+    let outcome = self::run(routines, RoutineCall { workers: Workers { threads, run: &run }, ..call });
+    failure.into_inner().and(outcome)
+}
+
+pub fn run(routines: Routines, call: RoutineCall) -> Result<(), Error> {
+    let _mode = FloatMode::exact();
+    routines(call).map_err(|error| match error {
         RoutineError::OutOfMemory { bytes } => Error::OutOfMemory { place: "host", bytes: bytes as u64, left: None },
         RoutineError::Misused => MISUSED,
     })

@@ -143,7 +143,7 @@ impl Builder {
                 let even = self.binary(BinaryOp::Pow, square, half);
                 Some(if b % 2.0 == 0.0 { even } else { self.binary(BinaryOp::Mul, even, a) })
             }
-            // Each step rounds once and moves towards the result, so this is as close as `pow`, and overflows with it.
+            // The steps' errors add up to under 4 ulp. Each moves towards the result, so this overflows with `pow`.
             BinaryOp::Pow if (2.0 * b).fract() == 0.0 && b.abs() <= ROOTED_POWER => {
                 let ty = self.element(a);
                 let [one, infinity, least] =
@@ -152,8 +152,12 @@ impl Builder {
                 if b.fract() != 0.0 {
                     let is_least = self.binary(BinaryOp::Eq, a, least);
                     base = self.select(is_least, infinity, a);
-                    let root = self.unary(UnaryOp::Sqrt, base);
-                    power = self.binary(step, one, root);
+                    power = if (-2.0..0.0).contains(&b) {
+                        self.unary(UnaryOp::Rsqrt, base)
+                    } else {
+                        let root = self.unary(UnaryOp::Sqrt, base);
+                        self.binary(step, one, root)
+                    };
                 }
                 let power = (0..b.abs() as usize).fold(power, |power, _| self.binary(step, power, base));
                 Some(if b.fract() == 0.0 { power } else { self.unary(UnaryOp::Abs, power) })

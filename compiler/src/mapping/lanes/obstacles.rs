@@ -43,6 +43,7 @@ fn node_obstacle(
     node.walk(&mut |node| {
         obstacle = obstacle.or(match &node.op {
             Op::Extern { .. } => Some("it calls an extern function"),
+            Op::Native { .. } => Some("it calls a native routine"),
             Op::Loop(inner) if spreads.get(inner.extent) != Spread::Uniform => Some("an inner loop's length varies"),
             _ if !node.outputs().chain(node.parameters()).all(fits) => {
                 Some("a local array is large, or its size is not known")

@@ -88,11 +88,15 @@ fn find_kernels<'a>(block: &'a Block, kernels: &mut Vec<&'a Node>) {
 }
 
 /// The long axes of the matrices whose rows a kernel combines, where it does more than take them one by one.
+/// A kernel that takes the columns of a tall matrix one by one counts too.
 fn mixed_axes(kernel: &Node, values: &Values) -> Vec<Value> {
     let (mut mixing, mut axes) = (FxHashSet::default(), Vec::new());
     kernel.walk(&mut |node| match &node.op {
         Op::Loop(level) if !std::ptr::eq(node, kernel) || level.sinks.iter().any(|sink| sink.operator().is_some()) => {
             mixing.insert(level.index);
+        }
+        Op::Read { array, .. } if matches!(values[*array].shape[..], [long, short] if kernel.as_loop().is_some_and(|outer| outer.extent == short) && are_wide(short, long, values)) => {
+            axes.push(values[*array].shape[0]);
         }
         Op::Read { array, indices } if mixing.contains(&indices[0]) => match values[*array].shape[..] {
             [short, .., long] if are_wide(short, long, values) => axes.push(long),
