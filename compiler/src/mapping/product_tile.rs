@@ -41,7 +41,8 @@ impl ProductTile {
         });
         let (cost, tile, is_turned) = choices.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let cells = matrices.saturating_mul(sizes[0] * sizes[1]);
-        let with_copies = 1.8 * (sizes[0] * sizes[1]) as f64 / lanes as f64;
+        // A symmetric product sets only one operand aside.
+        let with_copies = if is_symmetric { 1.8 } else { 1.5 } * (sizes[0] * sizes[1]) as f64 / lanes as f64;
         (cells > PRIVATE_CELLS || (cells >= LEAST_CELLS && cost < with_copies)).then_some((tile, is_turned))
     }
 

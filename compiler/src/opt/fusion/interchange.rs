@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::bucket::{Keys, compared_with};
-use super::wide::rereads_long_rows;
+use super::wide::{MOST_TOTALS, rereads_long_rows};
 use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 use crate::opt::apply;
 
@@ -19,6 +19,13 @@ const CACHED_CELLS: usize = 4096;
 
 /// The most cells in buckets that are filled by rows, of which each thread keeps copies.
 const BUCKET_CELLS: usize = 1 << 16;
+
+/// The least rows and cells of a sum of outer products that repay tiles.
+const TILED_ROWS: i128 = 24;
+const TILED_CELLS: usize = 256;
+
+/// So many long rows can be read side by side, a cell at a time.
+const STREAMS: usize = 256;
 
 /// An extent above this is long.
 const SHORT: i128 = 4096;
@@ -167,7 +174,8 @@ fn find<'a>(
             && node.outer_sinks().is_empty()
             && !node.any(&mut Node::is_running);
         if is_movable
-            && (pays(path, inner, pass.keys, values) || (pass.turns && rereads_long_rows(path, inner, values)))
+            && (pays(path, inner, pass.keys, values)
+                || (pass.turns && (rereads_long_rows(path, inner, values) || sums_outer_products(path, inner, values))))
             && let Some(levels) = prerequisites(path, node, values)
         {
             return Some(Nest { levels, reduction: inner, fills_rows: shares_keys(path, inner) });
@@ -201,7 +209,8 @@ fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool 
     let sizes = reduction.sinks.iter().flat_map(|sink| &sink.shape).copied();
     let at_most = |shape: &[Value], most: usize| values.cells(shape).is_some_and(|cells| cells <= most);
     let all_sizes = extents.iter().copied().chain(sizes).collect_vec();
-    if shares_keys(path, reduction) && at_most(&extents, SHORT as usize) && at_most(&all_sizes, BUCKET_CELLS) {
+    let most_columns = if strides(reduction, innermost).1 { STREAMS } else { SHORT as usize };
+    if shares_keys(path, reduction) && at_most(&extents, most_columns) && at_most(&all_sizes, BUCKET_CELLS) {
         return true;
     }
     // Each position would read all the rows again, as in a product with a one-hot matrix.
@@ -213,6 +222,21 @@ fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool 
     }
     // Otherwise only where the reduction strides down columns that every level of the map picks.
     path.iter().all(|level| strides(reduction, level) == (true, false))
+}
+
+/// Whether a short reduction, as over a batch, still has enough rows and cells for a CPU's register tiles.
+fn sums_outer_products(path: &[&Loop], reduction: &Loop, values: &Values) -> bool {
+    let ([level], [sink]) = (path, &reduction.sinks[..]) else { return false };
+    let walks_column = |node: &Node| {
+        matches!(&node.op, Op::Read { indices, .. }
+            if matches!(indices[..], [row, column] if values.follows(row, reduction.index) && column == level.index))
+    };
+    let cells = values.estimated_cells(&[&[level.extent], &sink.shape[..]].concat());
+    sink.shape.len() == 1
+        && is_short(level, values)
+        && cells.is_some_and(|cells| (TILED_CELLS..=MOST_TOTALS).contains(&cells))
+        && values.firm_estimate(reduction.extent).is_some_and(|rows| rows >= TILED_ROWS)
+        && reduction.body.any(&mut { walks_column })
 }
 
 /// Whether a reduction fills buckets, by keys that are the same at every position of the map.

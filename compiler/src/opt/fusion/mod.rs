@@ -14,7 +14,7 @@ mod parallelize;
 mod remake;
 mod share;
 mod stencil_terms;
-mod wide;
+pub mod wide;
 
 use self::hoist::Worth;
 use super::{Apart, unroll};

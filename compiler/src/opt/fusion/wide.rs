@@ -10,20 +10,24 @@ use crate::ir::{Block, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, Sin
 use crate::opt::apply;
 
 /// The cells of a long axis, and of a short one.
-const LEAST_LONG: i128 = 4096;
-const MOST_SHORT: i128 = 1024;
+pub const LEAST_LONG: i128 = 4096;
+pub const MOST_SHORT: i128 = 1024;
+
+/// A part of the long axis that fills enough lanes to stand for it.
+const LEAST_BATCH: i128 = 32;
 
 /// The most cells that a local array may keep for one position on the long axis.
 const MOST_LOCAL_CELLS: usize = 1 << 14;
 
 /// The most totals of which each thread keeps a copy.
-const MOST_TOTALS: usize = 1 << 20;
+pub(super) const MOST_TOTALS: usize = 1 << 20;
 
-fn are_wide(short: Value, long: Value, values: &Values) -> bool {
-    values
-        .firm_estimate(short)
-        .zip(values.firm_estimate(long))
-        .is_some_and(|(short, long)| short <= MOST_SHORT && long >= LEAST_LONG)
+fn is_short(size: Value, values: &Values) -> bool {
+    values.firm_estimate(size).is_some_and(|size| size <= MOST_SHORT)
+}
+
+fn is_long(size: Value, values: &Values) -> bool {
+    values.firm_estimate(size).is_some_and(|size| size >= LEAST_LONG)
 }
 
 pub fn turn_wide_nests(program: &mut Program) -> bool {
@@ -34,10 +38,8 @@ pub fn turn_wide_nests(program: &mut Program) -> bool {
         return false;
     }
     let plain = kernels.iter().filter(|kernel| !kernel.is_observable(&program.interface));
-    let nests: FxHashMap<_, _> = plain
-        .filter_map(|kernel| Some((kernel.as_loop()?.index, Nest::of(kernel, values)?)))
-        .filter(|(_, nest)| mixed.contains(&nest.long))
-        .collect();
+    let nests: FxHashMap<_, _> =
+        plain.filter_map(|kernel| Some((kernel.as_loop()?.index, Nest::of(kernel, &mixed, values)?))).collect();
     let mut other_uses = FxHashMap::<Value, usize>::default();
     program.body.uses(&mut |value| *other_uses.entry(value).or_default() += 1);
     let axes: FxHashMap<_, _> = nests.values().flat_map(|nest| nest.axes.clone()).collect();
@@ -67,15 +69,18 @@ pub(super) fn rereads_long_rows(path: &[&Loop], reduction: &Loop, values: &Value
     let is_shared = |cell: &[Value]| {
         path.iter().any(|level| cell.iter().all(|&index| !values.depends_on(index, level.index)))
             && cell.contains(&reduction.index)
+            && path.iter().all(|level| !values.depends_on(cell[cell.len() - 1], level.index))
     };
     let fits = |sink: &Sink| {
         values.estimated_cells(&[&extents[..], &sink.shape].concat()).is_some_and(|cells| cells <= MOST_TOTALS)
     };
-    reduction.sinks.iter().all(fits)
-        && reduction.body.any(&mut |node| {
-            matches!(&node.op, Op::Read { array, indices } if is_shared(indices)
-                && matches!(values[*array].shape[..], [_, .., long] if extents.iter().all(|&short| are_wide(short, long, values))))
-        })
+    let rereads = |node: &Node| {
+        matches!(&node.op, Op::Read { array, indices }
+            if is_shared(indices) && matches!(values[*array].shape[..], [_, .., last] if is_long(last, values)))
+    };
+    extents.iter().all(|&extent| is_short(extent, values))
+        && reduction.sinks.iter().all(fits)
+        && reduction.body.any(&mut { rereads })
 }
 
 fn find_kernels<'a>(block: &'a Block, kernels: &mut Vec<&'a Node>) {
@@ -87,23 +92,29 @@ fn find_kernels<'a>(block: &'a Block, kernels: &mut Vec<&'a Node>) {
     }
 }
 
-/// The long axes of the matrices whose rows a kernel combines, where it does more than take them one by one.
+/// The lengths of a kernel's loops along long rows, or batches of them, where it does more than take the rows one by one.
 /// A kernel that takes the columns of a tall matrix one by one counts too.
 fn mixed_axes(kernel: &Node, values: &Values) -> Vec<Value> {
-    let (mut mixing, mut axes) = (FxHashSet::default(), Vec::new());
-    kernel.walk(&mut |node| match &node.op {
-        Op::Loop(level) if !std::ptr::eq(node, kernel) || level.sinks.iter().any(|sink| sink.operator().is_some()) => {
-            mixing.insert(level.index);
-        }
-        Op::Read { array, .. } if matches!(values[*array].shape[..], [long, short] if kernel.as_loop().is_some_and(|outer| outer.extent == short) && are_wide(short, long, values)) => {
-            axes.push(values[*array].shape[0]);
-        }
-        Op::Read { array, indices } if mixing.contains(&indices[0]) => match values[*array].shape[..] {
-            [short, .., long] if are_wide(short, long, values) => axes.push(long),
-            _ => {}
-        },
-        _ => {}
+    let (mut levels, mut axes) = (Vec::<&Loop>::new(), Vec::new());
+    kernel.walk(&mut |node| {
+        levels.extend(node.as_loop());
+        let Op::Read { array, indices } = &node.op else { return };
+        let (&[rows, .., columns], &[row, .., column]) = (&values[*array].shape[..], &indices[..]) else { return };
+        let level_of = |index: Value| levels.iter().rfind(|level| values.follows(index, level.index));
+        let is_outermost = |index: Value| level_of(index).is_some_and(|level| level.index == levels[0].index);
+        let reduces = levels[0].sinks.iter().any(|sink| sink.operator().is_some());
+        let along = match level_of(row) {
+            Some(_) if is_short(rows, values) && is_long(columns, values) && (reduces || !is_outermost(row)) => {
+                level_of(column)
+            }
+            tall if is_long(rows, values) && is_short(columns, values) && is_outermost(column) => {
+                tall.filter(|level| is_long(level.extent, values))
+            }
+            _ => None,
+        };
+        axes.extend(along.map(|level| level.extent));
     });
+    axes.retain(|&length| values.firm_estimate(length).is_some_and(|length| length >= LEAST_BATCH));
     axes
 }
 
@@ -123,9 +134,9 @@ struct Nest {
 }
 
 impl Nest {
-    fn of(kernel: &Node, values: &Values) -> Option<Self> {
+    fn of(kernel: &Node, long: &FxHashSet<Value>, values: &Values) -> Option<Self> {
         let outer = kernel.as_loop()?;
-        let long = *outer.sinks.first()?.shape.iter().find(|&&size| are_wide(outer.extent, size, values))?;
+        let long = *outer.sinks.first()?.shape.iter().find(|size| long.contains(size) && **size != outer.extent)?;
         let mut nest = Self { long, axes: FxHashMap::default(), sinks: FxHashMap::default(), reduces: false };
         nest.take(kernel, values).map(|()| nest)
     }
@@ -153,7 +164,7 @@ impl Nest {
             self.axes.extend(sink.results.iter().map(|&result| (result, axis)));
         }
         if level.extent != self.long {
-            are_wide(level.extent, self.long, values).then_some(())?;
+            is_short(level.extent, values).then_some(())?;
             return level.body.nodes.iter().try_for_each(|inner| self.take(inner, values));
         }
         let mut strays = 0;
