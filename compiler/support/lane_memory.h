@@ -149,20 +149,28 @@ template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(c
   return rd_load_each<N>(from, at, stride, rd_up_to<N>{});
 }
 
-template <int Cells, int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_lookup(const T* table, rd_lanes<I, N> indices, i64, rd_mask<B, N> mask) {
+template <int Cells, int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_lookup(const T* table, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
 #if defined(__AVX512VL__) && defined(__BMI2__)
   if constexpr (rd_is_split<T, N>) {
-    return {rd_lookup<Cells, N / 2>(table, rd_part<0, N / 2>(indices), 1, rd_part<0, N / 2>(mask)),
-            rd_lookup<Cells, N / 2>(table, rd_part<1, N / 2>(indices), 1, rd_part<1, N / 2>(mask))};
+    return {rd_lookup<Cells, N / 2>(table, rd_part<0, N / 2>(indices), stride, rd_part<0, N / 2>(mask)),
+            rd_lookup<Cells, N / 2>(table, rd_part<1, N / 2>(indices), stride, rd_part<1, N / 2>(mask))};
   } else if constexpr (N * sizeof(T) == 64) {
-    const auto cells = rd_load_bits<2 * N>(table, (1ULL << Cells) - 1);
+    auto cells = rd_load_bits<2 * N>(table, stride == 1 ? (1ULL << Cells) - 1 : 0);
+    if (stride != 1) {
+      cells.high = cells.low = rd_splat<T, N>(table[0]);
+#pragma GCC unroll 16
+      for (int cell = 1; cell < Cells; cell++) {
+        const auto here = rd_iota<rd_signed<T>, N>() == rd_splat<rd_signed<T>, N>(cell);
+        cells.low = rd_select(here, rd_splat<T, N>(table[cell * stride]), cells.low);
+      }
+    }
     auto found = (rd_vector<T, N>)rd_convert<rd_signed<T>>(indices).v;
     if constexpr (sizeof(T) == 4) __asm__("vpermi2ps %2, %1, %0" : "+v"(found) : "v"(cells.low.v), "v"(cells.high.v));
     else __asm__("vpermi2pd %2, %1, %0" : "+v"(found) : "v"(cells.low.v), "v"(cells.high.v));
     return {found};
   }
 #endif
-  return rd_gather<N>(table, indices, 1, mask);
+  return rd_gather<N>(table, indices, stride, mask);
 }
 
 template <class T, class I, class B, int N> RD_INLINE void rd_scatter(T* to, rd_lanes<I, N> indices, i64 stride, rd_lanes<T, N> x, rd_mask<B, N> mask) {

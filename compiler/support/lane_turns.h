@@ -73,6 +73,10 @@ template <int Lanes, int Width, bool Prefetches, class T> RD_INLINE void rd_colu
   }
 }
 
+template <int Lanes, int Width, bool Prefetches> RD_INLINE void rd_columns(bool* to, const bool* matrix, i64 first, i64 rows, i64 width) {
+  rd_columns<Lanes, Width, Prefetches>((u8*)to, (const u8*)matrix, first, rows, width);
+}
+
 template <class T> __attribute__((noinline)) static void rd_edge_rows(T* to, const T* from, i64 count, int lanes, i64 width) {
   for (i64 lane = 0; lane < count; lane++)
     for (i64 column = 0; column < width; column++) to[lane * width + column] = from[column * lanes + lane];

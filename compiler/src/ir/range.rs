@@ -2,7 +2,7 @@
 
 use raddle_value::ScalarType;
 
-use super::{BinaryOp, Def, Expr, Value, Values};
+use super::{BinaryOp, Def, Expr, UnaryOp, Value, Values};
 
 /// How many operations deep a [`Linear`] form looks, which keeps building linear in the program's size.
 const LINEAR_DEPTH: usize = 6;
@@ -35,6 +35,8 @@ impl Values {
             Expr::Binary(Mod, _, b) if b.0 >= 0 => (0, (b.1 - 1).max(0)),
             Expr::Binary(And, a, b) | Expr::Binary(And, b, a) if b.0 >= 0 && (a.0 < 0 || b.1 <= a.1) => (0, b.1),
             Expr::Binary(Shr, a, b) if b.0 == b.1 && (0..32).contains(&b.0) => (a.0 >> b.0, a.1 >> b.0),
+            Expr::Unary(UnaryOp::Abs, a) => (a.0.max(-a.1).max(0), a.1.max(-a.0)),
+            Expr::Unary(UnaryOp::Neg, a) => (-a.1, -a.0),
             Expr::Select(_, a, b) => (a.0.min(b.0), a.1.max(b.1)),
             Expr::Cast(_, a) => a,
             _ => return None,

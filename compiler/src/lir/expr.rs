@@ -81,7 +81,7 @@ pub enum Intrinsic {
     StoreStreaming,
     /// `(pointer, indices, stride, mask)`
     Gather,
-    /// A gather with a stride of 1 from so few cells that they may fit in registers.
+    /// A gather from so few cells that they may fit in registers: two with a stride of 1, and else one.
     Lookup(usize),
     /// `(pointer, indices, stride, vector, mask)`
     Scatter,

@@ -232,7 +232,11 @@ impl<'a> Lowering<'a> {
             Some(columns) => self.load(columns, self.cell(&shape[1..], &indices[1..])),
             None => {
                 let (place, tile) = (&self.arrays[&array], self.tile.as_ref());
-                let table = tile.and_then(|tile| tile.lanes.spreads.short_table(array, indices, self.values));
+                let table = tile.map(|tile| &tile.lanes.spreads).and_then(|spreads| {
+                    spreads
+                        .short_table(array, indices, self.values)
+                        .or_else(|| spreads.short_column(array, indices, self.values))
+                });
                 match table.filter(|_| place.scale == 1) {
                     Some(cells) => self.look_up(place, self.cell(shape, indices), cells),
                     None => self.load(place, self.cell_in(place, shape, indices)),

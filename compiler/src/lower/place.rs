@@ -99,7 +99,10 @@ impl Lowering<'_> {
         let is_adjacent = self.tile.as_ref().is_some_and(|tile| tile.lanes.spreads.are_adjacent(indices));
         let (mut base, mut varying) = (Expr::from(0), Vec::new());
         for (axis, &index) in indices.iter().enumerate() {
-            base = base * self.get(shape[axis]);
+            // A filter's first size is not known until it ends.
+            if axis > 0 {
+                base = base * self.get(shape[axis]);
+            }
             match is_adjacent || self.spread(index) == Spread::Uniform {
                 true => base = base + self.first_lane(index),
                 false => varying.push((self.narrowed(index), self.cells(&shape[axis + 1..]))),
@@ -131,7 +134,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Loads from a row of so few cells that it may fit in registers.
+    /// Loads from a row or a column of so few cells that it may fit in registers.
     pub(super) fn look_up(&self, place: &Place, cell: Cell, cells: usize) -> Expr {
         Expr::intrinsic(
             self.lane_type(place.element()),

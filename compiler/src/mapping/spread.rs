@@ -75,6 +75,14 @@ impl Spreads {
         (!may_run_on && (1..=TABLE_BYTES / info.element.bytes()).contains(&cells)).then_some(cells)
     }
 
+    /// The height of a matrix, if the lanes all choose from one column that is short enough for a register.
+    pub fn short_column(&self, array: Value, indices: &[Value], values: &Values) -> Option<usize> {
+        let (info, spreads) = (&values[array], [&[array], indices].concat().into_iter().map(|value| self.get(value)));
+        let is_choice = spreads.eq([Spread::Uniform, Spread::Varying, Spread::Uniform]) && info.element.bytes() >= 4;
+        let fits = |cells: &usize| (1..=TABLE_BYTES / 2 / info.element.bytes()).contains(cells);
+        values.cells(&info.shape[..1]).filter(|cells| is_choice && fits(cells))
+    }
+
     fn classify(&mut self, node: &Node, values: &Values) {
         use Spread::*;
         let spread = match &node.op {

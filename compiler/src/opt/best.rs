@@ -4,6 +4,7 @@
 //! values; only when that sum is NaN is it run again with the exact rule.
 
 use raddle_value::{Scalar, ScalarType};
+use rustc_hash::FxHashMap;
 
 use super::apply;
 use crate::ir::{
@@ -79,15 +80,16 @@ impl Speculator {
 
 #[derive(Default)]
 struct Narrower {
-    sinks: Vec<SinkId>,
+    /// With the types of their new components.
+    sinks: FxHashMap<SinkId, Vec<ScalarType>>,
 }
 
 impl Pass for Narrower {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         match &node.op {
-            Op::Emit { sink, indices, values } if self.sinks.contains(sink) => {
-                let mut values = rewriter.get_all(values);
-                values.last_mut().into_iter().for_each(|last| *last = rewriter.build.cast(ScalarType::I32, *last));
+            Op::Emit { sink, indices, values } if self.sinks.contains_key(sink) => {
+                let parts = rewriter.get_all(values).into_iter().zip(&self.sinks[sink]);
+                let values: Vec<_> = parts.map(|(part, &element)| rewriter.build.cast(element, part)).collect();
                 rewriter.build.emit(rewriter.sink(*sink), &rewriter.get_all(indices), &values);
             }
             &Op::Scalar(Expr::Binary(op, a, b))
@@ -131,12 +133,18 @@ impl Narrower {
                 {
                     let (build, mut identity) = (&mut rewriter.build, sink.identity().to_vec());
                     identity[last] = build.constant(Scalar::from_word(ScalarType::I32, 0));
+                    if let Operator::Best { greatest, .. } = operator
+                        && compares_narrow_values(parallel, sink, &build.values)
+                    {
+                        let worst = if *greatest { BinaryOp::Max } else { BinaryOp::Min };
+                        identity[0] = build.constant(worst.identity(ScalarType::I32));
+                    }
                     let elements: Vec<_> = identity.iter().map(|&start| build.element(start)).collect();
                     let new =
                         build.sink(&open, SinkKind::Reduce { operator: operator.clone(), identity }, &elements, &[]);
                     rewriter.bind_sink(sink, &new);
-                    positions.push((sink.results[last], new.results[last]));
-                    self.sinks.push(sink.id);
+                    positions.extend(sink.results.iter().copied().zip(new.results));
+                    self.sinks.insert(sink.id, elements);
                 }
                 _ => drop(rewriter.copy_sink(self, &open, sink, &rewriter.get_all(&sink.shape))),
             }
@@ -144,10 +152,21 @@ impl Narrower {
         rewriter.splice(self, &parallel.body);
         rewriter.build.end_loop(open);
         for (old, narrow) in positions {
-            let wide = rewriter.build.cast(ScalarType::I64, narrow);
+            let wide = rewriter.build.cast(rewriter.build.element(old), narrow);
             rewriter.bind(old, wide);
         }
     }
+}
+
+/// Whether a search is sure to meet a value, and each is an `i64` that beats the worst `i32`.
+fn compares_narrow_values(search: &Loop, sink: &Sink, values: &Values) -> bool {
+    let is_narrow = |node: &Node| {
+        matches!(&node.op, Op::Emit { values: emitted, .. } if node.emits_to(sink.id) && values.fits_i32(emitted[0])
+            && values[emitted[0]].range.0 > i32::MIN.into() && values[emitted[0]].range.1 < i32::MAX.into())
+    };
+    values[search.extent].range.0 > 0
+        && search.body.nodes.iter().any(is_narrow)
+        && !search.body.any(&mut |node| node.emits_to(sink.id) && !is_narrow(node))
 }
 
 /// Whether an `i64` operation on what were narrower integers could be done in 32 bits.

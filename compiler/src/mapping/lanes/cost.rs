@@ -117,7 +117,10 @@ impl Planner<'_> {
                 _ if self.cpu.vector_bytes == 64 && spreads.short_table(*array, indices, self.values).is_some() => {
                     self.registers(result, lanes)
                 }
-                _ if self.cpu.vector_bytes == 64 => access(indices, result).min(1.5 * lanes.count as f64),
+                _ if self.cpu.vector_bytes == 64 => match spreads.short_column(*array, indices, self.values) {
+                    Some(cells) => cells as f64 + self.registers(result, lanes),
+                    None => access(indices, result).min(1.5 * lanes.count as f64),
+                },
                 _ => access(indices, result),
             },
             (Op::Update { indices, value, .. }, _) => access(indices, *value),

@@ -352,6 +352,7 @@ impl Planner<'_> {
             matches!(sink.kind, SinkKind::Write { base: None })
                 && own.peek().is_some()
                 && own.all(|feed| spreads.are_in_rows(feed.indices) && feed.indices[0] == parallel.index)
+                && self.values[sink.results[0]].element != ScalarType::Bool
                 && self.may_turn(sink.results[0], count)
         };
         parallel.sinks.iter().filter(is_by_row).map(|sink| sink.id).collect()
@@ -365,6 +366,7 @@ impl Planner<'_> {
             .estimated_cells(&info.shape[1..])
             .filter(|_| info.shape[1..].iter().all(|&size| self.is_outer(size)));
         let bytes = width.map(|width| width.saturating_mul(count * info.element.bytes()));
-        info.element != ScalarType::Bool && bytes.is_some_and(|bytes| (1..=TILE_BYTES).contains(&bytes))
+        (info.element != ScalarType::Bool || !self.cpu.on_jvm)
+            && bytes.is_some_and(|bytes| (1..=TILE_BYTES).contains(&bytes))
     }
 }

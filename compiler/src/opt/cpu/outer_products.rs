@@ -5,7 +5,7 @@
 //! matrix are padded to whole tiles. Of a symmetric matrix, only the tiles that reach the upper triangle are computed.
 
 use itertools::Itertools;
-use raddle_value::Scalar;
+use raddle_value::{Scalar, ScalarType};
 use rustc_hash::FxHashSet;
 
 use crate::ir::{
@@ -20,6 +20,9 @@ use crate::target::Cpu;
 /// The most operations on a pair of elements, and the most operands that they take.
 const MOST_CORE_NODES: usize = 4;
 const MOST_OPERANDS: usize = 4;
+
+/// A filter leaves fewer rows, so it takes this many batches at a time.
+const FILTERED_BATCHES: i64 = 4;
 
 pub fn tile_outer_products(program: &mut Program, cpu: Cpu) {
     apply(program, &mut Tiler { cpu });
@@ -46,6 +49,8 @@ struct Product<'a> {
     /// The leaves of the core that vary from row to row or along one axis, with that axis.
     operands: Vec<(Value, usize)>,
     is_symmetric: bool,
+    /// Whether only the rows that take a branch add to it.
+    is_filtered: bool,
     tile: ProductTile,
 }
 
@@ -59,7 +64,8 @@ impl Pass for Tiler {
             return rewriter.copy(&mut Plain, node);
         }
         let row_bytes = products.iter().map(|product| product.row_bytes(values)).sum();
-        batch_rows(rewriter, rows, &products, product_batch(row_bytes));
+        let stretch = if products.iter().all(|product| product.is_filtered) { FILTERED_BATCHES } else { 1 };
+        batch_rows(rewriter, rows, &products, stretch * product_batch(row_bytes));
     }
 }
 
@@ -84,7 +90,9 @@ fn batch_rows(rewriter: &mut Rewriter, rows: &Loop, products: &[Product], length
 
     for (product, sink) in products.iter().zip(&padded) {
         let arrays = (0..product.operands.len()).map(|operand| setter.array(product, operand)).collect_vec();
-        product.add_batch(rewriter, sink, &arrays.into_iter().flatten().collect_vec(), count);
+        let arrays = arrays.into_iter().flatten().collect_vec();
+        let count = rewriter.build.shape(arrays[0])[0];
+        product.add_batch(rewriter, sink, &arrays, count);
     }
     rewriter.build.end_loop(batch);
     products.iter().zip(padded).for_each(|(product, sink)| product.crop(rewriter, sink.results[0]));
@@ -120,20 +128,24 @@ impl Setter<'_> {
     }
 
     fn set_aside(&mut self, rewriter: &mut Rewriter, product: &Product) {
+        let (mut row, build) = ((self.rows.extent, self.rows.index), &mut rewriter.build);
+        if product.is_filtered && self.own.is_some() {
+            let (kept, one) = (build.reduce_sink(&self.rows, BinaryOp::Add, ScalarType::I64, &[]), build.integer(1));
+            row = (kept.results[0], build.emit_running(kept.id, &[one])[0]);
+        }
         for (at, &(operand, axis)) in product.operands.iter().enumerate() {
             let cone = product.term.part(operand);
             let owners = cone.leaves.iter().map(|&leaf| rewriter.build.values.owner(leaf)).collect_vec();
             let is_own = |rows: &Loop| rows.body.nodes.iter().flat_map(Node::outputs).any(|own| owners.contains(&own));
             if self.array(product, at).is_some()
-                || self.own.is_some_and(|rows| product.stack.is_empty() && !is_own(rows))
+                || self.own.is_some_and(|rows| product.stack.is_empty() && !product.is_filtered && !is_own(rows))
             {
                 continue;
             }
             let (width, element) = (rewriter.get(product.axes[axis].extent), rewriter.build.element(operand));
             let pitch = product.pitch(rewriter, axis);
             let stack = product.stack.iter().map(|level| (rewriter.get(level.extent), rewriter.get(level.index)));
-            let (sizes, place): (Vec<_>, Vec<_>) =
-                [(self.rows.extent, self.rows.index)].into_iter().chain(stack).unzip();
+            let (sizes, place): (Vec<_>, Vec<_>) = [row].into_iter().chain(stack).unzip();
             let sink = rewriter.build.write_sink(&self.rows, element, &[&sizes[..], &[pitch]].concat());
             let cells = rewriter.begin_bare_loop(product.axes[axis]);
             let (value, build) = (cone.build(rewriter), &mut rewriter.build);
@@ -153,10 +165,13 @@ impl Setter<'_> {
 
 impl<'a> Product<'a> {
     fn of(rows: &'a Loop, sink: &'a Sink, inside: &FxHashSet<Value>, values: &Values, cpu: Cpu) -> Option<Self> {
-        let feeder = |level: &'a Loop| {
-            level.body.nodes.iter().filter(|node| node.any(&mut |node| node.emits_to(sink.id))).exactly_one().ok()
-        };
-        let (mut path, mut levels) = (vec![feeder(rows).filter(|_| sink.is_sum())?], Vec::new());
+        let feeds = |node: &&Node| node.any(&mut |node| node.emits_to(sink.id));
+        let feeder = |level: &'a Loop| level.body.nodes.iter().filter(feeds).exactly_one().ok();
+        let (mut start, mut is_filtered) = (feeder(rows).filter(|_| sink.is_sum())?, false);
+        while let Op::If { then, otherwise, .. } = &start.op {
+            (start, is_filtered) = (then.nodes.iter().chain(&otherwise.nodes).filter(feeds).exactly_one().ok()?, true);
+        }
+        let (mut path, mut levels) = (vec![start], Vec::new());
         while let Some(level) = path[path.len() - 1].as_loop() {
             levels.push(level);
             path.push(feeder(level)?);
@@ -170,6 +185,7 @@ impl<'a> Product<'a> {
         let &[ref stack @ .., down, across] = &ordered[..] else { return None };
         let covers = indices.iter().all_unique()
             && ordered.len() == levels.len()
+            && (stack.is_empty() || !is_filtered)
             && ordered.iter().map(|level| &level.extent).eq(&sink.shape)
             && stack.iter().all(|level| level.index != first.index && level.index != second.index);
 
@@ -196,7 +212,7 @@ impl<'a> Product<'a> {
         let axis_of = |leaf: Value| usize::from(term.part(leaf).leaves.contains(&axes[1].index));
         let operands = leaves.into_iter().map(|leaf| (leaf, axis_of(leaf))).collect_vec();
         let (stack, first_index) = (stack.to_vec(), first.index);
-        (operands.len() <= MOST_OPERANDS).then_some(Self {
+        (1..=MOST_OPERANDS).contains(&operands.len()).then_some(Self {
             sink,
             stack,
             first_index,
@@ -206,6 +222,7 @@ impl<'a> Product<'a> {
             core,
             operands,
             is_symmetric,
+            is_filtered,
             tile,
         })
     }

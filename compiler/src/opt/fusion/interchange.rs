@@ -4,11 +4,12 @@
 //! reduction of long rows becomes a map of reductions, for the same reason.
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bucket::{Keys, compared_with};
 use super::wide::{MOST_TOTALS, rereads_long_rows};
 use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::mapping::Work;
 use crate::opt::apply;
 
 /// A map this small cannot keep a machine busy, so any long reduction inside it goes outside.
@@ -27,19 +28,23 @@ const TILED_CELLS: usize = 256;
 /// So many long rows can be read side by side, a cell at a time.
 const STREAMS: usize = 256;
 
+/// The most cells that each position keeps for a later reduction, which takes so many times the work.
+const KEPT_CELLS: usize = 1024;
+const SLIGHT_SHARE: f64 = 16.0;
+
 /// An extent above this is long.
 const SHORT: i128 = 4096;
 
-pub fn interchange(program: &mut Program, turns: bool) -> bool {
+pub fn interchange(program: &mut Program, on_cpu: bool) -> bool {
     let keys = Keys::of(program);
-    let mut pass = Interchange { keys: &keys, turns, in_kernel: false, changed: false };
+    let mut pass = Interchange { keys: &keys, on_cpu, in_kernel: false, changed: false };
     apply(program, &mut pass);
     pass.changed
 }
 
 struct Interchange<'a> {
     keys: &'a Keys,
-    turns: bool,
+    on_cpu: bool,
     in_kernel: bool,
     changed: bool,
 }
@@ -70,6 +75,7 @@ impl Pass for Interchange<'_> {
         } else if in_kernel && keys.shrink(self, rewriter, node, parallel) {
             self.changed = true;
         } else {
+            self.in_kernel = in_kernel || !(self.on_cpu && has_heavy_rows(node, &rewriter.build.values));
             rewriter.copy(self, node);
         }
         self.in_kernel = in_kernel;
@@ -78,6 +84,15 @@ impl Pass for Interchange<'_> {
 
 pub(super) fn is_short(level: &Loop, values: &Values) -> bool {
     values[level.extent].range.1 <= SHORT
+}
+
+/// Whether a few rows each filter a long array, as in `[fit(x[y == c]) for c in 0..k]`. Their loops then fuse as outermost ones do.
+pub(super) fn has_heavy_rows(node: &Node, values: &Values) -> bool {
+    let Some(rows) = node.as_loop().filter(|rows| is_short(rows, values)) else { return false };
+    rows.body.nodes.iter().filter_map(Node::as_loop).any(|inner| {
+        values.firm_estimate(inner.extent).is_some_and(|length| length > SHORT)
+            && inner.sinks.iter().any(|sink| inner.is_filtered(sink))
+    })
 }
 
 /// The loop over a row's cells, if `node` reduces rows and would be better inside that loop.
@@ -175,8 +190,9 @@ fn find<'a>(
             && !node.any(&mut Node::is_running);
         if is_movable
             && (pays(path, inner, pass.keys, values)
-                || (pass.turns && (rereads_long_rows(path, inner, values) || sums_outer_products(path, inner, values))))
-            && let Some(levels) = prerequisites(path, node, values)
+                || (pass.on_cpu
+                    && (rereads_long_rows(path, inner, values) || sums_outer_products(path, inner, values))))
+            && let Some(levels) = prerequisites(path, node, pass.on_cpu, values)
         {
             return Some(Nest { levels, reduction: inner, fills_rows: shares_keys(path, inner) });
         }
@@ -261,8 +277,14 @@ fn compares_with(reduction: &Loop, index: Value, values: &Values) -> bool {
         .any(&mut |node| matches!(node.results[..], [result] if compared_with(result, index, values).is_some()))
 }
 
-/// For each level, the nodes that must be repeated for `target`, provided that they are cheap.
-fn prerequisites<'a>(path: &[&'a Loop], target: &Node, values: &Values) -> Option<Vec<(&'a Loop, Vec<&'a Node>)>> {
+/// For each level, the nodes that must be repeated for `target`, provided that they are cheap. Where it `keeps` what the
+/// outermost level's other nodes give, those need only be slight beside `target`.
+fn prerequisites<'a>(
+    path: &[&'a Loop],
+    target: &Node,
+    keeps: bool,
+    values: &Values,
+) -> Option<Vec<(&'a Loop, Vec<&'a Node>)>> {
     let mut needed: FxHashSet<_> = target.free_values(values).into_iter().map(|value| values.owner(value)).collect();
     let mut child = target.as_loop()?.index;
     let mut levels = Vec::new();
@@ -272,10 +294,12 @@ fn prerequisites<'a>(path: &[&'a Loop], target: &Node, values: &Values) -> Optio
         let mut nodes = Vec::new();
         for node in earlier.collect_vec().into_iter().rev() {
             if matches!(node.op, Op::Check { .. }) || node.outputs().any(|output| needed.contains(&output)) {
-                if !is_cheap(node) {
+                if !(is_cheap(node)
+                    || (keeps && level.index == path[0].index && is_keepable(node, target, level, values)))
+                {
                     return None;
                 }
-                node.operands(&mut |&operand| _ = needed.insert(values.owner(operand)));
+                node.uses(&mut |value| _ = needed.insert(values.owner(value)));
                 nodes.insert(0, node);
             }
         }
@@ -285,7 +309,56 @@ fn prerequisites<'a>(path: &[&'a Loop], target: &Node, values: &Values) -> Optio
     Some(levels)
 }
 
+/// Whether a node's results could be stored for each position of a map, ahead of a far longer reduction.
+fn is_keepable(node: &Node, target: &Node, map: &Loop, values: &Values) -> bool {
+    let work = |node: &Node| Work::of(std::slice::from_ref(node), values, &|_| true).estimate(values);
+    let is_small = |array: Value| values.cells(&values[array].shape).is_some_and(|cells| cells <= KEPT_CELLS);
+    is_short(map, values)
+        && node.outputs().chain(target.outputs()).all(is_small)
+        && work(node) * SLIGHT_SHARE <= work(target)
+        && !node.any(&mut Node::is_running)
+        && node.overwrites().is_empty()
+        && values.firm_estimate(map.extent).is_some()
+}
+
+/// Copies nodes without their emits to some sinks.
+struct Mute(Vec<SinkId>);
+
+impl Pass for Mute {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        if !self.0.iter().any(|&sink| node.emits_to(sink)) {
+            rewriter.copy(self, node);
+        }
+    }
+}
+
+/// A view of some cells of an array.
+fn part(build: &mut Builder, array: Value, shape: &[Value], cell_of: impl Fn(&[Value]) -> Vec<Value>) -> Value {
+    build.tabulate(shape, |build, cell| build.read(array, &cell_of(cell)))
+}
+
 impl Nest<'_> {
+    /// For each result of the outermost level's costly nodes, the array of it at every position.
+    fn keep_costly(&self, rewriter: &mut Rewriter) -> FxHashMap<Value, Value> {
+        let (level, nodes) = &self.levels[0];
+        let open = rewriter.begin_bare_loop(level);
+        rewriter
+            .splice_nodes(&mut Mute(nodes.iter().flat_map(|node| node.outer_sinks()).collect()), nodes.iter().copied());
+        let kept = nodes.iter().filter(|node| !is_cheap(node)).flat_map(|node| node.outputs()).map(|old| {
+            let (own, build) = (rewriter.get(old), &mut rewriter.build);
+            let shape = build.shape(own).to_vec();
+            let table = build.write_sink(&open, build.element(own), &[&[open.extent], &shape[..]].concat());
+            build.each_cell(&shape, |build, cell| {
+                let element = if cell.is_empty() { own } else { build.read(own, cell) };
+                build.emit(table.id, &[&[open.index], cell].concat(), &[element]);
+            });
+            (old, table.results[0])
+        });
+        let kept = kept.collect();
+        rewriter.build.end_loop(open);
+        kept
+    }
+
     fn position(&self, rewriter: &Rewriter) -> Vec<Value> {
         self.levels.iter().map(|(level, _)| rewriter.get(level.index)).collect()
     }
@@ -296,6 +369,7 @@ impl Nest<'_> {
 
     /// Builds the reduction outermost, and gives for each of its results the array of that result at every position.
     fn reduce_all(&self, rewriter: &mut Rewriter) -> Vec<Value> {
+        let kept = self.keep_costly(rewriter);
         let mut open = vec![rewriter.begin_bare_loop(self.reduction)];
         let mut totals = Vec::new();
         for sink in &self.reduction.sinks {
@@ -304,7 +378,14 @@ impl Nest<'_> {
         }
         for (level, nodes) in &self.levels {
             open.push(rewriter.begin_bare_loop(level));
-            rewriter.splice_nodes(&mut Plain, nodes.iter().copied());
+            for &node in nodes {
+                rewriter.splice_nodes(&mut Plain, is_cheap(node).then_some(node));
+                for (old, &table) in node.outputs().filter_map(|old| Some((old, kept.get(&old)?))) {
+                    let (position, shape) = (rewriter.get(level.index), rewriter.build.shape(table)[1..].to_vec());
+                    let own = part(&mut rewriter.build, table, &shape, |cell| [&[position], cell].concat());
+                    rewriter.bind(old, own);
+                }
+            }
         }
         rewriter.splice(&mut Widen(self), &self.reduction.body);
         open.into_iter().rev().for_each(|open| rewriter.build.end_loop(open));
@@ -341,8 +422,7 @@ impl Pass for LookUp<'_> {
         let position = self.nest.position(rewriter);
         for (old, &total) in node.outputs().zip(&self.totals) {
             let shape = rewriter.get_all(rewriter.build.shape(old));
-            let view =
-                rewriter.build.tabulate(&shape, |build, cell| build.read(total, &self.nest.beside(&position, cell)));
+            let view = part(&mut rewriter.build, total, &shape, |cell| self.nest.beside(&position, cell));
             rewriter.bind(old, view);
         }
     }

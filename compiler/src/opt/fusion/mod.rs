@@ -23,23 +23,23 @@ use crate::ir::Program;
 /// Each round fuses one more level of nesting, and real programs settle in a dozen.
 const MAX_ROUNDS: usize = 64;
 
-/// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like. With `turns`, a matrix of a
-/// few long rows is taken a column at a time.
-pub fn fuse(program: &mut Program, apart: Apart, turns: bool) {
+/// Fuses until nothing changes. A loop for which `apart` holds is fused only with its like. Some reshaping suits only loops
+/// that will run `on_cpu`.
+pub fn fuse(program: &mut Program, apart: Apart, on_cpu: bool) {
     unroll::unroll_lists(program);
     parallelize::parallelize(program);
     accumulate::find_reductions(program);
     cover::drop_covered_bases(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
     // looks for, and merging would bury them. A cheap map that is hoisted can no longer fuse with its consumer.
-    let mut is_yet_to_turn = turns;
+    let mut is_yet_to_turn = on_cpu;
     for _ in 0..MAX_ROUNDS {
         let changed = (inline::inline_views(program) | hoist::hoist_invariants(program, Worth::Costly))
             || inline::inline_single_uses(program, apart)
             || (std::mem::take(&mut is_yet_to_turn) && wide::turn_wide_nests(program))
-            || interchange::interchange(program, turns)
+            || interchange::interchange(program, on_cpu)
             || (merge::merge_loops(program, apart) | share::share_sinks(program))
-            || remake::remake_for_readers(program, apart)
+            || remake::remake_for_readers(program, apart, on_cpu)
             || stencil_terms::inline_into_stencils(program, apart)
             || (hoist::hoist_invariants(program, Worth::Any) | alternate::alternate_buffers(program));
         if !changed {

@@ -6,6 +6,7 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::interchange::has_heavy_rows;
 use super::join::{can_join, join, reads_only_rows};
 use crate::ir::{Block, Def, Interface, Loop, Node, Op, Program, SinkKind, Value, Values};
 use crate::opt::cost::{REPEATABLE_COST, cost};
@@ -21,9 +22,9 @@ const OPERATIONS_PER_BYTE: usize = 3;
 /// A loop moves in by one branch for each round of fusion, so a deep nest would use up all the rounds.
 const DEEPEST: usize = 3;
 
-pub fn remake_for_readers(program: &mut Program, apart: Apart) -> bool {
-    let changed =
-        Remaker { values: &mut program.values, interface: &program.interface, apart }.block(&mut program.body, 0);
+pub fn remake_for_readers(program: &mut Program, apart: Apart, on_cpu: bool) -> bool {
+    let changed = Remaker { values: &mut program.values, interface: &program.interface, apart, on_cpu }
+        .block(&mut program.body, 0);
     if changed {
         simplify(program);
     }
@@ -34,6 +35,7 @@ struct Remaker<'a> {
     values: &'a mut Values,
     interface: &'a Interface,
     apart: Apart<'a>,
+    on_cpu: bool,
 }
 
 impl Remaker<'_> {
@@ -44,9 +46,9 @@ impl Remaker<'_> {
         }
         block.results.iter().for_each(|&result| readers.entry(result).or_default().push(block.nodes.len()));
 
-        // A node takes part in one move at a time.
+        // A node takes part in one move at a time. A map must reach its readers before the filter that feeds both does.
         let mut touched = FxHashSet::default();
-        for at in 0..block.nodes.len() {
+        for at in (0..block.nodes.len()).rev() {
             let arrays = block.nodes[at].as_loop().map(written).unwrap_or_default();
             let mut choices = [&arrays[..]].into_iter().chain(arrays.chunks(1).filter(|_| arrays.len() > 1));
             let Some((maker, users)) = choices.find_map(|arrays| self.plan(&block.nodes, at, arrays, &readers)) else {
@@ -59,7 +61,9 @@ impl Remaker<'_> {
                 }
             }
         }
-        let outside_kernels = block.nodes.iter_mut().filter(|node| depth < DEEPEST && node.as_loop().is_none());
+        let is_open = |node: &&mut Node| node.as_loop().is_none() || (self.on_cpu && has_heavy_rows(node, self.values));
+        let outside_kernels =
+            block.nodes.iter_mut().filter(|node| depth < DEEPEST && is_open(node)).collect_vec().into_iter();
         !touched.is_empty()
             || outside_kernels.flat_map(Node::blocks_mut).fold(false, |any, inner| self.block(inner, depth + 1) | any)
     }
@@ -120,7 +124,8 @@ impl Remaker<'_> {
         let is_only_moved = is_alone && readers_of(&node.outputs().collect_vec()) == users;
         let sources = maker.free_values(self.values);
         let mut spoils = |node: &Node| node.overwrites().iter().any(|array| sources.contains(array));
-        let pays = (is_only_moved || saves_traffic || row_cost < REPEATABLE_COST)
+        // A stored filter runs twice, so one reader can have it for less.
+        let pays = (is_only_moved || (is_filter && users.len() == 1) || saves_traffic || row_cost < REPEATABLE_COST)
             && !maker.any(&mut |node| !is_plain(node))
             && users.iter().all(|&user| gains(&nodes[user]))
             && !between.iter().any(|node| node.any(&mut spoils));
