@@ -36,7 +36,7 @@ pub fn jam(program: &mut Program, updates: bool, apart: Apart) {
         let mut jammer = Jammer { chosen: chooser.chosen };
         apply(program, &mut jammer);
         // One round for each level of a nest.
-        (0..3).all(|_| merge::merge_loops(program, apart));
+        (0..3).all(|_| merge::merge_loops(program, apart, false));
         apply(program, &mut Adder::default());
     }
 }

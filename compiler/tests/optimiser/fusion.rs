@@ -151,6 +151,25 @@ fn common_idioms_fuse() {
 }
 
 #[test]
+fn data_held_by_column_and_models_of_each_class_store_no_row() {
+    let expected = [
+        (
+            "let c = [argmin(sum((t[:, i][:, None] - m) ** 2, axis = 0)) for i in 0..n]; [bucket_sum(k, c, f) for f in t]",
+            1,
+        ),
+        ("let s = exp(transpose(m) @ t); (s / sum(s, axis = 0)) @ transpose(t)", 1),
+        ("let c = t - mean(t, axis = 1)[:, None]; c @ transpose(c)", 2),
+        ("let weighted = transpose(x) * f32(y); (weighted @ x, weighted @ f32(y))", 1),
+        ("[{ let z = x[y == c] - mean(x[y == c], axis = 0); transpose(z) @ z } for c in 0..k]", 2),
+        ("[{ let r = exp(x @ c); let mu = r @ x / sum(r); r @ sum((x - mu) ** 2, axis = 1) } for c in x[:4]]", 2),
+    ];
+    for (body, passes) in expected {
+        let program = main_of("x: f32[n, d], t: f32[d, n], m: f32[d, k], y: i32[n]", body);
+        assert_eq!(census(&program)[..2], [passes, 0], "{body}\n{program}");
+    }
+}
+
+#[test]
 fn a_loop_copies_no_array_that_it_slices_or_returns() {
     let bodies = [
         "var q = x; var s: f32 = 0; while len(q) > 0 { s += q[0]; q = q[1:] }; s",

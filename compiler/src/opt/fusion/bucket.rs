@@ -36,7 +36,12 @@ impl Keys {
                     _ => None,
                 }
             }
-            Op::Loop(inner) if inner.sinks.is_empty() && inner.body.nodes.iter().all(is_plain) => {
+            Op::Loop(inner)
+                if inner.sinks.is_empty()
+                    && inner.body.nodes.iter().all(|node| {
+                        is_plain(node) || matches!(node.op, Op::If { .. }) && !node.outer_sinks().is_empty()
+                    }) =>
+            {
                 self.guarding(&inner.body, index, values)
             }
             _ => None,

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bucket::{Keys, compared_with};
 use super::wide::{MOST_TOTALS, rereads_long_rows};
-use crate::ir::{Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::ir::{Block, Builder, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 use crate::mapping::Work;
 use crate::opt::apply;
 
@@ -88,8 +88,11 @@ pub(super) fn is_short(level: &Loop, values: &Values) -> bool {
 
 /// Whether a few rows each filter a long array, as in `[fit(x[y == c]) for c in 0..k]`. Their loops then fuse as outermost ones do.
 pub(super) fn has_heavy_rows(node: &Node, values: &Values) -> bool {
-    let Some(rows) = node.as_loop().filter(|rows| is_short(rows, values)) else { return false };
-    rows.body.nodes.iter().filter_map(Node::as_loop).any(|inner| {
+    node.as_loop().is_some_and(|rows| is_short(rows, values) && filters_long_rows(&rows.body, values))
+}
+
+pub(super) fn filters_long_rows(body: &Block, values: &Values) -> bool {
+    body.nodes.iter().filter_map(Node::as_loop).any(|inner| {
         values.firm_estimate(inner.extent).is_some_and(|length| length > SHORT)
             && inner.sinks.iter().any(|sink| inner.is_filtered(sink))
     })
@@ -207,16 +210,12 @@ fn find<'a>(
 
 fn pays(path: &[&Loop], reduction: &Loop, keys: &Keys, values: &Values) -> bool {
     let innermost = path[path.len() - 1];
-    if let Some(key) = keys.guarding(&reduction.body, innermost.index, values) {
-        let mut varying = FxHashSet::from_iter([innermost.index]);
-        innermost.body.walk(&mut |node| {
-            let mut varies = !node.blocks().is_empty();
-            node.operands(&mut |operand| varies |= varying.contains(operand));
-            varying.extend(node.outputs().filter(|_| varies));
-        });
-        if !varying.contains(&key) {
-            return true;
-        }
+    let is_bucket = |at: usize| {
+        let key = keys.guarding(&reduction.body, path[at].index, values);
+        key.is_some_and(|key| !varying_with(&path[at..], reduction).contains(&key))
+    };
+    if (0..path.len()).any(is_bucket) {
+        return true;
     }
     if is_short(reduction, values) {
         return false;
@@ -255,15 +254,20 @@ fn sums_outer_products(path: &[&Loop], reduction: &Loop, values: &Values) -> boo
         && reduction.body.any(&mut { walks_column })
 }
 
-/// Whether a reduction fills buckets, by keys that are the same at every position of the map.
-fn shares_keys(path: &[&Loop], reduction: &Loop) -> bool {
+/// What may differ between the positions of a map, for one row of a reduction inside it.
+fn varying_with(path: &[&Loop], reduction: &Loop) -> FxHashSet<Value> {
     let mut varying = FxHashSet::from_iter(path.iter().map(|level| level.index));
-    let mut keys = Vec::new();
     path[0].body.walk(&mut |node| {
         let mut varies = !node.blocks().is_empty();
         node.operands(&mut |operand| varies |= varying.contains(operand));
         varying.extend(node.outputs().chain(node.parameters()).filter(|&own| varies && own != reduction.index));
     });
+    varying
+}
+
+/// Whether a reduction fills buckets, by keys that are the same at every position of the map.
+fn shares_keys(path: &[&Loop], reduction: &Loop) -> bool {
+    let (varying, mut keys) = (varying_with(path, reduction), Vec::new());
     reduction.body.walk(&mut |node| match &node.op {
         Op::Emit { sink, indices, .. } if reduction.sinks.iter().any(|own| own.id == *sink) => keys.push(indices),
         _ => {}

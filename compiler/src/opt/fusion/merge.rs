@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use super::join::{can_join, join, reads_only_rows};
-use crate::ir::{Block, Node, Op, Program, SinkId, Value, Values};
+use crate::ir::{Block, Def, Node, Op, Program, SinkId, Value, Values};
 use crate::opt::{Apart, simplify};
 
 /// How many nodes back a partner may be, which keeps the pass linear.
@@ -16,10 +16,11 @@ const REACH: usize = 256;
 const MOST_NODES: usize = 4096;
 const MOST_SINKS: usize = 96;
 
-pub fn merge_loops(program: &mut Program, apart: Apart) -> bool {
+pub fn merge_loops(program: &mut Program, apart: Apart, on_cpu: bool) -> bool {
     let mut merger = Merger {
         values: &mut program.values,
         apart,
+        on_cpu,
         reductions: FxHashSet::default(),
         sums: FxHashSet::default(),
         changed: false,
@@ -35,6 +36,7 @@ pub fn merge_loops(program: &mut Program, apart: Apart) -> bool {
 struct Merger<'a> {
     values: &'a mut Values,
     apart: Apart<'a>,
+    on_cpu: bool,
     reductions: FxHashSet<SinkId>,
     /// Those whose emits may change places.
     sums: FxHashSet<SinkId>,
@@ -214,6 +216,13 @@ impl Merger<'_> {
             || first.outer_sinks.iter().any(|sink| self.sums.contains(sink) && second.outer_sinks.contains(sink));
         // Accumulating into an outer loop's cells may need a mapping of its own, which would hold the rest back.
         let accumulates = |entry: &Entry| entry.outer_sinks.iter().any(|sink| self.reductions.contains(sink));
+        // So may a bucket's row, where a plain total could stay in the lanes of the outer loop.
+        let is_keyed = |entry: &Entry| {
+            entry.node.any(&mut |node| {
+                matches!(&node.op, Op::Emit { sink, indices, .. } if entry.outer_sinks.contains(sink) && self.reductions.contains(sink)
+                    && indices.iter().any(|&index| !matches!(self.values[index].def, Def::Index { .. })))
+            })
+        };
         // A GPU cannot keep an order while its threads share cells.
         let sinks =
             || [first, second].into_iter().filter_map(|entry| entry.node.as_loop()).flat_map(|each| &each.sinks);
@@ -224,6 +233,7 @@ impl Merger<'_> {
         is_related
             && !clashes()
             && accumulates(first) == accumulates(second)
+            && (!self.on_cpu || is_keyed(first) == is_keyed(second))
             && (self.apart)(&first.node, self.values) == (self.apart)(&second.node, self.values)
     }
 }

@@ -14,6 +14,7 @@ mod parallelize;
 mod remake;
 mod share;
 mod stencil_terms;
+mod steps_inside;
 pub mod wide;
 
 use self::hoist::Worth;
@@ -27,7 +28,7 @@ const MAX_ROUNDS: usize = 64;
 /// that will run `on_cpu`.
 pub fn fuse(program: &mut Program, apart: Apart, on_cpu: bool) {
     unroll::unroll_lists(program);
-    parallelize::parallelize(program);
+    parallelize::parallelize(program, on_cpu);
     accumulate::find_reductions(program);
     cover::drop_covered_bases(program);
     // A step waits until those before it have nothing to do. Views and sole reads hide the patterns that an interchange
@@ -38,8 +39,9 @@ pub fn fuse(program: &mut Program, apart: Apart, on_cpu: bool) {
             || inline::inline_single_uses(program, apart)
             || (std::mem::take(&mut is_yet_to_turn) && wide::turn_wide_nests(program))
             || interchange::interchange(program, on_cpu)
-            || (merge::merge_loops(program, apart) | share::share_sinks(program))
+            || (merge::merge_loops(program, apart, on_cpu) | share::share_sinks(program))
             || remake::remake_for_readers(program, apart, on_cpu)
+            || (on_cpu && steps_inside::move_steps_inside(program))
             || stencil_terms::inline_into_stencils(program, apart)
             || (hoist::hoist_invariants(program, Worth::Any) | alternate::alternate_buffers(program));
         if !changed {

@@ -5,6 +5,7 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::interchange::filters_long_rows;
 use super::own_rows::OwnRows;
 use crate::ir::{
     BinaryOp, Block, Def, Expr, Node, Op, Pass, Program, Repeat, Rewriter, SinkId, SinkKind, Value, Values,
@@ -19,11 +20,12 @@ const LEAST_ROUNDS: i128 = 64;
 /// A loop that may have its array copied does at least so many operations for each cell.
 const WORK_PER_CELL: f64 = 2.0;
 
-pub fn parallelize(program: &mut Program) {
-    apply(program, &mut Parallelizer { is_repeated: false, in_kernel: false });
+pub fn parallelize(program: &mut Program, on_cpu: bool) {
+    apply(program, &mut Parallelizer { on_cpu, is_repeated: false, in_kernel: false });
 }
 
 struct Parallelizer {
+    on_cpu: bool,
     is_repeated: bool,
     in_kernel: bool,
 }
@@ -71,9 +73,15 @@ impl Pass for Parallelizer {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let values = &rewriter.build.values;
         let repeat = if let Op::Repeat(repeat) = &node.op { Some(repeat) } else { None };
-        let repeat = repeat.filter(|repeat| is_fit(node, repeat, values));
+        // As a map, a model for each class may become one pass that fills buckets.
+        let is_by_class = repeat.is_some_and(|repeat| {
+            self.on_cpu && filters_long_rows(&repeat.body, values) && values.cells(&[repeat.count]).is_some()
+        });
+        let repeat =
+            repeat.filter(|repeat| is_fit(node, repeat, values) && (is_by_class || is_best_shared_out(repeat, values)));
         let plan = repeat.and_then(|repeat| self.plan(node, repeat, values));
-        let has_many_rounds = |repeat: &&Repeat| !self.in_kernel && plan.is_none() && has_many_rounds(repeat, values);
+        let has_many_rounds =
+            |repeat: &&Repeat| !self.in_kernel && plan.is_none() && (is_by_class || has_many_rounds(repeat, values));
         let own_rows = repeat.filter(has_many_rounds).and_then(|repeat| OwnRows::of(node, repeat, values));
         let outer = (self.is_repeated, self.in_kernel);
         self.is_repeated |= matches!(node.op, Op::Repeat(_) | Op::Loop(_));
@@ -91,9 +99,12 @@ fn has_many_rounds(repeat: &Repeat, values: &Values) -> bool {
     values.firm_estimate(repeat.count).is_some_and(|rounds| rounds >= LEAST_ROUNDS)
 }
 
+fn is_best_shared_out(repeat: &Repeat, values: &Values) -> bool {
+    !repeat.body.any(&mut Node::is_bulk) || has_many_rounds(repeat, values)
+}
+
 fn is_fit(node: &Node, repeat: &Repeat, values: &Values) -> bool {
     repeat.state.iter().any(|&state| values.is_array(state))
-        && (!repeat.body.any(&mut Node::is_bulk) || has_many_rounds(repeat, values))
         && !node.any(&mut |node| matches!(node.op, Op::Print { .. } | Op::Native { .. }))
 }
 

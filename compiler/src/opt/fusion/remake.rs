@@ -112,7 +112,11 @@ impl Remaker<'_> {
             && !maker.any(&mut |node| self.gathers(node));
         let is_filter = maker.any(&mut Node::is_running);
         let gains = |user: &Node| match &user.op {
-            Op::Loop(reader) => !is_alone && (reader.extent != parallel.extent || saves_traffic) && fuses(user),
+            Op::Loop(reader) => {
+                (!is_alone || (self.on_cpu && is_filter))
+                    && (reader.extent != parallel.extent || saves_traffic)
+                    && fuses(user)
+            }
             // A filter whose rows are stored in the branch too would be run once more for nothing.
             Op::If { then, otherwise, .. } => [then, otherwise].into_iter().any(|side| {
                 let stores =
