@@ -129,7 +129,10 @@ impl Remaker<'_> {
         let sources = maker.free_values(self.values);
         let mut spoils = |node: &Node| node.overwrites().iter().any(|array| sources.contains(array));
         // A stored filter runs twice, so one reader can have it for less.
-        let pays = (is_only_moved || (is_filter && users.len() == 1) || saves_traffic || row_cost < REPEATABLE_COST)
+        let pays = (is_only_moved
+            || (self.on_cpu && is_filter && users.len() == 1)
+            || saves_traffic
+            || row_cost < REPEATABLE_COST)
             && !maker.any(&mut |node| !is_plain(node))
             && users.iter().all(|&user| gains(&nodes[user]))
             && !between.iter().any(|node| node.any(&mut spoils));
