@@ -161,11 +161,17 @@ fn data_held_by_column_and_models_of_each_class_store_no_row() {
         ("let c = t - mean(t, axis = 1)[:, None]; c @ transpose(c)", 2),
         ("let weighted = transpose(x) * f32(y); (weighted @ x, weighted @ f32(y))", 1),
         ("[{ let z = x[y == c] - mean(x[y == c], axis = 0); transpose(z) @ z } for c in 0..k]", 2),
-        ("[{ let r = exp(x @ c); let mu = r @ x / sum(r); r @ sum((x - mu) ** 2, axis = 1) } for c in x[:4]]", 2),
+        ("[{ let mu = r @ x / sum(r); r @ sum((x - mu) ** 2, axis = 1) } for r in transpose(x)]", 2),
+        ("var v = zeros(f32, k, d); for c in 0..k { v[c] = std(x[y == c], axis = 0) }; v", 2),
+        ("[max(x[y == c], axis = 0) for c in 0..k]", 2),
+        ("[[sum(x[:, j][(y == c) & (x[:, 0] > 0)]) for j in 0..d] for c in 0..k]", 1),
+        ("var s = x[:, 0]; for j in 0..d { s = s * s + t[j] }; sum(s)", 1),
     ];
     for (body, passes) in expected {
         let program = main_of("x: f32[n, d], t: f32[d, n], m: f32[d, k], y: i32[n]", body);
         assert_eq!(census(&program)[..2], [passes, 0], "{body}\n{program}");
+        let picks_class = |node: &Node| matches!(node.op, Op::Scalar(Expr::Binary(BinaryOp::Eq, ..)));
+        assert_eq!(count(&program, picks_class), 0, "a label is not compared with every class: {body}\n{program}");
     }
 }
 

@@ -264,7 +264,17 @@ impl Builder {
     }
 
     /// An `if` of two blocks whose results agree in element type and rank.
-    pub fn branch(&mut self, condition: Value, then: Block, otherwise: Block) -> Vec<Value> {
+    pub fn branch(&mut self, condition: Value, mut then: Block, otherwise: Block) -> Vec<Value> {
+        // One test of both conditions is one filter, which lanes can apply.
+        if let [Node { op: Op::If { condition: second, then: inner, otherwise: rest }, .. }] = &mut then.nodes[..]
+            && then.results.is_empty()
+            && otherwise.nodes.is_empty()
+            && rest.nodes.is_empty()
+            && inner.results.is_empty()
+        {
+            let both = self.binary(BinaryOp::And, condition, *second);
+            return self.branch(both, std::mem::take(inner), otherwise);
+        }
         let pairs: Vec<_> = then.results.iter().copied().zip(otherwise.results.iter().copied()).collect();
         let cost = |node: &Node| if let Op::Scalar(expr) = node.op { expr.cost() } else { SELECT_COST + 1 };
         let is_cheap = then.nodes.iter().chain(&otherwise.nodes).map(cost).sum::<usize>() <= SELECT_COST;

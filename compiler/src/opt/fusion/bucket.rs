@@ -5,6 +5,9 @@ use rustc_hash::FxHashSet;
 
 use crate::ir::{BinaryOp, Block, Def, Expr, Loop, Node, Op, Pass, Program, Rewriter, SinkId, Value, Values};
 
+/// How many parts of a condition are looked at.
+const MOST_CONJUNCTS: usize = 32;
+
 /// Recognises emits that happen, or add more than zero, only where some key equals an index.
 pub struct Keys {
     sums: FxHashSet<SinkId>,
@@ -55,10 +58,11 @@ impl Keys {
         let Some(key) = self.guarding(&parallel.body, parallel.index, &rewriter.build.values) else { return false };
         let (varying, fixed) = partition_by_index(parallel, &rewriter.build.values);
         let can_skip = |node: &&Node| {
-            (is_plain(node) || !node.outer_sinks().is_empty())
+            (is_plain(node) || matches!(node.op, Op::Check { .. }) || !node.outer_sinks().is_empty())
                 && !node.definitions(&rewriter.build.values).contains(&key)
         };
-        if !parallel.sinks.is_empty() || !varying.iter().all(can_skip) || node.prints() {
+        if !parallel.sinks.is_empty() || !varying.iter().all(can_skip) || node.is_observable(&rewriter.build.interface)
+        {
             return false;
         }
         let (extent, zero) = (rewriter.get(parallel.extent), rewriter.build.integer(0));
@@ -84,10 +88,18 @@ fn is_plain(node: &Node) -> bool {
     matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Emit { .. })
 }
 
-/// The key, if `condition` is `key == index`.
+/// The key, if `condition` needs `key == index`.
 pub fn compared_with(condition: Value, index: Value, values: &Values) -> Option<Value> {
-    let Def::Scalar(Expr::Binary(BinaryOp::Eq, a, b)) = values[condition].def else { return None };
-    [(a, b), (b, a)].into_iter().find(|&(side, _)| values.unwidened(side) == index).map(|(_, key)| key)
+    let mut parts = vec![condition];
+    for _ in 0..MOST_CONJUNCTS {
+        match values[parts.pop()?].def {
+            Def::Scalar(Expr::Binary(BinaryOp::And, a, b)) => parts.extend([a, b]),
+            Def::Scalar(Expr::Binary(BinaryOp::Eq, a, b)) if values.unwidened(a) == index => return Some(b),
+            Def::Scalar(Expr::Binary(BinaryOp::Eq, a, b)) if values.unwidened(b) == index => return Some(a),
+            _ => {}
+        }
+    }
+    None
 }
 
 /// A loop's nodes that depend on its index or emit, and the others.
