@@ -27,8 +27,7 @@ impl Pass for Lists {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         self.0.extend(matches!(node.op, Op::Vector(_)).then(|| node.results[0]));
         let reduces_list = |Loop { index, body, .. }: &Loop| {
-            let reads_list = |node: &Node| matches!(&node.op, Op::Read { array, indices } if self.0.contains(array) && indices[..] == [*index]);
-            body.nodes.iter().any(reads_list)
+            body.nodes.iter().any(|node| reads_list(node, &self.0, *index))
                 && !body.any(&mut |node| matches!(node.op, Op::Loop(_) | Op::Check { .. }))
         };
         let is_short = || terms(node, &rewriter.build.values).is_some_and(|terms| terms <= LIST_TERMS);
@@ -39,27 +38,40 @@ impl Pass for Lists {
     }
 }
 
-/// The indices of the enclosing loops.
 #[derive(Default)]
-struct Windows(Vec<Value>);
+struct Windows {
+    /// The indices of the enclosing loops.
+    around: Vec<Value>,
+    lists: FxHashSet<Value>,
+}
 
 impl Pass for Windows {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        self.lists.extend(matches!(node.op, Op::Vector(_)).then(|| node.results[0]));
         let (Some(parallel), values) = (node.as_loop(), &rewriter.build.values) else {
             return rewriter.copy(self, node);
         };
+        // A window's offsets are counted, or taken from a list.
+        let listed = parallel.body.nodes.iter().filter(|node| reads_list(node, &self.lists, parallel.index));
+        let offsets = listed.map(|read| read.results[0]).chain([parallel.index]).collect_vec();
         let slides = |&index: &Value| {
-            values.depends_on(index, parallel.index) && self.0.iter().any(|&outer| values.depends_on(index, outer))
+            [&offsets, &self.around]
+                .iter()
+                .all(|sources| sources.iter().any(|&source| values.depends_on(index, source)))
         };
         if terms(node, values).is_some_and(|terms| terms <= WINDOW_TERMS)
             && node.any(&mut |node| matches!(&node.op, Op::Read { indices, .. } if indices.iter().any(slides)))
         {
             return WriteOut.visit(rewriter, node);
         }
-        self.0.push(parallel.index);
+        self.around.push(parallel.index);
         rewriter.copy(self, node);
-        self.0.pop();
+        self.around.pop();
     }
+}
+
+fn reads_list(node: &Node, lists: &FxHashSet<Value>, index: Value) -> bool {
+    matches!(&node.op, Op::Read { array, indices } if lists.contains(array) && indices[..] == [index])
 }
 
 /// How many terms a nest of reductions to scalars has, if that is a constant and they do nothing else.
