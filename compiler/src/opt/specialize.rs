@@ -4,12 +4,15 @@ use raddle_value::{Scalar, ScalarType};
 use rustc_hash::FxHashSet;
 
 use super::dead::remove_dead;
-use super::fusion::wide::{LEAST_LONG, MOST_SHORT};
 use crate::ir::{Assumption, Def, InputSource, Op, Plain, Program, Value};
 use crate::pipeline::Known;
 
 /// The largest size that becomes a constant unasked.
 const SMALL: i128 = 1024;
+
+/// A matrix is taken to hold its data by column if it is wider than this, and so many times as wide as it is tall.
+const WIDEST_ROW: i128 = 8192;
+const BY_COLUMN: i128 = 16;
 
 pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
     let sizing = sizing_scalars(program);
@@ -29,7 +32,7 @@ pub fn specialize(program: &mut Program, known: &[Known], fix_all: bool) {
                 let axes = values[input].shape.iter().zip(shape).map(|(&size, known)| Some((size, (*known)? as i128)));
                 let (first, last) = (axes.clone().next().flatten(), axes.clone().next_back().flatten());
                 rows.extend(
-                    last.filter(|last| first.is_some_and(|first| first.1 <= MOST_SHORT && last.1 >= LEAST_LONG))
+                    last.filter(|last| first.is_some_and(|first| last.1 > WIDEST_ROW.max(BY_COLUMN * first.1)))
                         .or(first),
                 );
                 let width = axes.clone().skip(1).next_back().flatten();

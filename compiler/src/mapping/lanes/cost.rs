@@ -71,10 +71,12 @@ impl Planner<'_> {
     /// A load cannot take its value from a masked store that is still on its way.
     fn masking_cost(&self, parallel: &Loop, lanes: &Lanes) -> f64 {
         let feeds = Feeds::of(lanes.stages.early(&parallel.body));
+        let is_padded =
+            |sink: &SinkId| lanes.count <= PADDED_LANES && self.is_local_row(self.sinks[sink].results[0], parallel);
         let is_read_back = |sink: &SinkId| {
             !lanes.private.contains(sink)
-                && !(lanes.count <= PADDED_LANES && self.is_local_row(self.sinks[sink].results[0], parallel))
-                && (self.sinks[sink].operator().is_some() || self.values.cells(&self.sinks[sink].shape).is_some())
+                && (self.sinks[sink].operator().is_some()
+                    || (self.values.cells(&self.sinks[sink].shape).is_some() && !is_padded(sink)))
         };
         2.0 + MISPREDICTION / 2.0 * feeds.sinks().iter().filter(|sink| is_read_back(sink)).count() as f64
     }

@@ -15,7 +15,7 @@ mod remake;
 mod share;
 mod stencil_terms;
 mod steps_inside;
-pub mod wide;
+mod wide;
 
 use self::hoist::Worth;
 use super::{Apart, unroll};

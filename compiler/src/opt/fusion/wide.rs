@@ -6,12 +6,12 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Block, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, SinkKind, Value, Values};
+use crate::ir::{Block, Def, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, SinkKind, Value, Values};
 use crate::opt::apply;
 
 /// The cells of a long axis, and of a short one.
-pub const LEAST_LONG: i128 = 4096;
-pub const MOST_SHORT: i128 = 1024;
+const LEAST_LONG: i128 = 4096;
+const MOST_SHORT: i128 = 1024;
 
 /// A part of the long axis that fills enough lanes to stand for it.
 const LEAST_BATCH: i128 = 32;
@@ -19,14 +19,17 @@ const LEAST_BATCH: i128 = 32;
 /// The most cells that a local array may keep for one position on the long axis.
 const MOST_LOCAL_CELLS: usize = 1 << 14;
 
+/// Reading so much again costs little.
+const CACHED_BYTES: usize = 1 << 20;
+
 /// The most totals of which each thread keeps a copy.
 pub(super) const MOST_TOTALS: usize = 1 << 20;
 
-fn is_short(size: Value, values: &Values) -> bool {
+fn is_short_axis(size: Value, values: &Values) -> bool {
     values.firm_estimate(size).is_some_and(|size| size <= MOST_SHORT)
 }
 
-fn is_long(size: Value, values: &Values) -> bool {
+fn is_long_axis(size: Value, values: &Values) -> bool {
     values.firm_estimate(size).is_some_and(|size| size >= LEAST_LONG)
 }
 
@@ -66,19 +69,29 @@ pub fn turn_wide_nests(program: &mut Program) -> bool {
 /// and `w @ x`.
 pub(super) fn rereads_long_rows(path: &[&Loop], reduction: &Loop, values: &Values) -> bool {
     let extents = path.iter().map(|level| level.extent).collect_vec();
-    let is_shared = |cell: &[Value]| {
-        path.iter().any(|level| cell.iter().all(|&index| !values.depends_on(index, level.index)))
-            && cell.contains(&reduction.index)
-            && path.iter().all(|level| !values.depends_on(cell[cell.len() - 1], level.index))
+    // The bytes that one level's iterations all read, if they do.
+    let shared_bytes = |array: Value, cell: &[Value], at: usize| {
+        let is_fixed = |index: Value| {
+            !matches!(values[index].def, Def::Index { .. }) || path[..at].iter().any(|outer| outer.index == index)
+        };
+        let (info, last) = (&values[array], cell.len() - 1);
+        let walked = (0..=last).filter(|&axis| axis == last || !is_fixed(cell[axis])).map(|axis| info.shape[axis]);
+        let cells = values.estimated_cells(&walked.collect_vec())?;
+        cell.iter().all(|&index| !values.depends_on(index, path[at].index)).then_some(cells * info.element.bytes())
     };
     let fits = |sink: &Sink| {
         values.estimated_cells(&[&extents[..], &sink.shape].concat()).is_some_and(|cells| cells <= MOST_TOTALS)
     };
     let rereads = |node: &Node| {
-        matches!(&node.op, Op::Read { array, indices }
-            if is_shared(indices) && matches!(values[*array].shape[..], [_, .., last] if is_long(last, values)))
+        let Op::Read { array, indices } = &node.op else { return false };
+        let (&[_, .., long], &[row, .., column]) = (&values[*array].shape[..], &indices[..]) else { return false };
+        is_long_axis(long, values)
+            && indices.contains(&reduction.index)
+            && matches!(values[row].def, Def::Index { .. })
+            && path.iter().all(|level| !values.depends_on(column, level.index))
+            && (0..path.len()).any(|at| shared_bytes(*array, indices, at).is_some_and(|bytes| bytes > CACHED_BYTES))
     };
-    extents.iter().all(|&extent| is_short(extent, values))
+    extents.iter().all(|&extent| is_short_axis(extent, values))
         && reduction.sinks.iter().all(fits)
         && reduction.body.any(&mut { rereads })
 }
@@ -104,11 +117,13 @@ fn mixed_axes(kernel: &Node, values: &Values) -> Vec<Value> {
         let is_outermost = |index: Value| level_of(index).is_some_and(|level| level.index == levels[0].index);
         let reduces = levels[0].sinks.iter().any(|sink| sink.operator().is_some());
         let along = match level_of(row) {
-            Some(_) if is_short(rows, values) && is_long(columns, values) && (reduces || !is_outermost(row)) => {
+            Some(_)
+                if is_short_axis(rows, values) && is_long_axis(columns, values) && (reduces || !is_outermost(row)) =>
+            {
                 level_of(column)
             }
-            tall if is_long(rows, values) && is_short(columns, values) && is_outermost(column) => {
-                tall.filter(|level| is_long(level.extent, values))
+            tall if is_long_axis(rows, values) && is_short_axis(columns, values) && is_outermost(column) => {
+                tall.filter(|level| is_long_axis(level.extent, values))
             }
             _ => None,
         };
@@ -164,7 +179,7 @@ impl Nest {
             self.axes.extend(sink.results.iter().map(|&result| (result, axis)));
         }
         if level.extent != self.long {
-            is_short(level.extent, values).then_some(())?;
+            is_short_axis(level.extent, values).then_some(())?;
             return level.body.nodes.iter().try_for_each(|inner| self.take(inner, values));
         }
         let mut strays = 0;
