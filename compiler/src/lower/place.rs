@@ -214,7 +214,10 @@ impl Lowering<'_> {
         let (base, indices, stride) = match cell {
             Cell::Same(base) => (base, Expr::iota(narrow), 0.into()),
             Cell::Adjacent(base) => (base, Expr::iota(narrow), 1.into()),
-            Cell::Each { base, indices, stride } => (base, indices, stride),
+            // A varying index may have been folded to a constant.
+            Cell::Each { base, indices, stride } => {
+                (base, indices.clone().spread(self.lane_type(indices.ty.element())), stride)
+            }
         };
         let (pointer, stride) = (Expr::offset(place.var, place.position(base)), stride * place.scale);
         let (indices, stride) = match place.lanes {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::apply;
-use crate::ir::{Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Value, Values};
 
 pub fn localize(program: &mut Program) {
     apply(program, &mut Localizer::default());
@@ -48,7 +48,18 @@ impl Pass for Localizer {
         self.claimed.truncate(claimed);
         for (sink, outer, cell, totals) in flushes {
             rewriter.bind_sink(&sink, &outer);
-            rewriter.build.emit(outer.id, &cell, &totals);
+            // The loop may have tested the cell, or had no iterations. Then it emitted nothing to one that does not exist.
+            let (shape, build) = (rewriter.get_all(&sink.shape), &mut rewriter.build);
+            let exists = cell.iter().zip(shape).fold(build.boolean(true), |so_far, (&index, size)| {
+                let is_inside = build.in_bounds(index, size);
+                build.binary(BinaryOp::And, so_far, is_inside)
+            });
+            rewriter.branch(exists, |rewriter, taken| {
+                if taken {
+                    rewriter.build.emit(outer.id, &cell, &totals);
+                }
+                Vec::new()
+            });
         }
     }
 }
