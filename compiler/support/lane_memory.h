@@ -9,7 +9,12 @@ template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load(const T* from) {
     if constexpr (sizeof(T) == 1 && N == 16) return {__builtin_ia32_pmovzxbd512_mask((rd_vector<char, 16>)loaded, rd_vector<i32, 16>{}, -1)};
 #endif
 #if defined(__AVX2__) && !defined(__clang__)
-    if constexpr (sizeof(T) == 1 && N == 8) return {__builtin_ia32_pmovzxbd256((rd_vector<char, 16>)rd_vector<i64, 2>{(i64)loaded, 0})};
+    if constexpr (sizeof(T) == 1 && N == 8) {
+      rd_vector<i64, 2> bytes = {(i64)loaded, 0};
+      // g++ 12 crashes if it folds both this load and a select into the widening.
+      __asm__("" : "+x"(bytes));
+      return {__builtin_ia32_pmovzxbd256((rd_vector<char, 16>)bytes)};
+    }
 #endif
     // g++ widens by more than one step a lane at a time.
     if constexpr (sizeof(T) == 1) return {__builtin_convertvector(__builtin_convertvector(loaded, rd_vector<short, N>), rd_vector<i32, N>)};
