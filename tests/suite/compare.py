@@ -41,8 +41,18 @@ def error(result: dict, expected: dict) -> float:
     return worst
 
 
+def await_quiet() -> None:
+    """OpenBLAS's threads spin on after a call, such as the check of an answer, and would slow the next contender."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - used < 0.002:
+            return
+
+
 def time_peer(prepare, inputs: dict, runs: int) -> tuple[float, dict]:
     run = prepare(**inputs)
+    await_quiet()
     result, times = run(), []
     for _ in range(runs):
         start = time.perf_counter()
@@ -78,6 +88,7 @@ def time_raddle(raddle: str, target: str, program: Path, inputs: dict, runs: int
             str(runs),
         ]
         command += ["--no-fallback"] * (target == "cuda")
+        await_quiet()
         report = subprocess.run([*command, "--out", out, "--json"], stdout=subprocess.PIPE, check=True)
         return statistics.median(json.loads(report.stdout)["runs_s"]), dict(np.load(out))
 

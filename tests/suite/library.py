@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from compare import bindings
+from compare import await_quiet, bindings
 
 N = 8_000_000
 TYPES = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "uint8": "u8"}
@@ -183,6 +183,7 @@ def time_raddle(raddle: str, expression: str, inputs: dict[str, np.ndarray], run
         program.write_text(f"pub fn main({', '.join(parameters)}) = (answer = {expression})\n")
         options = ["--cpp", "--json", "--runs", str(runs), "--out", str(out)]
         command = [raddle, "bench", str(program), *bindings(inputs, Path(name)), *options]
+        await_quiet()
         report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         return min(report["runs_s"]), np.load(out)["answer"]
 
