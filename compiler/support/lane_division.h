@@ -47,7 +47,8 @@ template <bool remainder, class T, int N> RD_INLINE rd_lanes<T, N> rd_divide_lan
 template <class T, int N> RD_INLINE rd_lanes<T, N> rd_floordiv(rd_lanes<T, N> a, rd_lanes<T, N> b) { return rd_divide_lanes<false>(a, b); }
 template <class T, int N> RD_INLINE rd_lanes<T, N> rd_mod(rd_lanes<T, N> a, rd_lanes<T, N> b) {
   if constexpr (sizeof(T) == 8 && rd_has_sign<T>) {
-    // A place on a ring is seldom more than one turn out.
+    // A place on a ring is mostly on it, and seldom more than one turn out.
+    if (!rd_any(rd_bitcast<u64>(rd_max(b, rd_splat<T, N>(0))) <= rd_bitcast<u64>(a))) return a;
     const auto near = rd_select(a < T(0), a + b, rd_select(a < b, a, a - b));
     if (!rd_any((near | b | (b - T(1) - near)) < T(0))) return near;
   }

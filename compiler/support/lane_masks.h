@@ -24,7 +24,7 @@ RD_MASK_OPERATOR(!=, a ^ b) RD_MASK_OPERATOR(==, ~(a ^ b))
 
 template <class B, int N> RD_INLINE rd_mask<B, N> operator!(rd_mask<B, N> x) { return {~x.bits}; }
 template <int N> RD_INLINE rd_mask<i32, N> rd_splat_mask(bool x) { return {rd_all_or_none<N>(x)}; }
-template <class B, int N> RD_INLINE bool rd_lane(const rd_mask<B, N>& x, i64 lane) { return rd_lane(rd_as_lanes(x.bits), lane); }
+template <class B, int N> RD_INLINE bool rd_lane(const rd_mask<B, N>& x, i64 lane) { return rd_lane(x.bits, lane); }
 template <int Part, int M, class B, int N> RD_INLINE rd_mask<B, M> rd_part(const rd_mask<B, N>& x) { return {rd_part<Part, M>(x.bits)}; }
 
 template <class B, class T, int N> RD_INLINE rd_lanes<T, N> rd_select(rd_mask<B, N> mask, rd_lanes<T, N> a, rd_lanes<T, N> b) {
@@ -44,18 +44,19 @@ template <class T, int N> RD_INLINE rd_lanes<T, N> rd_abs(rd_lanes<T, N> x) {
   else return rd_select(x < T(0), -x, x);
 }
 
-template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_truncate(rd_lanes<T, N> x) {
-  const auto low = x <= T(rd_least<To>), high = T(rd_greatest<To>) <= x;
-  const auto whole = rd_convert<To>(rd_select(low | high | (x != x), rd_splat<T, N>(0), x));
-  return rd_select(low, rd_splat<To, N>(rd_least<To>), rd_select(high, rd_splat<To, N>(rd_greatest<To>), whole));
-}
-
 template <class B, int N> RD_INLINE bool rd_any(rd_mask<B, N> x) {
   if constexpr (rd_is_split<B, N>) return rd_any(rd_mask<B, N / 2>{x.bits.low | x.bits.high});
 #if defined(__aarch64__)
   else if constexpr (sizeof(x) == 16) return (((rd_vector<u64, 2>)x.bits.v)[0] | ((rd_vector<u64, 2>)x.bits.v)[1]) != 0;
 #endif
   else return rd_lane_bits(x.bits) != 0;
+}
+
+template <class To, class T, int N> RD_INLINE rd_lanes<To, N> rd_truncate(rd_lanes<T, N> x) {
+  if (__builtin_expect(!rd_any(!((T(rd_least<To>) <= x) & (x < T(rd_greatest<To>)))), 1)) return rd_convert<To>(x);
+  const auto low = x <= T(rd_least<To>), high = T(rd_greatest<To>) <= x;
+  const auto whole = rd_convert<To>(rd_select(low | high | (x != x), rd_splat<T, N>(0), x));
+  return rd_select(low, rd_splat<To, N>(rd_least<To>), rd_select(high, rd_splat<To, N>(rd_greatest<To>), whole));
 }
 
 template <class B, int N> RD_INLINE i64 rd_first_lane(rd_mask<B, N> x) {
@@ -68,5 +69,5 @@ template <class B, int N> RD_INLINE i64 rd_count(rd_mask<B, N> x) {
   else return __builtin_popcount(rd_lane_bits(x.bits));
 }
 
-template <int By, class B, int N> RD_INLINE rd_mask<B, N> rd_shift(rd_mask<B, N> x, bool fill) { return {rd_as_truths(rd_shift<By>(rd_as_lanes(x.bits), -B(fill)))}; }
+template <int By, class B, int N> RD_INLINE rd_mask<B, N> rd_shift(rd_mask<B, N> x, bool fill) { return {rd_shift<By>(x.bits, -B(fill))}; }
 template <int First, class B, int N> RD_INLINE rd_mask<B, N / 2> rd_alternate(rd_mask<B, N> x) { return {rd_as_truths(rd_alternate<First>(rd_as_lanes(x.bits)))}; }

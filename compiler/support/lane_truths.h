@@ -42,6 +42,16 @@ template <class C, class B, int N> RD_INLINE rd_truths<C, N> rd_convert(const rd
   else return {x.bits};
 }
 
+template <class B, int N> RD_INLINE u64 rd_all_bits(rd_truths<B, N> x) {
+  if constexpr (rd_is_split<B, N>) return rd_all_bits(x.low) | rd_all_bits(x.high) << N / 2;
+  else return x.bits;
+}
+
+template <class B, int N> RD_INLINE bool rd_lane(rd_truths<B, N> x, i64 lane) { return rd_all_bits(x) >> lane & 1; }
+template <int By, class B, int N> RD_INLINE rd_truths<B, N> rd_shift(rd_truths<B, N> x, rd_scalar<B> fill) {
+  return rd_truths_of<B, N>(rd_all_bits(x) << By | (fill & ((1ULL << By) - 1)));
+}
+
 // One register, or less than the least, which is then filled up.
 #define RD_BY_WIDTH(V, call) \
   if constexpr (sizeof(V) == 64) call(512); \

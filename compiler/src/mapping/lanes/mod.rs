@@ -33,6 +33,9 @@ const BRANCH: f64 = MISPREDICTION / 4.0;
 /// A tile whose rows are filtered is long, since the end of those that remain is mispredicted.
 const FILTERED_LANES: usize = 64;
 
+/// So is one whose rows go on one by one, so that the first need not wait for the lanes to reach memory.
+const HANDED_LANES: usize = 32;
+
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
 
@@ -279,6 +282,8 @@ impl Planner<'_> {
                 || ((keeps_order || !private.is_empty()) && (is_segment || !self.is_often_short(parallel.extent)));
             let widest = native * self.registers_per_value(&in_lanes, self.cpu.vector_bytes / native, carries);
             let widest = if is_filtered { widest.max(FILTERED_LANES) } else { widest };
+            let is_handed_over = key.is_none() && stages.has_late() && !has_loops && !self.cpu.on_jvm;
+            let widest = if is_handed_over { widest.max(HANDED_LANES) } else { widest };
             let widest = if has_loops { widest } else { widest.max(self.lanes_for_bytes(&in_lanes)) };
             // The JVM fills a register with 32-bit lanes at little cost, and does few lanes one by one.
             let (widest, least) =
