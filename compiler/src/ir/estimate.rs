@@ -5,15 +5,18 @@ use super::{BinaryOp, Def, Expr, Node, Op, Value, Values};
 /// How many operations deep a question looks, which keeps it cheap.
 const DEPTH: usize = 8;
 
+/// The length of a stencil's edges takes more.
+const SIZE_DEPTH: usize = 14;
+
 impl Values {
     /// The value that a size will probably have, from the inputs that the program is compiled for.
     pub fn estimate(&self, value: Value) -> Option<i128> {
-        self.estimate_within(value, DEPTH, true)
+        self.estimate_within(value, SIZE_DEPTH, true)
     }
 
     /// Like an estimate, but never a mere upper bound on something that depends on the data.
     pub fn firm_estimate(&self, value: Value) -> Option<i128> {
-        self.estimate_within(value, DEPTH, false)
+        self.estimate_within(value, SIZE_DEPTH, false)
     }
 
     pub fn estimated_cells(&self, shape: &[Value]) -> Option<usize> {

@@ -19,7 +19,7 @@ pub struct OpenKernel<'a> {
     pub is_cached: bool,
     /// For each stream of the mapping's lookahead, the next cell to prefetch.
     pub cursors: Vec<Var>,
-    inside: FxHashSet<Value>,
+    pub inside: FxHashSet<Value>,
     pub chunk: Var,
     /// The shared memory that its warps' arrays have taken.
     pub team_bytes: usize,
@@ -79,12 +79,13 @@ impl<'a> Lowering<'a> {
     /// Gives those of the `dying` arrays whose memory has gone to its results.
     pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop, dying: &[Value]) -> Vec<Value> {
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
-        self.recycled.extend(self.recyclable(launch, dying));
+        let owned = dying.iter().copied().filter(|array| self.arrays.get(array).is_some_and(|place| place.is_owned));
+        self.recycled.extend(self.recyclable(launch, &owned.collect_vec()));
         let recycled = self.recycled.clone();
         let written_over = |sink: &Sink| recycled.iter().find(|pair| pair.0 == sink.id).map(|pair| pair.1);
         let spared = parallel.sinks.iter().filter_map(|sink| written_over(sink).and(sink.base())).collect_vec();
         self.code.extend(launch.on_gpu().then_some(Stmt::Stream(launch.mapping.stream)));
-        let buffers = self.open_operands(launch, |array| !spared.contains(&array));
+        let buffers = self.open_operands(node, launch.on_gpu(), |array| !spared.contains(&array));
         let mut results = Vec::new();
         for sink in &parallel.sinks {
             let base = written_over(sink).or(sink.base());
@@ -126,14 +127,19 @@ impl<'a> Lowering<'a> {
     }
 
     /// Binds the arrays that a loop uses to pointers, and gives back their buffers.
-    pub(super) fn open_operands(&mut self, launch: Launch, is_wanted: impl Fn(Value) -> bool) -> Vec<(Value, Place)> {
-        let (mut overwritten, used) = (launch.node.overwrites(), launch.node.free_values(self.values));
+    pub(super) fn open_operands(
+        &mut self,
+        node: &Node,
+        on_gpu: bool,
+        is_wanted: impl Fn(Value) -> bool,
+    ) -> Vec<(Value, Place)> {
+        let (mut overwritten, used) = (node.overwrites(), node.free_values(self.values));
         overwritten.extend(self.recycled.iter().map(|pair| pair.1));
         let arrays = used.into_iter().filter(|&value| self.values.is_array(value) && is_wanted(value));
         let buffers = arrays.map(|array| (array, self.arrays[&array].clone())).collect_vec();
         for (array, buffer) in &buffers {
             let access = if overwritten.contains(array) { Access::Update } else { Access::Read };
-            let pointer = self.open(buffer.var, launch.on_gpu(), access);
+            let pointer = self.open(buffer.var, on_gpu, access);
             self.arrays.insert(*array, Place::whole(pointer));
         }
         buffers

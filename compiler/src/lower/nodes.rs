@@ -101,7 +101,7 @@ impl<'a> Lowering<'a> {
             Op::Loop(parallel) => self.loop_of_team(parallel, |this| this.inner_loop(parallel)),
             Op::Emit { sink, indices, values } => self.emit(*sink, indices, values, &node.results),
             Op::If { condition, then, otherwise } => self.branch(*condition, [then, otherwise], &node.results),
-            Op::Repeat(repeat) if self.patch_steps(repeat, &node.results) || self.wavefront(repeat, &node.results) => {}
+            Op::Repeat(repeat) if self.patch_steps(repeat, &node.results) || self.wavefront(node, repeat) => {}
             Op::Repeat(repeat) if self.rounds_between_jumps(repeat, &node.results) => {}
             Op::Repeat(repeat) => self.repeat(repeat, &node.results),
             Op::Check { condition, site, values } => self.check(*condition, *site, values),

@@ -19,6 +19,7 @@ mod storage;
 mod team_arrays;
 mod teams;
 mod warps;
+mod waves;
 mod work;
 
 pub use blocks::{Blocks, CHAINED_ROWS, Home, THREADS, WARP};
@@ -43,6 +44,7 @@ pub use teams::shares_arrays;
 pub use warps::{
     Batch, LEAST_QUARTERED, OWN_TRIPS, QUARTER, QUARTERED_TRIPS, can_help, crowded_sinks, is_uneven, needs_order,
 };
+pub use waves::{Stage, Waves};
 pub use work::{UNKNOWN_TRIPS, Work, is_brief};
 
 use crate::ir::{Block, Loop, Node, Op, Repeat, Role, Value, Values};
@@ -142,10 +144,16 @@ pub fn map_steps(program: &Block, values: &Values, mappings: &mut FxHashMap<Valu
             && let Some(mapping) = mappings.get_mut(&sweep.stencil.parallel.index).filter(|mapping| mapping.on_gpu())
         {
             mapping.split = Split::Patches(sweep.patches);
-        } else if let Some(stencil) = Stencil::find(repeat, values).filter(|stencil| stencil.is_light(values))
-            && let Some(Mapping { split: split @ Split::Chunks, .. }) = mappings.get_mut(&stencil.parallel.index)
-        {
-            *split = Split::Waves;
+        } else if let Some(waves) = Waves::find(repeat, values).filter(|waves| waves.is_light(values)) {
+            let index = |node: &Node| node.as_loop().map(|parallel| parallel.index);
+            let mapping = |node: &Node| mappings.get(&index(node)?);
+            let is_shared = |(node, _)| mapping(node).is_some_and(|mapping| matches!(mapping.split, Split::Chunks));
+            if waves.passes().any(is_shared) && waves.loops().all(|node| mapping(node).is_some_and(|own| !own.on_gpu()))
+            {
+                for index in waves.loops().filter_map(index) {
+                    mappings.entry(index).and_modify(|mapping| mapping.split = Split::Waves);
+                }
+            }
         }
     });
 }

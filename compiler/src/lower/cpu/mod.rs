@@ -4,5 +4,6 @@ pub mod chunks;
 pub mod outputs;
 pub mod prefetch;
 pub mod shorts;
+mod slots;
 pub mod tiles;
 pub mod wavefront;

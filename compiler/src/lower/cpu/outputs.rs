@@ -40,7 +40,9 @@ impl<'a> Lowering<'a> {
         let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
         let sink = parallel.sinks.iter().find(|sink| sink.base() == Some(copy));
         let sink = sink.filter(|sink| {
-            freed_by(&later[at + 1..]).contains(&original) && self.may_write_over(launch, sink, original)
+            freed_by(&later[at + 1..]).contains(&original)
+                && self.arrays[&original].is_owned
+                && self.may_write_over(launch, sink, original)
         });
         self.recycled.extend(sink.map(|sink| (sink.id, original)));
         sink.is_some()
@@ -55,8 +57,7 @@ impl<'a> Lowering<'a> {
         };
         let mut uses = 0;
         node.uses(&mut |value| uses += usize::from(value == array));
-        matches!(mapping.split, Split::Chunks)
-            && self.arrays.get(&array).is_some_and(|place| place.is_owned)
+        matches!(mapping.split, Split::Chunks | Split::Waves)
             && self.recycled.iter().all(|pair| pair.1 != array)
             && (info.element, &info.shape) == (self.values[sink.results[0]].element, &sink.shape)
             && uses > 0

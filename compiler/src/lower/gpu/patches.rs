@@ -130,7 +130,7 @@ impl<'a> Lowering<'a> {
     ) -> Vec<Var> {
         let (patches, shape) = (sweep.patches, self.get_all(sweep.shape()));
         self.push(Stmt::Stream(launch.mapping.stream));
-        let buffers = self.open_operands(launch, |array| !repeat.state.contains(&array));
+        let buffers = self.open_operands(launch.node, true, |array| !repeat.state.contains(&array));
         let pointers = state.map(|current| {
             let next = self.allocate("next", current.ty.element(), shape.clone()).var;
             (next, [self.open(current, true, Access::Read), self.open(next, true, Access::Overwrite)])

@@ -39,7 +39,8 @@ impl Planner<'_> {
         };
         let collected = lanes.collected.iter().map(|sink| self.sinks[sink].results[0]);
         for array in lanes.transposed.iter().map(|pair| pair.0).chain(collected) {
-            let width = self.values.estimated_cells(&self.values[array].shape[1..]).unwrap_or(1) as f64;
+            // As long as the loops over it are taken to be.
+            let width: f64 = self.values[array].shape[1..].iter().map(|&size| self.length(size, false)).product();
             let in_registers = self.registers(array, lanes) * (2.0 + width.min(lanes.native as f64).log2());
             tile += width * if self.cpu.on_jvm { 2.0 * count } else { in_registers };
         }

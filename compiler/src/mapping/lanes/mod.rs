@@ -195,7 +195,10 @@ impl Planner<'_> {
             _ if node.is_rare(self.values) => return 0.01,
             _ => return 1.0,
         };
-        let is_outermost = node.parameters().first() == Some(&self.outermost);
+        self.length(trips, node.parameters().first() == Some(&self.outermost))
+    }
+
+    fn length(&self, trips: Value, is_outermost: bool) -> f64 {
         let guess = match self.values.estimate(trips) {
             _ if self.is_often_short(trips) => UNKNOWN_TRIPS,
             // Such as the border of a stencil.

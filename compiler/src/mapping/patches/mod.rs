@@ -60,7 +60,7 @@ pub struct Patches {
 
 impl<'a> Sweep<'a> {
     pub fn find(repeat: &'a Repeat, values: &Values) -> Option<Self> {
-        let stencil = Stencil::outline(repeat, values)?;
+        let stencil = Stencil::find(repeat, values)?;
         let read = stencil.fields.iter().flat_map(|field| [field.current].into_iter().chain(field.earlier));
         let read = read.map(|at| repeat.state[at]).collect_vec();
         let (rows, (last, before)) = (stencil.parallel, stencil.parallel.body.nodes.split_last()?);

@@ -58,7 +58,8 @@ fn stencil(repeat: &Repeat, at: usize, values: &Values) -> Option<(usize, usize)
     let (writer, sinks) = (&nodes[position], &nodes[position].as_loop()?.sinks);
     let (number, sink) = sinks.iter().find_position(|sink| sink.results == [next] && sink.base() == Some(state))?;
     let maps_state = |node: &Node| {
-        node.as_loop().is_some_and(|map| map.sinks.iter().any(|sink| sink.operator().is_none()))
+        node.as_loop()
+            .is_some_and(|map| map.sinks.iter().any(|sink| sink.operator().is_none() && sink.base().is_none()))
             && node.free_values(values).contains(&state)
     };
     let sources: FxHashSet<_> =

@@ -2,6 +2,7 @@
 
 mod accumulate;
 mod alternate;
+pub mod boxes;
 mod bucket;
 mod cover;
 pub mod hoist;
@@ -37,6 +38,7 @@ pub fn fuse(program: &mut Program, apart: Apart, on_cpu: bool) {
     for _ in 0..MAX_ROUNDS {
         let changed = (inline::inline_views(program) | hoist::hoist_invariants(program, Worth::Costly))
             || inline::inline_single_uses(program, apart)
+            || boxes::fill_out_boxes(program)
             || (std::mem::take(&mut is_yet_to_turn) && wide::turn_wide_nests(program))
             || interchange::interchange(program, on_cpu)
             || (merge::merge_loops(program, apart, on_cpu) | share::share_sinks(program))

@@ -4,9 +4,10 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use crate::ir::{BinaryOp, Node, Op, Pass, Plain, Program, Repeat, Rewriter, Value};
+use crate::ir::{Node, Op, Pass, Plain, Program, Repeat, Rewriter, Value};
 use crate::mapping::Sweep;
 use crate::opt::apply;
+use crate::opt::fusion::boxes::begin_whole;
 
 pub fn widen_stencils(program: &mut Program) {
     if program
@@ -59,16 +60,8 @@ fn widen(rewriter: &mut Rewriter, node: &Node, old: &Repeat, sweep: &Sweep) {
     rewriter.bind_all(&of_fields(&old.state), &steps.state);
     rewriter.splice_nodes(&mut Plain, sweep.stencil.preamble.iter().copied());
 
-    let (mut loops, mut is_written) = (Vec::new(), rewriter.build.boolean(true));
-    for (axis, parallel) in [sweep.stencil.parallel, sweep.columns].into_iter().enumerate() {
-        let (extent, build) = (rewriter.get(parallel.extent), &mut rewriter.build);
-        let (open, back) = (build.begin_loop(shape[axis]), build.integer(-sweep.shift[axis] as i64));
-        let index = build.binary(BinaryOp::Add, open.index, back);
-        let is_inside = build.in_bounds(index, extent);
-        is_written = build.binary(BinaryOp::And, is_written, is_inside);
-        rewriter.bind(parallel.index, index);
-        loops.push(open);
-    }
+    let levels = [sweep.stencil.parallel, sweep.columns].into_iter().zip(sweep.shift.map(|shift| shift as i64));
+    let (loops, is_written) = begin_whole(rewriter, &shape, levels);
     let (cell, sinks) = (loops.iter().map(|open| open.index).collect_vec(), &sweep.stencil.parallel.sinks);
     let elements = rewriter.branch(is_written, |rewriter, is_written| {
         if !is_written {

@@ -12,7 +12,7 @@ mod uneven;
 use rustc_hash::FxHashSet;
 
 use crate::ir::{Lambda, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Values};
-use crate::mapping::{Feeds, Product, Sweep, Work, can_help};
+use crate::mapping::{Feeds, Product, Sweep, Waves, Work, can_help};
 use crate::opt::apply;
 use crate::opt::fusion::hoist::{Worth, hoist_invariants};
 
@@ -48,12 +48,15 @@ const PREAMBLE_WORK: f64 = 64.0;
 const MANY_ROWS: i128 = 1 << 17;
 const HELPED_ROW: i64 = 1024;
 
+/// Rows this long fill lanes without being run together.
+const WIDE_ROW: i128 = 64;
+
 /// A thread's share of an uneven row that feeds the outer loop's sinks.
 const FEEDING_PIECE: i64 = 16;
 
 pub fn cut_into_pieces(program: &mut Program, appetite: &Appetite) {
     for level in 0..LEVELS {
-        let mut cutter = Cutter { appetite, uneven: level == 0, changed: false };
+        let mut cutter = Cutter { appetite, uneven: level == 0, in_waves: false, changed: false };
         apply(program, &mut cutter);
         if !cutter.changed {
             break;
@@ -66,6 +69,8 @@ pub fn cut_into_pieces(program: &mut Program, appetite: &Appetite) {
 struct Cutter<'a> {
     appetite: &'a Appetite,
     uneven: bool,
+    /// Whether the loops are the passes of a repeated stencil, which goes by rows.
+    in_waves: bool,
     changed: bool,
 }
 
@@ -89,7 +94,14 @@ impl Pass for Cutter<'_> {
         {
             return rewriter.copy(&mut Plain, node);
         }
-        let Op::Loop(rows) = &node.op else { return rewriter.copy(self, node) };
+        let Op::Loop(rows) = &node.op else {
+            let in_waves =
+                matches!(&node.op, Op::Repeat(repeat) if Waves::find(repeat, &rewriter.build.values).is_some());
+            let outer = std::mem::replace(&mut self.in_waves, in_waves);
+            rewriter.copy(self, node);
+            self.in_waves = outer;
+            return;
+        };
         let values = &rewriter.build.values;
         let is_tiled = self.appetite.has_tiles && Product::find(node, values).is_some();
         let Some(nest) = Nest::of(node, rows, values).filter(|_| !is_tiled) else {
@@ -111,6 +123,7 @@ impl Pass for Cutter<'_> {
             self.changed = true;
             return nest.cut_pairs(rewriter, most);
         }
+        let keeps_rows = self.in_waves && long.is_some_and(|long| long >= WIDE_ROW);
         match self.appetite.short_row {
             // Pieces keep the order of the iterations, and so the running totals.
             Some(_) if is_unbounded && nest.only_feeds() => {
@@ -130,7 +143,10 @@ impl Pass for Cutter<'_> {
             _ if is_even && self.appetite.flat_maps && nest.is_map(values) && nest.reads_down_columns(values) => {
                 nest.cut_into_patches(rewriter)
             }
-            _ if is_even && (self.appetite.flat_maps || nest.is_elementwise(values)) && nest.is_map(values) => {
+            _ if is_even
+                && (self.appetite.flat_maps || (nest.is_elementwise(values) && !keeps_rows))
+                && nest.is_map(values) =>
+            {
                 nest.cut_evenly(rewriter, 1)
             }
             _ if is_even && few && long.is_some_and(|long| long >= 2 * i128::from(length)) => {
