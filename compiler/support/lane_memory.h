@@ -138,6 +138,14 @@ template <int N, class T, class I, int... Lane> RD_INLINE rd_lanes<T, N> rd_load
 }
 
 // Some lane is active, and the inactive ones read what it reads.
+template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather_by_loads(const T* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
+  I at[N];
+  rd_store(at, rd_select(mask, indices, rd_splat<I, N>(rd_lane(indices, rd_first_lane(mask)))));
+  // Loading an index is cheaper than taking it out of its register.
+  __asm__("" : "+m"(at));
+  return rd_load_each<N>(from, at, stride, rd_up_to<N>{});
+}
+
 template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(const T* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
 #if defined(__AVX512F__)
   constexpr int widest = sizeof(T) > sizeof(I) ? sizeof(T) : sizeof(I);
@@ -147,16 +155,18 @@ template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather(c
     return rd_gather_registers(from, rd_convert<rd_signed<I>>(indices) * stride, mask);
   }
 #endif
-  I at[N];
-  rd_store(at, rd_select(mask, indices, rd_splat<I, N>(rd_lane(indices, rd_first_lane(mask)))));
-  // Loading an index is cheaper than taking it out of its register.
-  __asm__("" : "+m"(at));
-  return rd_load_each<N>(from, at, stride, rd_up_to<N>{});
+  return rd_gather_by_loads(from, indices, stride, mask);
 }
 
+// For a table that fits two registers, or else the nearest cache.
 template <int Cells, int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_lookup(const T* table, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
 #if defined(__AVX512VL__) && defined(__BMI2__)
-  if constexpr (rd_is_split<T, N>) {
+  if constexpr (Cells * sizeof(T) > 128) {
+    // Only AMD's processors have SSE4A, and their gather instruction gains only where it waits for memory.
+#ifdef __SSE4A__
+    return rd_gather_by_loads(table, indices, stride, mask);
+#endif
+  } else if constexpr (rd_is_split<T, N>) {
     return {rd_lookup<Cells, N / 2>(table, rd_part<0, N / 2>(indices), stride, rd_part<0, N / 2>(mask)),
             rd_lookup<Cells, N / 2>(table, rd_part<1, N / 2>(indices), stride, rd_part<1, N / 2>(mask))};
   } else if constexpr (N * sizeof(T) == 64) {

@@ -24,6 +24,17 @@
 
 namespace rd_math {
 
+// The size of a quotient that is only squared, by the method that device.cuh explains. All but four operations depend on
+// the divisor alone.
+template <class V> RD_INLINE V quotient_to_square(V a, V b) {
+  if constexpr (!has_fma) return a / b;
+  const words<V> exponent = bits(b) & 0x7f800000;
+  V power = (V)(0x7f000000 - (exponent < 0x7e800000 ? exponent : 0x7e800000)), divisor = abs(b) * power;
+  V reciprocal = all<V>(1) / divisor, dividend = abs(a) * power, product = dividend * reciprocal;
+  V left = number_or(fma(-product, divisor, dividend), -0x1p127);
+  return fma(left, reciprocal < all<V>(0x1p30) ? reciprocal : all<V>(0x1p30), product);
+}
+
 // ---- Roots and exponentials ----
 
 #ifdef __AVX512VL__

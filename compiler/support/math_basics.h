@@ -108,6 +108,17 @@ template <class V> RD_INLINE V at_least(V x, f64 limit) {
 #endif
 }
 
+// The greater of the two, or `least` for a NaN.
+template <class V> RD_INLINE V number_or(V x, f64 least) {
+  V out = all<V>(least);
+#ifdef __AVX__
+  RD_X86("vmax", "%2, %1, %0", RD_REGISTER(x), RD_REGISTER(out));
+  return out;
+#else
+  return x > out ? x : out;
+#endif
+}
+
 // Whether no lane reaches `limit` or is NaN.
 template <class V> RD_INLINE bool all_below(V x, f64 limit) {
   V bound = all<V>(limit);

@@ -46,7 +46,7 @@ template <auto function, class V, class... Rest> RD_INLINE V apply(V x, Rest... 
 
 RD_EXACT(sqrt, sqrt) RD_EXACT(floor, floor) RD_EXACT(ceil, ceil) RD_EXACT(round, rint)
 RD_UNARY(rsqrt) RD_UNARY(exp) RD_UNARY(expm1) RD_UNARY(tanh) RD_UNARY(erf)
-RD_UNARY(log) RD_UNARY(log1p) RD_UNARY(log2) RD_UNARY(log10) RD_BINARY(pow) RD_BINARY(fmod)
+RD_UNARY(log) RD_UNARY(log1p) RD_UNARY(log2) RD_UNARY(log10) RD_BINARY(pow) RD_BINARY(fmod) RD_BINARY(quotient_to_square)
 RD_UNARY(sin) RD_UNARY(cos) RD_UNARY(tan) RD_UNARY(asin) RD_UNARY(acos) RD_UNARY(atan) RD_BINARY(atan2)
 
 #undef RD_REGISTER_BYTES

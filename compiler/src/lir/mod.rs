@@ -24,6 +24,8 @@ pub struct Module {
     pub main: Vec<Stmt>,
     /// The variables made for each scheduled node, with its key. Where ranges nest, the inner comes first.
     pub makers: Vec<(std::ops::Range<u32>, crate::ir::Value)>,
+    /// Whether some SIMD loop calls several functions in a row.
+    pub has_long_chains: bool,
     /// The variables of each kernel, or part of one, that is sure to end within moments.
     pub brief: Vec<std::ops::Range<u32>>,
 }

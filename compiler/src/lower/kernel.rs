@@ -263,9 +263,16 @@ impl<'a> Lowering<'a> {
         Some(Expr::intrinsic(INDEX, Intrinsic::BySize(op), vec![self.get(index), self.get(size), reciprocal]))
     }
 
-    /// On a GPU, a quotient that is only squared, by a reciprocal that the kernel finds as it starts.
+    /// A quotient that is only squared, by a reciprocal that is found once. On a CPU, the C++ compiler hoists that.
     pub(super) fn quotient_to_square(&mut self, a: Value, b: Value, quotient: Value) -> Option<Expr> {
         let kernel = self.kernel.as_ref().filter(|kernel| kernel.mapping.quotients.squared.contains(&quotient))?;
+        if !kernel.mapping.on_gpu() {
+            let (a, b) = (self.get(a), self.get(b));
+            return a
+                .ty
+                .lanes()
+                .map(|_| Expr::intrinsic(a.ty, Intrinsic::QuotientToSquare, vec![a.clone(), b.spread(a.ty)]));
+        }
         let divisor = self.values.constant(b).map(Expr::from).or_else(|| kernel.on_host.get(&b).cloned())?;
         let (ty, reciprocal) = (divisor.ty, self.var("reciprocal", divisor.ty));
         let found = Expr::intrinsic(ty, Intrinsic::ScaledReciprocal, vec![divisor.clone()]);

@@ -234,7 +234,7 @@ impl<'a> Lowering<'a> {
                 let (place, tile) = (&self.arrays[&array], self.tile.as_ref());
                 let table = tile.map(|tile| &tile.lanes.spreads).and_then(|spreads| {
                     spreads
-                        .short_table(array, indices, self.values)
+                        .cached_table(array, indices, self.values)
                         .or_else(|| spreads.short_column(array, indices, self.values))
                 });
                 match table.filter(|_| place.scale == 1) {

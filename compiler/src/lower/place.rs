@@ -134,7 +134,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Loads from a row or a column of so few cells that it may fit in registers.
+    /// Loads from a row or a column of so few cells that it may fit in registers, or stay in cache.
     pub(super) fn look_up(&self, place: &Place, cell: Cell, cells: usize) -> Expr {
         Expr::intrinsic(
             self.lane_type(place.element()),

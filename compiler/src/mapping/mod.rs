@@ -26,7 +26,7 @@ pub use blocks::{Blocks, CHAINED_ROWS, Home, THREADS, WARP};
 pub use exits::Exit;
 pub use feeds::{BLOCK_ADDS, Feed, Feeds};
 pub use gathers::Gathers;
-pub use lanes::{Lanes, PRIVATE_CELLS, rows_suit_lanes};
+pub use lanes::{Lanes, PRIVATE_CELLS, has_large_rows, rows_suit_lanes};
 pub use lookahead::Lookahead;
 pub use patches::{Inland, MARGIN, Neighbourhood, Patches, Sweep, WARPS};
 pub use product_tile::{ProductTile, product_batch};
@@ -130,6 +130,7 @@ pub fn map(node: &Node, parallel: &Loop, values: &Values, processor: Processor) 
         lanes::plan(node, parallel, values, cpu, &mut mapping);
         if mapping.is_native_cpu() {
             mapping.gathers = Gathers::of(node, values);
+            mapping.quotients = Quotients::in_lanes(node, values);
             mapping.lookahead = Lookahead::plan(node, parallel, values, &mapping.lanes);
         }
     }
@@ -234,6 +235,11 @@ impl Mapping {
             }
         }
     }
+}
+
+/// Whether a block is short on a CPU, even with all its loops written out.
+fn is_written_out(block: &Block, values: &Values) -> bool {
+    unrolled_size(block, values).is_some_and(|size| size <= 256)
 }
 
 /// How many nodes a block has with all its loops written out, if their lengths are constants.

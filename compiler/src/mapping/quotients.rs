@@ -1,4 +1,4 @@
-//! Finds the `f32` quotients whose divisor a loop does not change, which a GPU can work out from its reciprocal.
+//! Finds the `f32` quotients whose divisor a loop does not change, which can be worked out from its reciprocal.
 
 use raddle_value::ScalarType;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -45,6 +45,22 @@ impl Quotients {
         };
         found.squared = found.others.extract_if(is_squared).collect();
         found
+    }
+
+    /// A CPU divides beside its other work, so products gain only where the divisions take longer than that.
+    pub fn in_lanes(kernel: &Node, values: &Values) -> Self {
+        let lead = |node: &Node| match node.op {
+            Op::Scalar(expr @ Expr::Binary(BinaryOp::Div, ..)) => expr.cost() as isize,
+            Op::Scalar(expr) if values[node.results[0]].element.is_float() => -(expr.cost() as isize),
+            _ => 0,
+        };
+        let mut bound = FxHashSet::<Value>::default();
+        kernel.walk(&mut |node| {
+            for block in node.blocks().into_iter().filter(|block| block.nodes.iter().map(lead).sum::<isize>() > 0) {
+                bound.extend(block.nodes.iter().flat_map(|node| &node.results));
+            }
+        });
+        Self { squared: &Self::of(kernel, values).squared & &bound, ..Self::default() }
     }
 
     /// `varying` is what the innermost loop defines.

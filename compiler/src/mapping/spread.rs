@@ -7,6 +7,7 @@ use super::WARP;
 use crate::ir::{BinaryOp, Def, Expr, Loop, Node, Op, Value, Values};
 
 const TABLE_BYTES: usize = 128;
+const CACHED_TABLE_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Spread {
@@ -65,6 +66,11 @@ impl Spreads {
 
     /// The length of the row, if the lanes all choose from one row that is short enough for two registers.
     pub fn short_table(&self, array: Value, indices: &[Value], values: &Values) -> Option<usize> {
+        self.cached_table(array, indices, values).filter(|cells| cells * values[array].element.bytes() <= TABLE_BYTES)
+    }
+
+    /// The same, for a row that is short enough for the nearest cache.
+    pub fn cached_table(&self, array: Value, indices: &[Value], values: &Values) -> Option<usize> {
         let ((&last, rest), info) = (indices.split_last()?, &values[array]);
         let is_choice =
             self.get(last) == Spread::Varying && self.are_uniform(rest) && self.get(array) == Spread::Uniform;
@@ -72,7 +78,7 @@ impl Spreads {
         // `join_indices` leaves an index that runs on past the end of row 0.
         let may_run_on =
             rest.last().is_some_and(|&row| values.integer(row) == Some(0)) && values[last].range.1 >= cells as i128;
-        (!may_run_on && (1..=TABLE_BYTES / info.element.bytes()).contains(&cells)).then_some(cells)
+        (!may_run_on && (1..=CACHED_TABLE_BYTES / info.element.bytes()).contains(&cells)).then_some(cells)
     }
 
     /// The height of a matrix, if the lanes all choose from one column that is short enough for a register.

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::fusion::merge;
 use super::{Apart, apply};
 use crate::ir::{BinaryOp, Loop, Node, Op, Operator, Pass, Program, Rewriter, Role, Sink, SinkId, Value, Values};
-use crate::mapping::{Feeds, PRIVATE_CELLS, Product, Work, rows_suit_lanes};
+use crate::mapping::{Feeds, PRIVATE_CELLS, Product, Work, has_large_rows, rows_suit_lanes};
 
 /// With four registers to a value, four copies give sixteen sums, which keeps every multiplier busy.
 const COPIES: i64 = 4;
@@ -89,10 +89,8 @@ impl<'a> Chooser<'a> {
 
     /// Whether a loop's rows could fill the lanes, which they cannot if each has a large array.
     fn may_fill_lanes(&self, node: &Node, rows: &Loop) -> bool {
-        let is_small = |node: &Node| node.outputs().all(|array| self.values.cells(&self.values[array].shape).is_some());
         self.values[rows.index].role == Role::Free
-            && (!rows.body.any(&mut |node| !is_small(node))
-                || (self.updates && rows_suit_lanes(node, rows, self.values)))
+            && (!has_large_rows(rows, self.values) || (self.updates && rows_suit_lanes(node, rows, self.values)))
     }
 
     /// Whether each of many rows, too large for lanes, runs through the whole of one large matrix.
@@ -207,24 +205,27 @@ impl Pass for Jammer {
     }
 }
 
-/// Adds up what one iteration of a loop gives to one cell of an array, so that the cell is loaded and stored once.
+/// Combines what one iteration of a loop gives to one cell of an array, so that the cell is loaded and stored once.
 #[derive(Default)]
 struct Adder {
-    sums: FxHashSet<SinkId>,
+    operators: FxHashMap<SinkId, BinaryOp>,
 }
 
 impl Pass for Adder {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Some(old) = node.as_loop() else { return rewriter.copy(self, node) };
-        self.sums.extend(old.sinks.iter().filter(|sink| sink.is_sum() && !sink.shape.is_empty()).map(|sink| sink.id));
+        self.operators.extend(old.sinks.iter().filter_map(|sink| match sink.operator() {
+            Some(&Operator::Binary(op)) if !sink.shape.is_empty() => Some((sink.id, op)),
+            _ => None,
+        }));
         let open = rewriter.begin_loop(self, old);
         let mut cells = Vec::<(SinkId, &[Value], Value)>::new();
         for node in &old.body.nodes {
             match &node.op {
-                Op::Emit { sink, indices, values } if self.sums.contains(sink) => {
+                Op::Emit { sink, indices, values } if let Some(&op) = self.operators.get(sink) => {
                     let term = rewriter.get(values[0]);
                     match cells.iter_mut().find(|cell| cell.0 == *sink && cell.1 == indices) {
-                        Some(cell) => cell.2 = rewriter.build.binary(BinaryOp::Add, cell.2, term),
+                        Some(cell) => cell.2 = rewriter.build.binary(op, cell.2, term),
                         None => cells.push((*sink, indices, term)),
                     }
                 }

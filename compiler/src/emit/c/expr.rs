@@ -140,7 +140,9 @@ impl Printer<'_> {
             Intrinsic::Extreme(op) => format!("rd_any_{}", op.name()),
             Intrinsic::BySize(op) => format!("rd_{}_by_size", op.name()),
             Intrinsic::ScaledReciprocal => "rd_scaled_reciprocal".to_owned(),
-            Intrinsic::QuotientToSquare => "rd_quotient_to_square".to_owned(),
+            Intrinsic::QuotientToSquare => {
+                return self.call("quotient_to_square", !self.is_cuda, &arguments.iter().collect_vec()).0;
+            }
             Intrinsic::Await => return format!("rd_await<{element}>(rd_run, {})", self.arguments(arguments)),
             Intrinsic::FlushedRsqrt => "rd_flushed_rsqrt".to_owned(),
             Intrinsic::StoreMasked => "rd_store".to_owned(),

@@ -48,6 +48,9 @@ const DECLARED_SHARED_BYTES: usize = 48 << 10;
 /// Stands in the source of a program that should be compiled with less effort.
 pub const LONG_PROGRAM: &str = "#define RD_LONG_PROGRAM";
 
+/// Stands in the source of a program with several long chains of arithmetic side by side, which should be interleaved.
+pub const LONG_CHAINS: &str = "#define RD_LONG_CHAINS";
+
 /// The host's control flow and the CPU's kernels.
 pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) -> String {
     let mut printer = Printer::new(module, interface, sources, false);
@@ -71,6 +74,7 @@ pub fn cpp(module: &Module, interface: &Interface, sources: &Sources, cpu: Cpu) 
     {
         support.insert(0, LONG_PROGRAM.to_owned());
     }
+    support.extend(module.has_long_chains.then(|| LONG_CHAINS.to_owned()));
     support.extend((!printer.math.is_empty()).then(|| MATH.to_owned()));
     if printer.uses_lanes {
         support.extend([

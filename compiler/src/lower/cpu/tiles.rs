@@ -5,12 +5,15 @@ use raddle_value::ScalarType;
 use rustc_hash::FxHashMap;
 
 use crate::ir::{BinaryOp, Loop, Node, Op, SinkId, Value};
-use crate::lir::{Expr, Intrinsic, Turn, Type};
+use crate::lir::{Expr, Intrinsic, Stmt, Turn, Type};
 use crate::lower::Lowering;
 use crate::lower::code::{INDEX, Range};
 use crate::lower::place::{Cell, Place};
 use crate::lower::scans::Packed;
 use crate::mapping::{Feeds, Lanes, PADDED_LANES, Spread};
+
+/// The most nodes in a late stage that is written out several times.
+const SMALL_STAGE: usize = 8;
 
 /// Outside slight branches, some lane is always active, so uniform work under a mask is work that some iteration does.
 pub struct Tile<'a> {
@@ -43,6 +46,7 @@ pub struct Key {
 impl<'a> Lowering<'a> {
     pub fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes, count: usize) {
         let (body, start, end) = (&parallel.body, range.start.clone(), range.end.clone());
+        self.module.has_long_chains |= lanes.calls_many_functions(body);
         let early = self.may_overlap(parallel).then(|| self.misalignment(parallel, &start, count)).flatten();
         let early = early.map(|early| self.atom("early", start.clone().less(end.clone()).select(early, 0.into())));
         let range = Range { start: start.clone() - early.clone().unwrap_or(0.into()), ..range };
@@ -223,9 +227,9 @@ impl<'a> Lowering<'a> {
         });
         let places = places.collect_vec();
         let branch = lanes.stages.sole_branch(&parallel.body).filter(|_| lanes.is_filtered);
-        let (kept, rows) = match branch {
+        let (kept, count) = match branch {
             Some((condition, _)) => self.kept_rows(condition),
-            None => (None, rows),
+            None => (None, rows.clone()),
         };
         // Only what is indexed by the loop's own index is sure to be defined by now.
         for node in lanes.stages.late(&parallel.body) {
@@ -235,24 +239,40 @@ impl<'a> Lowering<'a> {
             });
         }
         self.tile = None;
-        // Written out in full, rows that name cells of their own find them at constant offsets.
-        let whole = rows
-            .as_integer()
-            .map(|rows| rows as usize)
-            .filter(|&rows| rows <= 16 && parallel.index != self.kernel().outermost.index);
-        let unroll = lanes.stages.late(&parallel.body).all(|node| node.size() <= 8).then_some(whole.unwrap_or(4));
-        self.each("row", Range { unroll, ..Range::new(0, rows) }, |this, row| {
-            let row = kept.map_or(row.clone(), |kept| this.atom("kept_row", kept.read(row).cast(ScalarType::I64)));
-            ramps.iter().for_each(|&ramp| this.define(ramp, this.get(ramp) + row.clone()));
-            varying.iter().zip(places).for_each(|(&value, place)| this.take_over(value, place.lane(row.clone())));
-            this.nodes(redone);
-            match branch {
-                Some((_, then)) => this.nodes(
-                    lanes.stages.late(&parallel.body).filter(|node| node.blocks().is_empty()).chain(&then.nodes),
-                ),
-                None => this.nodes(lanes.stages.late(&parallel.body)),
-            }
-        });
+        let is_small = lanes.stages.late(&parallel.body).all(|node| node.size() <= SMALL_STAGE);
+        let is_inner = parallel.index != self.kernel().outermost.index;
+        let visit = |this: &mut Self, kept: Option<&Place>, rows: Expr| {
+            // Written out in full, rows that name cells of their own find them at constant offsets.
+            let whole = rows.as_integer().map(|rows| rows as usize);
+            let whole = whole.filter(|&rows| rows <= 32 && is_inner);
+            let firsts = ramps.iter().map(|&ramp| (ramp, this.get(ramp))).collect_vec();
+            this.each(
+                "row",
+                Range { unroll: is_small.then_some(whole.unwrap_or(4)), ..Range::new(0, rows) },
+                |this, row| {
+                    let row =
+                        kept.map_or(row.clone(), |kept| this.atom("kept_row", kept.read(row).cast(ScalarType::I64)));
+                    firsts.iter().for_each(|(ramp, first)| this.define(*ramp, first.clone() + row.clone()));
+                    varying
+                        .iter()
+                        .zip(&places)
+                        .for_each(|(&value, place)| this.take_over(value, place.lane(row.clone())));
+                    this.nodes(redone.iter().copied());
+                    let late =
+                        lanes.stages.late(&parallel.body).filter(|node| branch.is_none() || node.blocks().is_empty());
+                    this.nodes(late.chain(branch.iter().flat_map(|(_, then)| &then.nodes)));
+                },
+            );
+            this.scalars.extend(firsts);
+        };
+        // A filter within a row mostly guards an index, and keeps every cell.
+        if kept.is_some() && is_small && is_inner && self.kernel().mapping.is_native_cpu() {
+            let count = self.atom("count", count);
+            let then = self.nested(|this| visit(this, None, rows.clone()));
+            let otherwise = self.nested(|this| visit(this, kept.as_ref(), count.clone()));
+            return self.push(Stmt::If { condition: count.equals(rows), then, otherwise });
+        }
+        visit(self, kept.as_ref(), count);
     }
 
     /// The numbers of the active lanes in which a condition holds, and how many there are.

@@ -6,13 +6,13 @@ mod slight;
 mod width;
 
 use itertools::Itertools;
-pub use obstacles::{PRIVATE_CELLS, rows_suit_lanes};
+pub use obstacles::{PRIVATE_CELLS, has_large_rows, rows_suit_lanes};
 use raddle_value::ScalarType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::{UNKNOWN_TRIPS, Work, is_open_ended, own_cost};
-use super::{Feeds, Mapping, Spread, Spreads, Stages, padded_length};
-use crate::ir::{Expr, Loop, Node, Op, Role, Sink, SinkId, SinkKind, Value, Values};
+use super::{Feeds, Mapping, Spread, Spreads, Stages, is_written_out, padded_length};
+use crate::ir::{Block, Expr, Loop, Node, Op, Role, Sink, SinkId, SinkKind, Value, Values};
 use crate::target::Cpu;
 
 /// The guess for a length that is unknown but the same throughout a kernel.
@@ -35,6 +35,11 @@ const FILTERED_LANES: usize = 64;
 
 /// So is one whose rows go on one by one, so that the first need not wait for the lanes to reach memory.
 const HANDED_LANES: usize = 32;
+
+/// Beside so many tiles, the rows left over cost little.
+const LONG_TILES: i128 = 64;
+
+const OVERLAPPED_CALLS: usize = 2;
 
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
@@ -76,6 +81,13 @@ impl Lanes {
             && self.collected.is_empty()
             && !self.stages.has_late();
         [32, 16, 8, 4].into_iter().filter(move |width| is_simple && left & width != 0)
+    }
+
+    /// Whether some block has more calls of functions, one after another, than a processor overlaps by itself.
+    pub fn calls_many_functions(&self, block: &Block) -> bool {
+        let is_call = |node: &&Node| matches!(node.op, Op::Scalar(expr) if expr.is_function() && self.spreads.get(node.results[0]) == Spread::Varying);
+        block.nodes.iter().filter(is_call).count() > OVERLAPPED_CALLS
+            || block.nodes.iter().flat_map(Node::blocks).any(|inner| self.calls_many_functions(inner))
     }
 
     pub(super) fn describe(&self, which: &str) -> Vec<String> {
@@ -303,9 +315,15 @@ impl Planner<'_> {
                 let is_overlapped =
                     may_overlap && parallel.index != self.outermost && !self.is_often_short(parallel.extent);
                 // A mask costs the JVM several instructions at each use, so a long loop does without.
-                let is_long = self.cpu.on_jvm
-                    && parallel.index == self.outermost
-                    && self.values.estimate(parallel.extent).is_none_or(|rows| rows >= 64 * count as i128);
+                // So does one whose inner loops are written out, where it would part products from their sums.
+                let least_tiles = match parallel.index == self.outermost {
+                    true => Some(self.values.estimate(parallel.extent).map_or(0, |_| LONG_TILES)),
+                    false => (!self.cpu.on_jvm).then_some(4 * LONG_TILES),
+                };
+                let is_long = (self.cpu.on_jvm || (has_loops && is_written_out(body, self.values)))
+                    && least_tiles.is_some_and(|tiles| {
+                        self.values.estimate(parallel.extent).unwrap_or(0) >= tiles * count as i128
+                    });
                 let may_mask = may_mask && !is_long;
                 let masks =
                     [(fills || !has_loops || is_overlapped || is_long).then_some(false), may_mask.then_some(true)];

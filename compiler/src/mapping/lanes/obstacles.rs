@@ -23,7 +23,21 @@ pub fn rows_suit_lanes(node: &Node, rows: &Loop, values: &Values) -> bool {
     values.estimate(rows.extent).is_none_or(|rows| rows >= LEAST_ROWS)
         && values[rows.index].role == Role::Free
         && !node.prints()
+        && !sweeps_into_large_total(rows, values)
         && rows.body.nodes.iter().all(|node| node_obstacle(node, &spreads, values, &is_outer, LOCAL_CELLS).is_none())
+}
+
+/// Whether each of a kernel's rows has an array, or adds to one, of which lanes may be unable to have a copy each.
+pub fn has_large_rows(rows: &Loop, values: &Values) -> bool {
+    let is_large = |array: Value| values.cells(&values[array].shape).is_none();
+    rows.body.any(&mut |node| node.outputs().any(is_large)) || sweeps_into_large_total(rows, values)
+}
+
+/// Whether an inner loop that makes the row's results also feeds a large total, and so cannot be left to a late stage.
+fn sweeps_into_large_total(rows: &Loop, values: &Values) -> bool {
+    let mut large = rows.sinks.iter().filter(|sink| sink.operator().is_some() && values.cells(&sink.shape).is_none());
+    let sweeps = rows.body.nodes.iter().filter(|node| node.as_loop().is_some_and(|inner| !inner.sinks.is_empty()));
+    large.any(|sink| sweeps.clone().any(|sweep| sweep.outer_sinks().contains(&sink.id)))
 }
 
 fn node_obstacle(

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Loop, Node, Op, Pass, Program, Repeat, Rewriter, Value, Values};
-use crate::mapping::rows_suit_lanes;
+use crate::mapping::{has_large_rows, rows_suit_lanes};
 use crate::opt::apply;
 
 /// With more columns, each row fills lanes by itself.
@@ -58,12 +58,8 @@ impl Pass for Transposer {
 
 /// The matrices that an inner loop reads a row at a time, where the outer loop has too much local data for lanes.
 fn swept_matrices(node: &Node, parallel: &Loop, values: &Values) -> Vec<(Value, Value)> {
-    let is_large = |array: Value| values.cells(&values[array].shape).is_none();
     let is_repeated = values.estimate(parallel.extent).is_some_and(|rows| rows >= LEAST_READS);
-    if !is_repeated
-        || rows_suit_lanes(node, parallel, values)
-        || !parallel.body.any(&mut |node| node.outputs().any(is_large))
-    {
+    if !is_repeated || rows_suit_lanes(node, parallel, values) || !has_large_rows(parallel, values) {
         return Vec::new();
     }
     let (inside, mut found) = (node.definitions(values), Vec::new());

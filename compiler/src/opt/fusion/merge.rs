@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use super::join::{can_join, join, reads_only_rows};
-use crate::ir::{Block, Def, Node, Op, Program, SinkId, Value, Values};
+use crate::ir::{Block, Def, Loop, Node, Op, Operator, Program, SinkId, Value, Values};
 use crate::opt::{Apart, simplify};
 
 /// How many nodes back a partner may be, which keeps the pass linear.
@@ -16,13 +16,15 @@ const REACH: usize = 256;
 const MOST_NODES: usize = 4096;
 const MOST_SINKS: usize = 96;
 
+const LONG_ROW: i128 = 2048;
+
 pub fn merge_loops(program: &mut Program, apart: Apart, on_cpu: bool) -> bool {
     let mut merger = Merger {
         values: &mut program.values,
         apart,
         on_cpu,
         reductions: FxHashSet::default(),
-        sums: FxHashSet::default(),
+        commuting: FxHashSet::default(),
         changed: false,
     };
     merger.block(&mut program.body);
@@ -39,7 +41,7 @@ struct Merger<'a> {
     on_cpu: bool,
     reductions: FxHashSet<SinkId>,
     /// Those whose emits may change places.
-    sums: FxHashSet<SinkId>,
+    commuting: FxHashSet<SinkId>,
     changed: bool,
 }
 
@@ -57,7 +59,9 @@ impl Merger<'_> {
     fn block(&mut self, block: &mut Block) {
         for node in &mut block.nodes {
             let sinks = node.as_loop().into_iter().flat_map(|parallel| &parallel.sinks);
-            self.sums.extend(sinks.clone().filter(|sink| sink.is_sum()).map(|sink| sink.id));
+            self.commuting.extend(
+                sinks.clone().filter(|sink| matches!(sink.operator(), Some(Operator::Binary(_)))).map(|sink| sink.id),
+            );
             self.reductions.extend(sinks.filter(|sink| sink.operator().is_some()).map(|sink| sink.id));
             node.blocks_mut().into_iter().for_each(|inner| self.block(inner));
         }
@@ -189,7 +193,7 @@ impl Merger<'_> {
         let mut sinks = first.outer_sinks.clone();
         let conflicts = |entry: &Entry, read: &FxHashSet<Value>, sinks: &[SinkId]| {
             entry.overwrites.iter().any(|array| read.contains(array))
-                || entry.outer_sinks.iter().any(|sink| sinks.contains(sink) && !self.sums.contains(sink))
+                || entry.outer_sinks.iter().any(|sink| sinks.contains(sink) && !self.commuting.contains(sink))
         };
         let mut follows = Vec::new();
         for entry in between {
@@ -213,7 +217,7 @@ impl Merger<'_> {
         let shares = |value: &Value| self.values.is_array(*value) && first.uses.contains(value);
         let is_related = first.node.outputs().any(|output| second.uses.contains(&output))
             || second.uses.iter().any(shares)
-            || first.outer_sinks.iter().any(|sink| self.sums.contains(sink) && second.outer_sinks.contains(sink));
+            || first.outer_sinks.iter().any(|sink| self.commuting.contains(sink) && second.outer_sinks.contains(sink));
         // Accumulating into an outer loop's cells may need a mapping of its own, which would hold the rest back.
         let accumulates = |entry: &Entry| entry.outer_sinks.iter().any(|sink| self.reductions.contains(sink));
         // So may a bucket's row, where a plain total could stay in the lanes of the outer loop.
@@ -230,9 +234,14 @@ impl Merger<'_> {
             sinks().any(|sink| !sink.is_commutative())
                 && sinks().any(|sink| sink.operator().is_some() && !sink.shape.is_empty())
         };
+        // Neither holds along a long row, which has the lanes anyway and would otherwise be stored.
+        let is_long = |row: &Loop| self.values.firm_estimate(row.extent).is_some_and(|length| length >= LONG_ROW);
+        let spares_long_row = self.on_cpu
+            && second.node.as_loop().is_some_and(is_long)
+            && first.node.outputs().any(|output| self.values.is_array(output) && second.uses.contains(&output));
         is_related
             && !clashes()
-            && accumulates(first) == accumulates(second)
+            && (accumulates(first) == accumulates(second) || spares_long_row)
             && (!self.on_cpu || is_keyed(first) == is_keyed(second))
             && (self.apart)(&first.node, self.values) == (self.apart)(&second.node, self.values)
     }

@@ -11,7 +11,7 @@ use libloading::Library;
 use raddle_host::processor_features;
 
 use super::{flags, output_of, scratch_failure, stamp};
-use raddle_compiler::emit::c::LONG_PROGRAM;
+use raddle_compiler::emit::c::{LONG_CHAINS, LONG_PROGRAM};
 
 use crate::cache::{Cache, Entry};
 use crate::config::Config;
@@ -114,6 +114,17 @@ impl Cxx {
         Ok(self.run("so", source, parts, &[&own, &self.link_flags[..]].concat())?.contents)
     }
 
+    /// What a program asks for in its text.
+    fn flags_for(&self, source: &str) -> &[&str] {
+        let has = |mark: &str| source.lines().any(|line| line == mark);
+        match () {
+            () if has(LONG_PROGRAM) => &["-O1"],
+            // On x86, g++ otherwise leaves instructions in the order of the source.
+            () if has(LONG_CHAINS) && !self.defines("__clang__") => &["-fschedule-insns", "-fsched-pressure"],
+            () => &[],
+        }
+    }
+
     fn run(&self, kind: &str, source: &str, parts: &[(&str, &[u8])], last_flags: &[String]) -> Result<Entry, Error> {
         let digests = parts.iter().map(|(name, contents)| format!("{name} {}", blake3::hash(contents))).join("\0");
         let key = [source, &self.identity, &self.flags.join("\0"), &last_flags.join("\0"), &digests];
@@ -122,7 +133,7 @@ impl Cxx {
             let (input, output) = (folder.path().join("program.cpp"), folder.path().join("program.out"));
             fs::write(&input, source).map_err(scratch_failure)?;
             let mut command = Command::new(&self.program);
-            command.args(&self.flags).args(source.lines().any(|line| line == LONG_PROGRAM).then_some("-O1")).arg(input);
+            command.args(&self.flags).args(self.flags_for(source)).arg(input);
             for (name, contents) in parts {
                 let path = folder.path().join(name);
                 fs::create_dir_all(path.with_file_name(""))
