@@ -22,6 +22,13 @@ template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load(const T* from) {
   }
 }
 
+// On Zen 5, a whole register's load holds up the bucket that it is added to, most of all if it straddles cache lines.
+template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load_by_halves(const T* from) {
+  if constexpr (rd_is_split<T, N>) return {rd_load_by_halves<N / 2>(from), rd_load_by_halves<N / 2>(from + N / 2)};
+  else if constexpr (N * sizeof(T) == 64) return rd_join(rd_load<N / 2>(from), rd_load<N / 2>(from + N / 2));
+  else return rd_load<N>(from);
+}
+
 template <class T, int N> RD_INLINE void rd_store(T* to, rd_lanes<T, N> x) {
   if constexpr (rd_is_split<T, N>) rd_store(to, x.low), rd_store(to + N / 2, x.high);
   else {

@@ -75,6 +75,8 @@ pub enum Intrinsic {
     Alternate(usize),
     /// `(pointer, mask)`
     LoadMasked,
+    /// `(pointer)`
+    LoadByHalves,
     /// `(pointer, vector, mask)`
     StoreMasked,
     /// `(pointer, vector, streams)`, and perhaps a mask: a store that goes past the cache if `streams` and it is aligned.

@@ -17,6 +17,8 @@ pub struct OpenKernel<'a> {
     pub outermost: &'a Loop,
     /// Whether most of what it reads is expected to be in cache already.
     pub is_cached: bool,
+    /// Whether the rows of a tile are now being taken one by one.
+    pub is_late: bool,
     /// For each stream of the mapping's lookahead, the next cell to prefetch.
     pub cursors: Vec<Var>,
     pub inside: FxHashSet<Value>,
@@ -197,6 +199,7 @@ impl<'a> Lowering<'a> {
             mapping: launch.mapping,
             outermost: launch.parallel,
             is_cached: false,
+            is_late: false,
             cursors: Vec::new(),
             inside: launch.node.definitions(self.values),
             chunk,

@@ -239,7 +239,10 @@ impl<'a> Lowering<'a> {
                 });
                 match table.filter(|_| place.scale == 1) {
                     Some(cells) => self.look_up(place, self.cell(shape, indices), cells),
-                    None => self.load(place, self.cell_in(place, shape, indices)),
+                    None => {
+                        let cell = self.cell_in(place, shape, indices);
+                        self.load_by_halves(array, place, &cell).unwrap_or_else(|| self.load(place, cell))
+                    }
                 }
             }
         }

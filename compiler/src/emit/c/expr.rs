@@ -109,6 +109,7 @@ impl Printer<'_> {
             Intrinsic::Part(number) => format!("rd_part<{number}, {lanes}>"),
             Intrinsic::Shift(by) => format!("rd_shift<{by}>"),
             Intrinsic::LoadMasked => reader("rd_load", ty),
+            Intrinsic::LoadByHalves => reader("rd_load_by_halves", ty),
             Intrinsic::Lookup(cells) => format!("rd_lookup<{cells}, {lanes}>"),
             Intrinsic::Gather => reader("rd_gather", ty),
             Intrinsic::Columns(turn) => format!("rd_columns<{}, {}, {}>", turn.lanes, turn.width, turn.prefetches),

@@ -78,7 +78,7 @@ impl<'a> Lowering<'a> {
                 this.early_lanes(parallel, lanes, &first, &rows);
                 match lanes.key {
                     Some((key, keys)) => this.key_by_key(parallel, lanes, key, keys),
-                    None if lanes.stages.has_late() => this.row_by_row(parallel, lanes, rows),
+                    None if lanes.stages.has_late() => this.as_late(|this| this.row_by_row(parallel, lanes, rows)),
                     None => {}
                 }
             });
@@ -201,6 +201,23 @@ impl<'a> Lowering<'a> {
             });
         };
         self.when(kept.map_or(Expr::truth(true), Expr::any), |this| this.under(active, fill));
+    }
+
+    fn as_late(&mut self, write: impl FnOnce(&mut Self)) {
+        let was_late = self.kernel.as_mut().is_some_and(|kernel| std::mem::replace(&mut kernel.is_late, true));
+        write(self);
+        self.kernel.iter_mut().for_each(|kernel| kernel.is_late = was_late);
+    }
+
+    /// A late stage's read of a row of a large matrix.
+    pub fn load_by_halves(&self, array: Value, place: &Place, cell: &Cell) -> Option<Expr> {
+        let kernel = self.kernel.as_ref().filter(|kernel| kernel.is_late && kernel.mapping.is_native_cpu())?;
+        let (Cell::Adjacent(cell), None, 1) = (cell, self.mask(), place.scale) else { return None };
+        let is_short = self.values.cells(&self.values[array].shape[1..]).is_some();
+        (is_short && kernel.is_outer(array) && self.is_streamed(array) && place.element().bytes() >= 4).then(|| {
+            let row = Expr::offset(place.var, place.position(cell.clone()));
+            Expr::intrinsic(self.lane_type(place.element()), Intrinsic::LoadByHalves, vec![row])
+        })
     }
 
     fn row_by_row(&mut self, parallel: &'a Loop, lanes: &'a Lanes, rows: Expr) {
