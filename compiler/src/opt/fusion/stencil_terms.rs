@@ -16,10 +16,8 @@ pub fn inline_into_stencils(program: &mut Program, apart: Apart) -> bool {
     while let Some(block) = blocks.pop() {
         let mut costs = FxHashMap::default();
         for node in &block.nodes {
-            let Some(parallel) = node.as_loop() else {
-                blocks.extend(node.blocks());
-                continue;
-            };
+            blocks.extend(node.blocks());
+            let Some(parallel) = node.as_loop() else { continue };
             let mut reads = FxHashMap::<Value, usize>::default();
             node.walk(&mut |node| {
                 if let Op::Read { array, .. } = node.op {
