@@ -134,9 +134,10 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         Target::Cuda(..) => &GPU_APPETITE,
         Target::Scala(_) => &JVM_APPETITE,
     };
+    let machine = if on_gpu { opt::Machine::Gpu } else { opt::Machine::Cpu };
     let fuse_if = |has_changed: bool, program: &mut Program| {
         if has_changed {
-            opt::fuse(program, &needs_cpu, !on_gpu);
+            opt::fuse(program, &needs_cpu, machine);
         }
     };
     let passes: &[Pass] = &[
@@ -145,7 +146,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("offers", always, &|program| opt::answer_offers(program, &|feature| options.target.has(feature))),
         ("windows", always, &opt::carry_windows),
         ("transposes", always, &opt::skip_transposes),
-        ("fuse", always, &|program| opt::fuse(program, &needs_cpu, !on_gpu)),
+        ("fuse", always, &|program| opt::fuse(program, &needs_cpu, machine)),
         ("fission", always, &|program| fuse_if(opt::part_sequential_loops(program, appetite), program)),
         ("heavy-rows", always, &|program| fuse_if(opt::take_turns(program, appetite), program)),
         ("after-exit", always, &opt::defer_exit_work),

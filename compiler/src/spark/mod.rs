@@ -78,7 +78,7 @@ pub fn compile(mut program: Program, sources: &Sources, options: &Options, trace
         ("stage", true, &|_| {}),
         ("specialize", true, &|program| opt::specialize(program, &options.known, options.fix_all)),
         ("offers", true, &|program| opt::answer_offers(program, &has)),
-        ("fuse", true, &|program| opt::fuse(program, &|_, _| false, false)),
+        ("fuse", true, &|program| opt::fuse(program, &|_, _| false, opt::Machine::Cluster)),
     ];
     pipeline::run(passes, &mut program, trace);
     stacker::maybe_grow(pipeline::STACK_BYTES / 2, pipeline::STACK_BYTES, || {
