@@ -114,6 +114,14 @@ template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load_bits(const T* from, u
   }
 }
 
+// Each lane takes a cell of two registers.
+template <class T, class I, int N> RD_INLINE rd_lanes<T, N> rd_choose(rd_lanes<T, N> low, rd_lanes<T, N> high, rd_lanes<I, N> indices) {
+  auto found = (rd_vector<T, N>)rd_convert<rd_signed<T>>(indices).v;
+  if constexpr (sizeof(T) == 4) __asm__("vpermi2ps %2, %1, %0" : "+v"(found) : "v"(low.v), "v"(high.v));
+  else __asm__("vpermi2pd %2, %1, %0" : "+v"(found) : "v"(low.v), "v"(high.v));
+  return {found};
+}
+
 // The bits of such a mask come straight from the count.
 template <int N, class T> RD_INLINE rd_lanes<T, N> rd_load(const T* from, rd_prefix<N> mask) {
   if constexpr (sizeof(T) >= 4 && N >= 8) return rd_load_bits<N>(from, __builtin_ia32_bzhi_di(~0ULL, mask.count));
@@ -130,6 +138,15 @@ template <class T, class I, class B, int N> RD_INLINE rd_lanes<T, N> rd_gather_r
     typedef rd_vector<T, N> V;
     const rd_vector<rd_signed<T>, N> zeros = {};
     const unsigned active = rd_lane_bits(rd_convert<rd_signed<I>>(mask.bits));
+#if defined(__AVX512VL__) && defined(__BMI2__)
+    // Sorted keys, and the rows that a filter or a join keeps, often lie within two registers.
+    typedef rd_unsigned<I> U;
+    const auto places = rd_bitcast<U>(at - at.v[0]);
+    if (__builtin_expect(!rd_any(U(2 * N) <= places), 0) && active == (1u << N) - 1 && !rd_any(places.v[N - 1] < places)) {
+      const u64 cells = (2ULL << places.v[N - 1]) - 1;
+      return rd_choose(rd_load_bits<N>(from + at.v[0], cells), rd_load_bits<N>(from + at.v[0] + N, cells >> N), places);
+    }
+#endif
     if constexpr (sizeof(T) == 4 && sizeof(I) == 4) return {(V)__builtin_ia32_gathersiv16si(zeros, from, at.v, active, 4)};
     else if constexpr (sizeof(T) == 4) return {(V)__builtin_ia32_gatherdiv16si(zeros, from, at.v, active, 4)};
     else if constexpr (sizeof(I) == 4) return {(V)__builtin_ia32_gathersiv8di(zeros, from, at.v, active, 8)};
@@ -186,10 +203,7 @@ template <int Cells, int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> 
         cells.low = rd_select(here, rd_splat<T, N>(table[cell * stride]), cells.low);
       }
     }
-    auto found = (rd_vector<T, N>)rd_convert<rd_signed<T>>(indices).v;
-    if constexpr (sizeof(T) == 4) __asm__("vpermi2ps %2, %1, %0" : "+v"(found) : "v"(cells.low.v), "v"(cells.high.v));
-    else __asm__("vpermi2pd %2, %1, %0" : "+v"(found) : "v"(cells.low.v), "v"(cells.high.v));
-    return {found};
+    return rd_choose(cells.low, cells.high, indices);
   }
 #endif
   return rd_gather<N>(table, indices, stride, mask);
