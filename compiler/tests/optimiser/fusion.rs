@@ -305,3 +305,25 @@ fn a_short_inner_loop_makes_no_pass_over_a_long_array() {
         );
     }
 }
+
+#[test]
+fn assignments_to_slices_of_one_array_are_one_pass() {
+    let body = "var u = x
+        let (down, across) = (u[1:] - u[:h - 1], u[:, 1:] - u[:, :w - 1])
+        u[:h - 1] += down
+        u[1:] -= down
+        u[:, :w - 1] += across
+        u[:, 1:] -= across
+        u";
+    let program = main_of("x: f32[h, w]", body);
+    assert_eq!(census(&program)[..2], [1, 1], "{program}");
+}
+
+#[test]
+fn the_least_of_each_row_and_column_of_all_pairs_store_no_row() {
+    let body = "let squared = sum((a[:, None, :] - b[None, :, :]) ** 2, axis = 2)
+        (min(squared, axis = 1), min(squared, axis = 0))";
+    let program = main_of("a: f32[n, d], b: f32[m, d]", body);
+    // The two results, and `b` by column.
+    assert_eq!(census(&program)[..2], [2, 3], "{program}");
+}

@@ -36,14 +36,19 @@ impl<'a> Lowering<'a> {
         let Some((at, &node)) = later.iter().find_position(|node| !matches!(node.op, Op::Copy(_))) else {
             return false;
         };
-        let Some(parallel) = node.as_loop() else { return false };
-        let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
-        let sink = parallel.sinks.iter().find(|sink| sink.base() == Some(copy));
-        let sink = sink.filter(|sink| {
-            freed_by(&later[at + 1..]).contains(&original)
-                && self.arrays[&original].is_owned
-                && self.may_write_over(launch, sink, original)
-        });
+        self.arrays[&original].is_owned && self.write_over_original(copy, original, node, &freed_by(&later[at + 1..]))
+    }
+
+    pub(super) fn write_over_original(
+        &mut self,
+        copy: Value,
+        original: Value,
+        node: &'a Node,
+        dying: &[Value],
+    ) -> bool {
+        let Some(launch) = self.launch_of(node) else { return false };
+        let sink = launch.parallel.sinks.iter().find(|sink| sink.base() == Some(copy));
+        let sink = sink.filter(|sink| dying.contains(&original) && self.may_write_over(launch, sink, original));
         self.recycled.extend(sink.map(|sink| (sink.id, original)));
         sink.is_some()
     }

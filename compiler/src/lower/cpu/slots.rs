@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::ir::{Repeat, Value, trace_overwrites};
+use crate::ir::{Node, Op, Repeat, Value, trace_overwrites};
 use crate::lir::{Expr, Var};
 use crate::lower::Lowering;
 use crate::mapping::{Stage, Waves};
@@ -34,11 +34,11 @@ impl<'a> Lowering<'a> {
     pub(super) fn slots(&mut self, repeat: &Repeat, waves: &Waves<'a>) -> Slots {
         let mut slots = Slots { first: Vec::new(), of: Vec::new(), heirs: Vec::new() };
         repeat.state.iter().for_each(|&state| slots.add(state, None));
-        for stage in &waves.stages {
+        for (at, stage) in waves.stages.iter().enumerate() {
             match stage {
                 Stage::Rows(node, dying) => {
                     let Some(launch) = self.launch_of(node) else {
-                        slots.add(node.results[0], None);
+                        slots.add(node.results[0], self.needless_copy(node, waves.stages.get(at + 1)));
                         continue;
                     };
                     self.recycled.extend(self.recyclable(launch, dying));
@@ -65,6 +65,12 @@ impl<'a> Lowering<'a> {
             state.or_else(|| idle.iter().position(|&other| kind(other) == kind(slot)).map(|at| idle.remove(at)))
         });
         Slots { heirs: heirs.collect(), ..slots }
+    }
+
+    /// The original of a copy, if the next stage may as well write over that.
+    fn needless_copy(&mut self, copy: &Node, next: Option<&Stage<'a>>) -> Option<Value> {
+        let (&Op::Copy(original), Stage::Rows(next, dying)) = (&copy.op, next?) else { return None };
+        self.write_over_original(copy.results[0], original, next, dying).then_some(original)
     }
 
     /// The memory of each slot after so many steps.

@@ -204,6 +204,7 @@ impl<'a> Lowering<'a> {
                 }
                 self.iterate(parallel, start, end, usize::MAX);
             }
+            Op::Copy(original) if self.arrays[original].var == self.arrays[&node.results[0]].var => {}
             Op::Copy(original) => {
                 let width = self.cells(&self.values[*original].shape[1..]);
                 let [to, from] = [&node.results[0], original]
