@@ -67,6 +67,11 @@ impl Node {
     traversals!(blocks, operands);
     traversals!(blocks_mut, operands_mut, mut);
 
+    /// Whether it is arithmetic, a read or a check, which can all be done again at will.
+    pub fn is_straight(&self) -> bool {
+        matches!(self.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. })
+    }
+
     /// The values that later nodes can use.
     pub fn outputs(&self) -> impl Iterator<Item = Value> {
         let sinks = self.as_loop().into_iter().flat_map(|parallel| &parallel.sinks);

@@ -79,8 +79,8 @@ impl Written {
 
 impl<'a> Lowering<'a> {
     /// Gives those of the `dying` arrays whose memory has gone to its results.
-    pub(super) fn launch(&mut self, node: &'a Node, parallel: &'a Loop, dying: &[Value]) -> Vec<Value> {
-        let launch = Launch { node, parallel, mapping: &self.mappings[&parallel.index] };
+    pub(super) fn launch(&mut self, launch: Launch<'a>, dying: &[Value]) -> Vec<Value> {
+        let Launch { node, parallel, .. } = launch;
         let owned = dying.iter().copied().filter(|array| self.arrays.get(array).is_some_and(|place| place.is_owned));
         self.recycled.extend(self.recyclable(launch, &owned.collect_vec()));
         let recycled = self.recycled.clone();
@@ -128,7 +128,11 @@ impl<'a> Lowering<'a> {
         self.recycled.drain(..).map(|pair| pair.1).collect()
     }
 
-    /// Binds the arrays that a loop uses to pointers, and gives back their buffers.
+    pub(super) fn launch_of(&self, node: &'a Node) -> Option<Launch<'a>> {
+        node.as_loop().map(|parallel| Launch { node, parallel, mapping: &self.mappings[&parallel.index] })
+    }
+
+    /// Binds the arrays that a node uses to pointers, and gives back their buffers.
     pub(super) fn open_operands(
         &mut self,
         node: &Node,

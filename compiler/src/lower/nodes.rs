@@ -18,13 +18,11 @@ impl<'a> Lowering<'a> {
                 self.push(Stmt::Source(node.span));
             }
             let first_var = self.module.names.len() as u32;
-            match &node.op {
-                Op::Loop(parallel) if self.kernel.is_none() => {
-                    recycled = self.launch(node, parallel, &freed_by(&nodes[at + 1..]))
-                }
-                &Op::Copy(array)
+            match (&node.op, self.kernel.is_none().then(|| self.launch_of(node)).flatten()) {
+                (_, Some(launch)) => recycled = self.launch(launch, &freed_by(&nodes[at + 1..])),
+                (&Op::Copy(array), _)
                     if self.kernel.is_none() && self.spare_copy(node.results[0], array, &nodes[at + 1..]) => {}
-                Op::Free(array) if recycled.contains(array) => {}
+                (Op::Free(array), _) if recycled.contains(array) => {}
                 _ => self.node(node),
             }
             if self.kernel.is_some() && !node.blocks().is_empty() && is_brief(node, self.values) {

@@ -134,6 +134,17 @@ impl Lowering<'_> {
         }
     }
 
+    /// A late stage's read of a row of a large matrix.
+    pub(super) fn load_by_halves(&self, array: Value, place: &Place, cell: &Cell) -> Option<Expr> {
+        let kernel = self.kernel.as_ref().filter(|kernel| kernel.is_late && kernel.mapping.is_native_cpu())?;
+        let (Cell::Adjacent(cell), None, 1) = (cell, self.mask(), place.scale) else { return None };
+        let is_short = self.values.cells(&self.values[array].shape[1..]).is_some();
+        (is_short && kernel.is_outer(array) && self.is_streamed(array) && place.element().bytes() >= 4).then(|| {
+            let row = Expr::offset(place.var, place.position(cell.clone()));
+            Expr::intrinsic(self.lane_type(place.element()), Intrinsic::LoadByHalves, vec![row])
+        })
+    }
+
     /// Loads from a row or a column of so few cells that it may fit in registers, or stay in cache.
     pub(super) fn look_up(&self, place: &Place, cell: Cell, cells: usize) -> Expr {
         Expr::intrinsic(

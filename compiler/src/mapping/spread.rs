@@ -75,9 +75,7 @@ impl Spreads {
         let is_choice =
             self.get(last) == Spread::Varying && self.are_uniform(rest) && self.get(array) == Spread::Uniform;
         let cells = values.cells(&info.shape[rest.len()..]).filter(|_| is_choice && info.element.bytes() >= 4)?;
-        // `join_indices` leaves an index that runs on past the end of row 0.
-        let may_run_on =
-            rest.last().is_some_and(|&row| values.integer(row) == Some(0)) && values[last].range.1 >= cells as i128;
+        let may_run_on = values.may_run_on(indices, &info.shape, rest.len());
         (!may_run_on && (1..=CACHED_TABLE_BYTES / info.element.bytes()).contains(&cells)).then_some(cells)
     }
 

@@ -5,13 +5,17 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::Work;
-use crate::ir::{BinaryOp, Def, Expr, Node, Op, Repeat, Sink, SinkId, Value, Values};
+use crate::ir::{BinaryOp, Def, Expr, Node, Op, Repeat, Sink, Value, Values};
 
 /// The farthest that a row may look for its neighbours.
 const MOST_REACH: i128 = 16;
 
 /// The most operations for each cell of a light step.
 const LIGHT_CELL: f64 = 512.0;
+
+/// Passes over so few cells stay in cache anyway, and gain only by waiting less for each other.
+const CACHED_CELLS: f64 = 500_000.0;
+const LIGHT_CACHED_CELL: f64 = 24.0;
 
 const MOST_STAGES: usize = 16;
 
@@ -86,7 +90,9 @@ impl<'a> Waves<'a> {
         let cells = |array: Value| values[array].shape.iter().map(|&size| Work::trips(size, values)).product::<f64>();
         let work = |node: &Node| Work::of(std::slice::from_ref(node), values, &|_| true).estimate(values);
         let written = self.passes().flat_map(|(node, _)| node.outputs());
-        self.loops().map(work).sum::<f64>() <= LIGHT_CELL * written.map(cells).sum::<f64>()
+        let cells: f64 = written.map(cells).sum();
+        let is_cached = self.stages.len() > 1 && cells < CACHED_CELLS;
+        self.loops().map(work).sum::<f64>() <= if is_cached { LIGHT_CACHED_CELL } else { LIGHT_CELL } * cells
     }
 }
 
@@ -121,9 +127,10 @@ impl<'a> Finder<'a, '_> {
                 if is_timely { &mut self.waves.timely } else { &mut self.waves.preamble }.push(node);
             }
             Op::Copy(array) if self.fields.contains(array) => self.add_pass(node, vec![(0, 0, true)]),
-            Op::Loop(rows) if !follows_pinned && let Some(offsets) = self.by_row(node, rows.index, rows.extent) => {
-                self.add_pass(node, offsets)
-            }
+            Op::Loop(rows) if !follows_pinned => match self.by_row(node, rows.index, rows.extent) {
+                Some(offsets) => self.add_pass(node, offsets),
+                None => self.pin(node)?,
+            },
             Op::Loop(_) | Op::Update { .. } | Op::Free(_) => self.pin(node)?,
             _ if node.is_straight() => self.pin(node)?,
             _ => return None,
@@ -145,7 +152,7 @@ impl<'a> Finder<'a, '_> {
         let is_field =
             |sink: &Sink| sink.operator().is_none() && sink.base().is_none_or(|base| self.fields.contains(&base));
         (is_steady && sinks.iter().all(is_field)).then_some(())?;
-        let touches = self.touches(node, &sinks.iter().map(|sink| sink.id).collect_vec())?;
+        let touches = self.touches(node, &sinks.iter().collect_vec())?;
         let offset =
             |touch: Touch| offsets(touch.row, index, self.values, 4).map(|(low, high)| (low, high, touch.writes));
         touches.into_iter().map(offset).collect()
@@ -156,7 +163,7 @@ impl<'a> Finder<'a, '_> {
         let sinks = node.as_loop().into_iter().flat_map(|parallel| &parallel.sinks);
         let over_fields =
             sinks.filter(|sink| sink.base().is_some_and(|base| self.fields.contains(&base))).collect_vec();
-        let touches = self.touches(node, &over_fields.iter().map(|sink| sink.id).collect_vec())?;
+        let touches = self.touches(node, &over_fields)?;
         let distances = |anchor: Value| -> Option<Vec<_>> {
             let near = |touch: &Touch| {
                 let distance = i128::from(self.values.distance(touch.row, anchor)?);
@@ -187,24 +194,28 @@ impl<'a> Finder<'a, '_> {
     }
 
     /// All that a node does with the fields, unless it takes one whole.
-    fn touches(&self, node: &Node, sinks: &[SinkId]) -> Option<Vec<Touch>> {
+    fn touches(&self, node: &Node, sinks: &[&Sink]) -> Option<Vec<Touch>> {
         let (mut touches, mut unexplained) = (Vec::new(), 0);
         node.uses(&mut |value| unexplained += usize::from(self.fields.contains(&value)));
         unexplained -= node.overwrites().iter().filter(|array| self.fields.contains(array)).count();
         if let Op::Update { array, indices, .. } = &node.op {
-            touches.extend(self.fields.contains(array).then_some(Touch { row: indices[0], writes: true }));
+            touches.extend(self.fields.contains(array).then_some(Some(Touch { row: indices[0], writes: true })));
         }
+        let touch = |cell: &[Value], shape: &[Value], writes| {
+            let runs_on = (1..cell.len()).any(|axis| self.values.may_run_on(cell, shape, axis));
+            (!runs_on || self.values.integer(cell[0]) != Some(0)).then_some(Touch { row: cell[0], writes })
+        };
         node.walk(&mut |node| match &node.op {
             Op::Read { array, indices } if self.fields.contains(array) => {
                 unexplained -= 1;
-                touches.push(Touch { row: indices[0], writes: false });
+                touches.push(touch(indices, &self.values[*array].shape, false));
             }
-            Op::Emit { sink, indices, .. } if sinks.contains(sink) => {
-                touches.push(Touch { row: indices[0], writes: true })
+            Op::Emit { sink, indices, .. } => {
+                touches.extend(sinks.iter().find(|own| own.id == *sink).map(|own| touch(indices, &own.shape, true)))
             }
             _ => {}
         });
-        (unexplained == 0).then_some(touches)
+        touches.into_iter().collect::<Option<_>>().filter(|_| unexplained == 0)
     }
 }
 

@@ -222,8 +222,8 @@ impl Pass for Adder {
         let mut cells = Vec::<(SinkId, &[Value], Value)>::new();
         for node in &old.body.nodes {
             match &node.op {
-                Op::Emit { sink, indices, values } if let Some(&op) = self.operators.get(sink) => {
-                    let term = rewriter.get(values[0]);
+                Op::Emit { sink, indices, values } if self.operators.contains_key(sink) => {
+                    let (op, term) = (self.operators[sink], rewriter.get(values[0]));
                     match cells.iter_mut().find(|cell| cell.0 == *sink && cell.1 == indices) {
                         Some(cell) => cell.2 = rewriter.build.binary(op, cell.2, term),
                         None => cells.push((*sink, indices, term)),

@@ -31,6 +31,13 @@ pub fn join_indices(program: &mut Program) {
     drop_unused_divisions(&mut program.body, values, &mut used);
 }
 
+impl Values {
+    /// Whether an index may be one that was joined, and so run on past the end of its axis.
+    pub(crate) fn may_run_on(&self, cell: &[Value], shape: &[Value], axis: usize) -> bool {
+        axis > 0 && self.integer(cell[axis - 1]) == Some(0) && !self.proves_at_most(cell[axis], 1, shape[axis])
+    }
+}
+
 fn join(indices: &mut [Value], shape: &[Value], values: &Values, zero: Value) {
     for axis in 1..indices.len() {
         if let Some(whole) = dividend(indices[axis - 1], indices[axis], shape[axis], values) {

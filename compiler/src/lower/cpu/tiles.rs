@@ -209,17 +209,6 @@ impl<'a> Lowering<'a> {
         self.kernel.iter_mut().for_each(|kernel| kernel.is_late = was_late);
     }
 
-    /// A late stage's read of a row of a large matrix.
-    pub fn load_by_halves(&self, array: Value, place: &Place, cell: &Cell) -> Option<Expr> {
-        let kernel = self.kernel.as_ref().filter(|kernel| kernel.is_late && kernel.mapping.is_native_cpu())?;
-        let (Cell::Adjacent(cell), None, 1) = (cell, self.mask(), place.scale) else { return None };
-        let is_short = self.values.cells(&self.values[array].shape[1..]).is_some();
-        (is_short && kernel.is_outer(array) && self.is_streamed(array) && place.element().bytes() >= 4).then(|| {
-            let row = Expr::offset(place.var, place.position(cell.clone()));
-            Expr::intrinsic(self.lane_type(place.element()), Intrinsic::LoadByHalves, vec![row])
-        })
-    }
-
     fn row_by_row(&mut self, parallel: &'a Loop, lanes: &'a Lanes, rows: Expr) {
         let redone = lanes.stages.redone(&parallel.body, self.values, &lanes.spreads);
         let mut handed = lanes.stages.handed_over(&parallel.body, self.values);

@@ -83,10 +83,6 @@ impl<'a> Lowering<'a> {
         true
     }
 
-    pub(super) fn launch_of(&self, node: &'a Node) -> Option<Launch<'a>> {
-        node.as_loop().map(|parallel| Launch { node, parallel, mapping: &self.mappings[&parallel.index] })
-    }
-
     fn passes(&mut self, first: Launch<'a>, steps: Steps<'a, '_>, pointers: &[Var]) {
         let (Steps { repeat, waves, slots }, values) = (steps, self.values);
         let launches = waves.passes().filter_map(|(node, _)| self.launch_of(node)).collect_vec();
@@ -99,11 +95,16 @@ impl<'a> Lowering<'a> {
         let (count, lag) = (self.get(repeat.count), waves.reach * waves.stages.len());
         let [near, far] = CACHE_BYTES
             .map(|bytes| (Expr::from(bytes / waves.reach.max(1)) / row_bytes.clone() - 2) / waves.stages.len());
-        // The planes of a volume outgrow the nearer cache. They are also few, and each thread needs bands of its own.
+        // Each thread needs bands of its own, if there are bytes enough for several.
         let threads = Expr::intrinsic(INDEX, Intrinsic::Threads, Vec::new());
-        let far = match first.mapping.is_native_cpu() {
-            true => far.min(rows.clone() / (threads * (16 * lag.max(1)))).min(FAR_STEPS.into()),
-            false => 1.into(),
+        let (near, far) = match first.mapping.is_native_cpu() {
+            true => {
+                let shared = self.atom("shared", rows.clone() / (threads * (16 * lag.max(1))));
+                let is_small = rows.clone().less(Expr::from(4 * BAND_BYTES) / row_bytes.clone());
+                // The planes of a volume outgrow the nearer cache.
+                (is_small.select(near.clone(), near.min(shared.clone())), far.min(shared).min(FAR_STEPS.into()))
+            }
+            false => (near, 1.into()),
         };
         let deepest = near.max(far).min((MOST_STEPS / waves.stages.len()).into()).max(1.into());
         let passes = self.atom("passes", count.clone().div_ceil(deepest));

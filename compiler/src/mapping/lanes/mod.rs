@@ -36,8 +36,9 @@ const FILTERED_LANES: usize = 64;
 /// So is one whose rows go on one by one, so that the first need not wait for the lanes to reach memory.
 const HANDED_LANES: usize = 32;
 
-/// Beside so many tiles, the rows left over cost little.
+/// Beside so many tiles, the rows left over cost little. An inner loop leaves some each time.
 const LONG_TILES: i128 = 64;
+const LONG_INNER_TILES: i128 = 256;
 
 const OVERLAPPED_CALLS: usize = 2;
 
@@ -318,7 +319,7 @@ impl Planner<'_> {
                 // So does one whose inner loops are written out, where it would part products from their sums.
                 let least_tiles = match parallel.index == self.outermost {
                     true => Some(self.values.estimate(parallel.extent).map_or(0, |_| LONG_TILES)),
-                    false => (!self.cpu.on_jvm).then_some(4 * LONG_TILES),
+                    false => (!self.cpu.on_jvm).then_some(LONG_INNER_TILES),
                 };
                 let is_long = (self.cpu.on_jvm || (has_loops && is_written_out(body, self.values)))
                     && least_tiles.is_some_and(|tiles| {

@@ -146,10 +146,3 @@ pub fn needed<'a>(
     kept.reverse();
     Some(kept)
 }
-
-impl Node {
-    /// Whether it is arithmetic, a read or a check, which can all be done again at will.
-    pub fn is_straight(&self) -> bool {
-        matches!(self.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. })
-    }
-}

@@ -12,6 +12,9 @@ use crate::opt::apply;
 /// The most cells along an axis that the assignment may leave alone.
 const MOST_BORDER: i64 = 16;
 
+/// Shorter rows would be mostly edges, which take no SIMD lanes.
+const LEAST_ROW: i128 = 64;
+
 pub fn fill_out_boxes(program: &mut Program) -> bool {
     let mut chosen = FxHashSet::default();
     choose(&program.body, None, &program.values, &mut chosen);
@@ -89,7 +92,8 @@ fn choose(block: &Block, steps: Option<&Repeat>, values: &Values, chosen: &mut F
             let is_whole_step =
                 steps.is_some_and(|steps| steps.state.iter().zip(&block.results[1..]).contains(&(&base, &made)));
             let reads_base = |array: &Value| sources.get(array).is_some_and(|read| read.contains(&base));
-            let is_large = values.cells(&values[base].shape).is_none();
+            let shape = &values[base].shape;
+            let is_large = values.cells(shape).is_none() && values.estimate(shape[shape.len() - 1]) >= Some(LEAST_ROW);
             if is_large && !is_whole_step && node.free_values(values).iter().any(reads_base) {
                 chosen.insert(parallel.index);
             }

@@ -16,6 +16,7 @@ const REACH: usize = 256;
 const MOST_NODES: usize = 4096;
 const MOST_SINKS: usize = 96;
 
+/// An inner loop this long takes the lanes itself.
 const LONG_ROW: i128 = 2048;
 
 pub fn merge_loops(program: &mut Program, apart: Apart, on_cpu: bool) -> bool {
@@ -234,7 +235,7 @@ impl Merger<'_> {
             sinks().any(|sink| !sink.is_commutative())
                 && sinks().any(|sink| sink.operator().is_some() && !sink.shape.is_empty())
         };
-        // Neither holds along a long row, which has the lanes anyway and would otherwise be stored.
+        // A long row needs no mapping of its own to accumulate, and would otherwise be stored.
         let is_long = |row: &Loop| self.values.firm_estimate(row.extent).is_some_and(|length| length >= LONG_ROW);
         let spares_long_row = self.on_cpu
             && second.node.as_loop().is_some_and(is_long)
