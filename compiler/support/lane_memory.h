@@ -161,12 +161,16 @@ template <int N, class T, class I, int... Lane> RD_INLINE rd_lanes<T, N> rd_load
   } else return {rd_vector<rd_held<T>, N>{from[at[Lane] * stride]...}};
 }
 
-// Some lane is active, and the inactive ones read what it reads.
+// Some lane is active, and the inactive ones repeat it, since a branch for each would be mispredicted.
+template <class T, class B, int N> RD_INLINE void rd_spill_active(T (&to)[N], rd_lanes<T, N> x, rd_mask<B, N> mask) {
+  rd_store(to, rd_select(mask, x, rd_splat<T, N>(rd_lane(x, rd_first_lane(mask)))));
+  // Loading a lane is cheaper than taking it out of its register.
+  __asm__("" : "+m"(to));
+}
+
 template <int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> rd_gather_by_loads(const T* from, rd_lanes<I, N> indices, i64 stride, rd_mask<B, N> mask) {
   I at[N];
-  rd_store(at, rd_select(mask, indices, rd_splat<I, N>(rd_lane(indices, rd_first_lane(mask)))));
-  // Loading an index is cheaper than taking it out of its register.
-  __asm__("" : "+m"(at));
+  rd_spill_active(at, indices, mask);
   return rd_load_each<N>(from, at, stride, rd_up_to<N>{});
 }
 
@@ -212,14 +216,24 @@ template <int Cells, int N, class T, class I, class B> RD_INLINE rd_lanes<T, N> 
 template <class T, class I, class B, int N> RD_INLINE void rd_scatter(T* to, rd_lanes<I, N> indices, i64 stride, rd_lanes<T, N> x, rd_mask<B, N> mask) {
   I at[N];
   T all[N];
-  B active[N];
-  rd_store(at, indices), rd_store(all, x), rd_store(active, rd_as_lanes(mask.bits));
-  if (rd_any(!mask)) {
-    for (int lane = 0; lane < N; lane++)
-      if (active[lane]) to[at[lane] * stride] = all[lane];
-  } else {
+  if (!rd_any(mask)) return;
+  rd_spill_active(at, indices, mask), rd_spill_active(all, x, mask);
 #pragma GCC unroll 16
-    for (int lane = 0; lane < N; lane++) to[at[lane] * stride] = all[lane];
+  for (int lane = 0; lane < N; lane++) to[at[lane] * stride] = all[lane];
+}
+
+// A cell that holds `x` already is only read, so that threads do not fight over the line of a common one.
+template <class T, class X, class I, class B, int N> RD_INLINE void rd_mark(T* to, rd_lanes<I, N> indices, i64 stride, X x, rd_mask<B, N> mask) {
+  if (!rd_any(mask)) return;
+  I at[N];
+  T spare;
+  rd_spill_active(at, indices, mask);
+#pragma GCC unroll 16
+  for (int lane = 0; lane < N; lane++) {
+    T* const cell = to + at[lane] * stride;
+    T* chosen = rd_bitcast<rd_signed<T>>(*cell) == rd_bitcast<rd_signed<T>>(T(x)) ? &spare : cell;
+    __asm__("" : "+r"(chosen));
+    *chosen = x;
   }
 }
 

@@ -38,12 +38,28 @@ bool is_concurrent(Visit visit, bool is_shared) {
   return visit.thread != threadIdx.x && visit.time >= std::max(times.block_barrier, in_this_warp ? times.warp_barrier : 0);
 }
 
-void record(History& history, Word address, shim_access access, bool is_shared) {
+// Threads may all write one value to a cell of the device. A hook comes before its write, so the next visit judges it.
+struct {
+  const void* cell;
+  Word bytes, held;
+} rewrite;
+
+void judge_rewrite() {
+  if (rewrite.cell && memcmp(rewrite.cell, &rewrite.held, rewrite.bytes))
+    fail("race: no barrier lies between the write of device memory by one thread and the write of another value");
+  rewrite.cell = nullptr;
+}
+
+void record(History& history, Word address, Word bytes, shim_access access, bool is_shared) {
   static const char* const NAMES[] = {"read", "write", "atomic update"};
   if (history.address != address) history = {address, {}};
   for (shim_access earlier : {SHIM_READ, SHIM_WRITE, SHIM_ATOMIC_UPDATE}) {
     const Visit visit = history.visits[earlier];
-    if ((earlier != access || access == SHIM_WRITE) && is_concurrent(visit, is_shared))
+    if ((earlier == access && access != SHIM_WRITE) || !is_concurrent(visit, is_shared)) continue;
+    if (earlier == access && !is_shared && bytes <= sizeof(Word)) {
+      rewrite.cell = (const void*)address, rewrite.bytes = bytes;
+      memcpy(&rewrite.held, rewrite.cell, bytes);
+    } else
       fail("race: no barrier lies between the %s of %s memory by thread %u of %s block and the %s", NAMES[earlier],
            is_shared ? "shared" : "device", unsigned(visit.thread), visit.time < times.block ? "another" : "this", NAMES[access]);
   }
@@ -79,6 +95,7 @@ void release(void* start) {
 bool is_on_device(const void* address) { return slot_of(Word(address)) < SLOTS; }
 
 void require_on_device(const void* start, Word bytes) {
+  judge_rewrite();
   const Word slot = slot_of(Word(start)), offset = (Word(start) - arena) % SLOT_BYTES - GUARD_BYTES;
   if (slot >= SLOTS) fail("out of bounds: %p is not device memory", start);
   if (offset > sizes[slot] || bytes > sizes[slot] - offset)
@@ -91,9 +108,9 @@ void shim_touch(const volatile void* start, unsigned long bytes, shim_access acc
     require_on_device((const void*)start, bytes);
     // Neighbouring cells keep neighbouring histories, and each allocation starts somewhere else.
     const Word at = (address / std::clamp(bytes, 1UL, 8UL) + slot_of(address) * 40503) % std::size(device_histories);
-    if (address - device_state >= DEVICE_STATE_BYTES) record(device_histories[at], address, access, false);
+    if (address - device_state >= DEVICE_STATE_BYTES) record(device_histories[at], address, bytes, access, false);
   } else if (running && address >= Word(running->shared) && address < Word(running->shared_end)) {
-    record(shared_histories[address % SHARED_HISTORIES], address, access, true);
+    record(shared_histories[address % SHARED_HISTORIES], address, bytes, access, true);
   }
 }
 

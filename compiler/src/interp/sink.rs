@@ -21,7 +21,7 @@ pub enum Rule<'a> {
     },
     /// A write over a base. It lists the cells written, since marking them would cost the size of the base.
     Patch {
-        emitted: Vec<usize>,
+        emitted: Vec<(usize, Scalar)>,
     },
     /// A compensated sum in `f64`. The second buffer of `cells` holds what the first has lost to rounding.
     FloatSum(ScalarType),
@@ -85,7 +85,7 @@ impl<'a> OpenSink<'a> {
                 value
             }
             Rule::Patch { emitted } => {
-                emitted.push(cell);
+                emitted.push((cell, value));
                 value
             }
             Rule::FloatSum(_) => {
@@ -127,9 +127,9 @@ impl<'a> OpenSink<'a> {
                 }
             }
             Rule::Patch { emitted } => {
-                emitted.sort_unstable();
-                if let Some(pair) = emitted.windows(2).find(|pair| pair[0] == pair[1]) {
-                    return Err(miswritten(pair[0], "twice"));
+                emitted.sort_unstable_by_key(|&(cell, _)| cell);
+                if let Some(pair) = emitted.windows(2).find(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1) {
+                    return Err(miswritten(pair[0].0, "with two values"));
                 }
             }
             Rule::FloatSum(element) => {

@@ -228,7 +228,8 @@ pub struct Sink {
 
 #[derive(Clone, Debug)]
 pub enum SinkKind {
-    /// Each cell is emitted at most once. The others keep their value in `base`; with no base, there are no others.
+    /// With no base, each cell is emitted once. With one, a cell keeps its value there unless it is emitted, which it
+    /// may be many times, always with the same value.
     Write { base: Option<Value> },
     /// Each cell starts as the scalars `identity`, and combines with what is emitted to it.
     Reduce { operator: Operator, identity: Vec<Value> },

@@ -87,6 +87,8 @@ pub enum Intrinsic {
     Lookup(usize),
     /// `(pointer, indices, stride, vector, mask)`
     Scatter,
+    /// A scatter of one scalar, which leaves alone the cells that hold it already.
+    Mark,
     /// `(to, matrix, first, rows, width)`: turns a row for each lane, from `first` on, into a vector for each column. A lane
     /// whose row is outside `0..rows` gets zeros.
     Columns(Turn),

@@ -174,6 +174,10 @@ impl Lowering<'_> {
         }
     }
 
+    pub(super) fn mark(&mut self, place: &Place, cell: Cell, value: Expr) {
+        self.perform(Intrinsic::Mark, self.scattered(place, cell, Some(value), self.mask()))
+    }
+
     /// Writes every lane.
     pub(super) fn write(&mut self, place: &Place, cell: Expr, value: Expr) {
         let value = value.spread(Type::with_lanes(place.element(), place.lanes));

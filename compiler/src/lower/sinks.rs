@@ -115,6 +115,13 @@ impl<'a> Lowering<'a> {
         self.as_owner(&store, indices, |this| match (store.sink.operator(), store.home, cell) {
             (None, ..) if this.store_packed(&store.places[0], indices, &values[0]) => {}
             (None, _, cell) if this.store_streaming(sink, &store.places[0], &cell, &values[0]) => {}
+            (None, _, cell @ Cell::Each { .. }) if this.may_share_cells(&store, &values[0]) => {
+                // Looking at a cell before writing it stalls, unless its line is at hand.
+                match this.bring_near(store.sink.results[0], &store.places[0], indices) {
+                    true => this.mark(&store.places[0], cell, values[0].clone()),
+                    false => this.store(&store.places[0], cell, values[0].clone()),
+                }
+            }
             (None, _, cell) => this.store(&store.places[0], cell, values[0].clone()),
             (_, Some(Home::BlockAtomic | Home::GridAtomic), Cell::Same(cell)) => {
                 this.change_atomically(&store, cell, values[0].clone());
@@ -130,6 +137,13 @@ impl<'a> Lowering<'a> {
                 this.accumulate(&store, cell, held, &values, mask);
             }
         });
+    }
+
+    /// Only where they write one value over an array may several threads name the same cell.
+    fn may_share_cells(&self, store: &Store, value: &Expr) -> bool {
+        let kernel = self.kernel();
+        let is_shared = store.sink.base().is_some() && kernel.outermost.sinks.iter().any(|own| own.id == store.sink.id);
+        is_shared && value.ty.lanes().is_none() && kernel.mapping.is_native_cpu()
     }
 
     /// A copy with fewer lanes than the tile takes the tile's values a register at a time.

@@ -27,8 +27,11 @@ impl Gathers {
 
     /// Where the first index into a large array comes from.
     pub fn source(&self, array: Value, row: Value, values: &Values) -> Option<(Value, Value)> {
+        self.0.get(&values.unwidened(row)).copied().filter(|_| Self::outgrows_cache(array, values))
+    }
+
+    pub fn outgrows_cache(array: Value, values: &Values) -> bool {
         let cells = values.estimated_cells(&values[array].shape);
-        let is_large = cells.is_none_or(|cells| cells.saturating_mul(values[array].element.bytes()) >= LEAST_BYTES);
-        self.0.get(&values.unwidened(row)).copied().filter(|_| is_large)
+        cells.is_none_or(|cells| cells.saturating_mul(values[array].element.bytes()) >= LEAST_BYTES)
     }
 }

@@ -56,7 +56,8 @@ impl<'m> Stager<'m> {
             }
             stager.check_repeats(leaf, &shape)?;
             let leaf = stager.widen(leaf, base.element.ty())?;
-            if selection.may_repeat_cells() {
+            let is_same_for_all = stager.rank(leaf) <= shape.len() - selection.shape.len();
+            if selection.may_repeat_cells() && !is_same_for_all {
                 stager.scatter(base, selection, leaf)
             } else {
                 stager.overwrite(base, selection, leaf)
@@ -174,7 +175,7 @@ impl<'m> Stager<'m> {
         Ok(old.with_leaves(0, &mut leaves.collect::<Result<Vec<_>>>()?.into_iter()))
     }
 
-    /// Writes cells that are all distinct.
+    /// Writes cells in any order: they are distinct, or all get the same value.
     fn overwrite(&mut self, base: Leaf, selection: &Selection, value: Leaf) -> Result<Leaf> {
         let (sizes, rank) = (self.sizes(base), selection.shape.len());
         let nest = self.open_nest(&[&selection.shape, &sizes[selection.axes()..]].concat())?;

@@ -86,7 +86,8 @@ impl Generator<'_> {
             4 => {
                 let (count, end) = (self.beside(&shape[1..]), &shape[0].text);
                 let keys = self.keys(&count, &shape[0], 0);
-                let rows = self.term(element, &count.over(&shape[1..]), depth).tame();
+                let repeated = if self.rng.bool() { count.over(&shape[1..]) } else { shape[1..].to_vec() };
+                let rows = self.term(element, &repeated, depth).tame();
                 return format!("if {end} > 0 {{ {variable}[{keys}] = {rows} }}");
             }
             5 => {

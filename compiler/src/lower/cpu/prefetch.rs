@@ -7,7 +7,7 @@ use crate::ir::{Def, Loop, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::lower::Lowering;
 use crate::lower::place::{Cell, Place};
-use crate::mapping::Spread;
+use crate::mapping::{Gathers, Spread};
 
 const CACHE_LINE: usize = 64;
 const PREFETCH_BYTES: usize = 3072;
@@ -80,6 +80,23 @@ impl Lowering<'_> {
             let cell = place.position(later.clone() * self.cells(&shape[1..]) + column.clone() + line);
             self.perform(Intrinsic::Prefetch, vec![Expr::offset(place.var, cell)]);
         }
+    }
+
+    /// Says whether the cells that the lanes name will be in cache, and asks for a later tile's if that takes it.
+    pub fn bring_near(&mut self, array: Value, place: &Place, indices: &[Value]) -> bool {
+        if !Gathers::outgrows_cache(array, self.values) {
+            return true;
+        }
+        let (Some(tile), &[cell], None) = (&self.tile, indices, self.mask()) else { return false };
+        let source = self.kernel().mapping.gathers.source(array, cell, self.values);
+        let Some((keys, position)) = source.filter(|source| source.1 == tile.parallel.index) else { return false };
+        let (lanes, length) = (tile.count, self.get(self.values[keys].shape[0]));
+        let later = self.atom("later", (self.first_lane(position) + CELL_DISTANCE).min(length - lanes));
+        for lane in 0..lanes {
+            let cell = self.arrays[&keys].read(later.clone() + lane).cast(ScalarType::I64);
+            self.perform(Intrinsic::Prefetch, vec![Expr::offset(place.var, place.position(cell))]);
+        }
+        true
     }
 
     /// Whether an array is large, and comes from memory at the moment that it is read.
