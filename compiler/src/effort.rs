@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Block, Def, Expr, Node, Op, Program, Value, Values};
-use crate::mapping::{Gathers, Mapping, Processor, Sort, Split, UNKNOWN_TRIPS, Work};
+use crate::mapping::{Mapping, Processor, Sort, Split, UNKNOWN_TRIPS, Work};
 use crate::pipeline::{Device, Known};
 
 /// The operations of a native routine for each cell of an array that is not a matrix, as in a sort.
@@ -15,13 +15,6 @@ const ROUTINE_LANES: f64 = 8.0;
 /// The most operations for each byte of a node whose inner lengths depend on the data. Such loops tend to walk their
 /// arrays once between them, which guesses at each length would miss by far.
 const RAGGED_BYTE: f64 = 4.0;
-
-/// The traffic of one gather from a table that outgrows the caches. Common keys still hit, so it is less than a line.
-const GATHER_BYTES: f64 = 12.0;
-const CACHE_BYTES: f64 = 16e6;
-
-/// The steps that share one pass over memory, where they are tiled over time.
-const TILED_STEPS: f64 = 4.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Effort {
@@ -106,11 +99,6 @@ impl Estimator<'_> {
         let operations = if is_ragged { operations.min(RAGGED_BYTE * bytes) } else { operations };
         // A node may touch only a little of an array.
         let bytes = bytes.min(64.0 * operations);
-        let bytes = match node.as_loop().map(|parallel| &self.mappings[&parallel.index]) {
-            Some(Mapping { split: Split::Waves, .. }) => bytes / TILED_STEPS,
-            Some(mapping) => bytes + GATHER_BYTES * self.far_gathers(node, &mapping.gathers).min(operations),
-            None => bytes,
-        };
         Some(NodeEffort {
             device: if on_gpu { Device::Gpu } else { Device::Cpu },
             is_parallel,
@@ -118,19 +106,6 @@ impl Estimator<'_> {
             operations,
             bytes,
         })
-    }
-
-    fn far_gathers(&self, node: &Node, gathers: &Gathers) -> f64 {
-        let mut count = 0.0;
-        node.walk(&mut |node| {
-            if let Op::Read { array, indices } = &node.op
-                && self.bytes(*array) > CACHE_BYTES
-                && let Some((keys, _)) = gathers.source(*array, indices[0], &self.values)
-            {
-                count += self.cells(keys);
-            }
-        });
-        count
     }
 
     fn outcome(&self, condition: Value) -> Option<bool> {

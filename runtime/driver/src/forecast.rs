@@ -18,7 +18,7 @@ const GPU_START_SECONDS: f64 = 0.35;
 const NODE_SECONDS_ON_GPU: f64 = 5e-6;
 
 /// A near tie goes to the CPU, whose time varies less from run to run.
-const LEAST_GAIN: f64 = 1.1;
+const LEAST_GAIN: f64 = 1.2;
 
 /// For each second. Those of a CPU are for one core, and the memory serves only so many at that rate.
 const CPU_OPERATIONS: f64 = 6.5e9;
