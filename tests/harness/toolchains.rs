@@ -10,7 +10,9 @@ use libtest_mimic::Trial;
 use crate::case::Case;
 use crate::{at, check_run_with};
 
-const CASES: [&str; 6] = [
+const CASES: [&str; 8] = [
+    "empty_axes",
+    "fusion/one_value_to_many_cells",
     "mapping/byte_arithmetic",
     "mapping/every_type_in_lanes",
     "mapping/lanes_that_diverge",

@@ -46,7 +46,8 @@ impl Printer<'_> {
         let mut tests = until.map(|done| format!("!{}", self.names.get(done))).into_iter().collect_vec();
         tests.extend((!is_endless || tests.is_empty()).then(|| format!("{index} < {end}")));
         let advance = if step == "1" { format!("{index}++") } else { format!("{index} += {step}") };
-        if let Some(rounds) = unroll {
+        // Clang refuses to unroll a loop of no rounds.
+        if let Some(rounds @ 1..) = unroll {
             self.out.line(format_args!("#pragma {}unroll {rounds}", if self.is_cuda { "" } else { "GCC " }));
         }
         // At the end of a round, it does not keep invariant work from leaving the loop.
