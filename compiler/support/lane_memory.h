@@ -222,7 +222,8 @@ template <class T, class I, class B, int N> RD_INLINE void rd_scatter(T* to, rd_
   for (int lane = 0; lane < N; lane++) to[at[lane] * stride] = all[lane];
 }
 
-// A cell that holds `x` already is only read, so that threads do not fight over the line of a common one.
+// A cell that holds `x` already is only read, so that threads do not fight over the line of a common one. They race, but
+// all store the same bits. The `asm` keeps the choice of a cell from becoming a branch.
 template <class T, class X, class I, class B, int N> RD_INLINE void rd_mark(T* to, rd_lanes<I, N> indices, i64 stride, X x, rd_mask<B, N> mask) {
   if (!rd_any(mask)) return;
   I at[N];

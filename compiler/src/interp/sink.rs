@@ -19,7 +19,7 @@ pub enum Rule<'a> {
         emitted: Buffer,
         grows: bool,
     },
-    /// A write over a base. It lists the cells written, since marking them would cost the size of the base.
+    /// A write over a base. It lists the cells written and their values, since marking them would cost the size of the base.
     Patch {
         emitted: Vec<(usize, Scalar)>,
     },

@@ -85,7 +85,7 @@ pub enum Intrinsic {
     Gather,
     /// A gather from so few cells that they may fit in registers: two with a stride of 1, and else one.
     Lookup(usize),
-    /// `(pointer, indices, stride, vector, mask)`
+    /// `(pointer, indices, stride, vector, mask)`: lanes that name the same cell must have the same value.
     Scatter,
     /// A scatter of one scalar, which leaves alone the cells that hold it already.
     Mark,

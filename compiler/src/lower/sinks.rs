@@ -8,7 +8,7 @@ use super::code::Range;
 use super::place::{Cell, Place};
 use crate::ir::{BinaryOp, Operator, Sink, SinkId, Value};
 use crate::lir::{Expr, Intrinsic, Type};
-use crate::mapping::Home;
+use crate::mapping::{Gathers, Home};
 
 /// Where the emits to a sink go for now.
 #[derive(Clone)]
@@ -115,9 +115,11 @@ impl<'a> Lowering<'a> {
         self.as_owner(&store, indices, |this| match (store.sink.operator(), store.home, cell) {
             (None, ..) if this.store_packed(&store.places[0], indices, &values[0]) => {}
             (None, _, cell) if this.store_streaming(sink, &store.places[0], &cell, &values[0]) => {}
-            (None, _, cell @ Cell::Each { .. }) if this.may_share_cells(&store, &values[0]) => {
+            (None, _, cell @ Cell::Each { .. }) if this.marks_shared_array(&store, &values[0]) => {
                 // Looking at a cell before writing it stalls, unless its line is at hand.
-                match this.bring_near(store.sink.results[0], &store.places[0], indices) {
+                let array = store.sink.results[0];
+                let is_cached = !Gathers::outgrows_cache(array, this.values);
+                match is_cached || this.try_prefetch_lanes(array, &store.places[0], indices) {
                     true => this.mark(&store.places[0], cell, values[0].clone()),
                     false => this.store(&store.places[0], cell, values[0].clone()),
                 }
@@ -139,8 +141,8 @@ impl<'a> Lowering<'a> {
         });
     }
 
-    /// Only where they write one value over an array may several threads name the same cell.
-    fn may_share_cells(&self, store: &Store, value: &Expr) -> bool {
+    /// Whether the CPU's threads write one value over parts of an array, and so may keep naming the same cells.
+    fn marks_shared_array(&self, store: &Store, value: &Expr) -> bool {
         let kernel = self.kernel();
         let is_shared = store.sink.base().is_some() && kernel.outermost.sinks.iter().any(|own| own.id == store.sink.id);
         is_shared && value.ty.lanes().is_none() && kernel.mapping.is_native_cpu()

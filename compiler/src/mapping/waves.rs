@@ -199,11 +199,14 @@ impl<'a> Finder<'a, '_> {
         node.uses(&mut |value| unexplained += usize::from(self.fields.contains(&value)));
         unexplained -= node.overwrites().iter().filter(|array| self.fields.contains(array)).count();
         if let Op::Update { array, indices, .. } = &node.op {
-            touches.extend(self.fields.contains(array).then_some(Some(Touch { row: indices[0], writes: true })));
+            touches.extend(self.fields.contains(array).then_some(Touch { row: indices[0], writes: true }));
         }
-        let touch = |cell: &[Value], shape: &[Value], writes| {
-            let runs_on = (1..cell.len()).any(|axis| self.values.may_run_on(cell, shape, axis));
-            (!runs_on || self.values.integer(cell[0]) != Some(0)).then_some(Touch { row: cell[0], writes })
+        // A loop over all the cells may name them as row 0, with an index that runs on through the other rows.
+        let mut leaves_row = false;
+        let mut touch = |cell: &[Value], shape: &[Value], writes| {
+            leaves_row |= self.values.integer(cell[0]) == Some(0)
+                && (1..cell.len()).any(|axis| self.values.may_run_on(cell, shape, axis));
+            Touch { row: cell[0], writes }
         };
         node.walk(&mut |node| match &node.op {
             Op::Read { array, indices } if self.fields.contains(array) => {
@@ -215,7 +218,7 @@ impl<'a> Finder<'a, '_> {
             }
             _ => {}
         });
-        touches.into_iter().collect::<Option<_>>().filter(|_| unexplained == 0)
+        (unexplained == 0 && !leaves_row).then_some(touches)
     }
 }
 

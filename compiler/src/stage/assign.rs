@@ -177,9 +177,12 @@ impl<'m> Stager<'m> {
 
     /// Writes cells in any order: they are distinct, or all get the same value.
     fn overwrite(&mut self, base: Leaf, selection: &Selection, value: Leaf) -> Result<Leaf> {
-        let (sizes, rank) = (self.sizes(base), selection.shape.len());
-        let nest = self.open_nest(&[&selection.shape, &sizes[selection.axes()..]].concat())?;
-        let cell = [&self.locate(selection, &nest.indices[..rank])?, &nest.indices[rank..]].concat();
+        let (sizes, mut nest) = (self.sizes(base), self.open_nest(&selection.shape)?);
+        // Located out here, a row's index is checked even if the row is empty.
+        let (mut cell, row) = (self.locate(selection, &nest.indices)?, self.open_nest(&sizes[selection.axes()..])?);
+        cell.extend(&row.indices);
+        nest.indices.extend(row.indices);
+        nest.loops.extend(row.loops);
         let scalar = self.read_repeated(value, &nest.indices).id;
         let id = match nest.loops.first() {
             None => self.build.update(base.id, &cell, scalar),

@@ -71,23 +71,13 @@ impl<'a> Lowering<'a> {
             && (sink.base().is_none() || self.writes_each_cell_once(node, sink.id))
     }
 
-    /// Whether each loop around a sink's one emit steps along an axis of the cell.
     fn writes_each_cell_once(&self, node: &Node, sink: SinkId) -> bool {
-        let mut cell = Vec::new();
-        node.walk(&mut |node| match &node.op {
-            Op::Emit { indices, .. } if node.emits_to(sink) => cell.clone_from(indices),
-            _ => {}
-        });
         !node.any(&mut |level| {
-            let Some(own) = level.as_loop().filter(|own| own.body.any(&mut |node| node.emits_to(sink))) else {
-                return false;
-            };
+            let Some(own) = level.as_loop() else { return false };
             let inside = level.definitions(self.values);
-            !cell.iter().any(|&index| match self.values[index].def {
-                Def::Scalar(IrExpr::Binary(BinaryOp::Add, a, b)) => {
-                    (a == own.index && !inside.contains(&b)) || (b == own.index && !inside.contains(&a))
-                }
-                _ => index == own.index,
+            own.body.any(&mut |node| {
+                matches!(&node.op, Op::Emit { indices, .. }
+                    if node.emits_to(sink) && !self.values.names_own_cell(indices, own.index, &inside))
             })
         })
     }

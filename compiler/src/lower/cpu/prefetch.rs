@@ -7,7 +7,7 @@ use crate::ir::{Def, Loop, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::lower::Lowering;
 use crate::lower::place::{Cell, Place};
-use crate::mapping::{Gathers, Spread};
+use crate::mapping::Spread;
 
 const CACHE_LINE: usize = 64;
 const PREFETCH_BYTES: usize = 3072;
@@ -82,11 +82,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// Says whether the cells that the lanes name will be in cache, and asks for a later tile's if that takes it.
-    pub fn bring_near(&mut self, array: Value, place: &Place, indices: &[Value]) -> bool {
-        if !Gathers::outgrows_cache(array, self.values) {
-            return true;
-        }
+    /// Asks for the cells that a later tile will name, if a vector holds their positions.
+    pub fn try_prefetch_lanes(&mut self, array: Value, place: &Place, indices: &[Value]) -> bool {
         let (Some(tile), &[cell], None) = (&self.tile, indices, self.mask()) else { return false };
         let source = self.kernel().mapping.gathers.source(array, cell, self.values);
         let Some((keys, position)) = source.filter(|source| source.1 == tile.parallel.index) else { return false };

@@ -27,6 +27,7 @@ const MOST_BANDS: usize = 256;
 
 /// A band is at least this large, to repay handing it to a thread.
 const BAND_BYTES: usize = 256 << 10;
+const SHARED_BYTES: usize = 4 * BAND_BYTES;
 
 /// The sizes of one pass, in rows, and which of its two phases is running.
 struct Pass {
@@ -97,16 +98,16 @@ impl<'a> Lowering<'a> {
             .map(|bytes| (Expr::from(bytes / waves.reach.max(1)) / row_bytes.clone() - 2) / waves.stages.len());
         // Each thread needs bands of its own, if there are bytes enough for several.
         let threads = Expr::intrinsic(INDEX, Intrinsic::Threads, Vec::new());
-        let (near, far) = match first.mapping.is_native_cpu() {
+        let in_cache = match first.mapping.is_native_cpu() {
             true => {
-                let shared = self.atom("shared", rows.clone() / (threads * (16 * lag.max(1))));
-                let is_small = rows.clone().less(Expr::from(4 * BAND_BYTES) / row_bytes.clone());
+                let banded = self.atom("most_steps", rows.clone() / (threads * (16 * lag.max(1))));
+                let is_small = rows.clone().less(Expr::from(SHARED_BYTES) / row_bytes.clone());
                 // The planes of a volume outgrow the nearer cache.
-                (is_small.select(near.clone(), near.min(shared.clone())), far.min(shared).min(FAR_STEPS.into()))
+                is_small.select(near.clone(), near.min(banded.clone())).max(far.min(banded).min(FAR_STEPS.into()))
             }
-            false => (near, 1.into()),
+            false => near,
         };
-        let deepest = near.max(far).min((MOST_STEPS / waves.stages.len()).into()).max(1.into());
+        let deepest = in_cache.min((MOST_STEPS / waves.stages.len()).into()).max(1.into());
         let passes = self.atom("passes", count.clone().div_ceil(deepest));
         let depth = self.atom("steps_per_pass", count.clone().div_ceil(passes));
         let tiles = launches.iter().filter_map(|launch| launch.mapping.lanes.get(&launch.parallel.index));

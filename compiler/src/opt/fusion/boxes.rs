@@ -12,7 +12,7 @@ use crate::opt::apply;
 /// The most cells along an axis that the assignment may leave alone.
 const MOST_BORDER: i64 = 16;
 
-/// Shorter rows would be mostly edges, which take no SIMD lanes.
+/// Shorter rows would be mostly edges, which take no SIMD lanes. A row of unknown length may be one.
 const LEAST_ROW: i128 = 64;
 
 pub fn fill_out_boxes(program: &mut Program) -> bool {

@@ -4,7 +4,6 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::parallelize::names_own_cell;
 use crate::ir::{Def, Node, Op, Pass, Repeat, Rewriter, SinkId, SinkKind, Value, Values};
 use crate::mapping::Work;
 
@@ -41,7 +40,7 @@ impl OwnRows {
             && next.iter().zip(&repeat.state).all(|(next, state)| own.versions.get(next) == Some(state))
             && values.integer(stop) == Some(0)
             && repeat.state.iter().all(has_row)
-            && names_own_cell(&[own.row], repeat.index, &node.definitions(values), values);
+            && values.names_own_cell(&[own.row], repeat.index, &node.definitions(values));
         is_sound.then_some(())?;
         let cells: usize =
             repeat.state.iter().map(|&state| values.estimated_cells(&values[state].shape[1..])).sum::<Option<_>>()?;

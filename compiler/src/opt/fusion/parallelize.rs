@@ -254,18 +254,8 @@ impl Thread<'_> {
 
     /// Whether no two rounds of the nest name this cell.
     fn is_private(&self, cell: &[Value]) -> bool {
-        self.levels.iter().all(|(index, inside)| names_own_cell(cell, *index, inside, self.values))
+        self.levels.iter().all(|(index, inside)| self.values.names_own_cell(cell, *index, inside))
     }
-}
-
-/// Whether no two rounds of a loop, which defines `inside`, name this cell.
-pub(super) fn names_own_cell(cell: &[Value], index: Value, inside: &FxHashSet<Value>, values: &Values) -> bool {
-    cell.iter().any(|&place| match values[place].def {
-        Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
-            (a == index && !inside.contains(&b)) || (b == index && !inside.contains(&a))
-        }
-        _ => place == index,
-    })
 }
 
 /// Copies the nest's body, with an emit for each change.

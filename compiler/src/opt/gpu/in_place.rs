@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{BinaryOp, Def, Expr, Node, Op, Pass, Plain, Program, Repeat, Rewriter, SinkKind, Value, Values};
+use crate::ir::{Def, Node, Op, Pass, Plain, Program, Repeat, Rewriter, SinkKind, Value, Values};
 use crate::mapping::{is_long_state, most_cells, shares_arrays};
 use crate::opt::apply;
 
@@ -73,10 +73,7 @@ impl<'a> InPlace<'a> {
         let is_fit = !next.is_empty() && repeat.state.iter().all(is_long) && !node.prints();
         (is_fit && values.integer(repeat.body.results[0]) == Some(0)).then_some(())?;
         most_cells(&[repeat.count], inside, values)?;
-        let rises = |cell: Value| match values[cell].def {
-            Def::Scalar(Expr::Binary(BinaryOp::Add, index, shift)) => index == repeat.index && !own.contains(&shift),
-            _ => cell == repeat.index,
-        };
+        let rises = |cell: Value| values.names_own_cell(&[cell], repeat.index, &own);
         let changes = repeat.state.iter().zip(next).map(|(state, next)| {
             match &repeat.body.nodes.iter().find(|node| node.results == [*next])?.op {
                 Op::Update { array, indices, value } if array == state && rises(indices[0]) => {

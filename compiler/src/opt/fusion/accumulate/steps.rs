@@ -4,7 +4,6 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{BinaryOp, Block, Def, Expr, Node, Op, Repeat, Value, Values};
-use crate::opt::fusion::parallelize::names_own_cell;
 
 /// Some of a loop's variables, with a bit for each position in its state.
 pub type Variables = u64;
@@ -150,7 +149,7 @@ impl Reader<'_> {
     fn write(&self, state: Value, next: Value) -> Option<(Step, Variables)> {
         let writer = self.repeat.body.nodes.iter().find(|node| node.results == [next])?;
         let Op::Update { array, indices: cell, value } = &writer.op else { return None };
-        let is_own = names_own_cell(cell, self.repeat.index, &self.node.definitions(self.values), self.values);
+        let is_own = self.values.names_own_cell(cell, self.repeat.index, &self.node.definitions(self.values));
         let inputs = cell.iter().chain([value]).fold(0, |all, &input| all | self.needs.of(input));
         // The cell's checks must come first, and the array's own bit is always among the write's needs.
         let inputs = inputs | self.needs.of(next) & !self.needs.of(state);
