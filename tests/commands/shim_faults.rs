@@ -35,8 +35,8 @@ fn an_addition_that_is_not_atomic() {
 }
 
 #[test]
-fn two_blocks_that_write_one_cell() {
-    assert_caught(DOUBLES, "s/blockIdx.x/0/", &["race", "another block"]);
+fn two_blocks_that_write_different_values_to_one_cell() {
+    assert_caught(DOUBLES, r"s/_at\[i\] =/_at[i % 128] =/", &["race", "another block"]);
 }
 
 #[test]

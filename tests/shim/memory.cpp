@@ -38,30 +38,35 @@ bool is_concurrent(Visit visit, bool is_shared) {
   return visit.thread != threadIdx.x && visit.time >= std::max(times.block_barrier, in_this_warp ? times.warp_barrier : 0);
 }
 
+struct Race {
+  Word address, bytes, held;
+  shim_access earlier, later;
+  unsigned thread;
+  bool is_shared, crosses_blocks;
+};
+
+void report(const Race& race) {
+  static const char* const NAMES[] = {"read", "write", "atomic update"};
+  fail("race: no barrier lies between the %s of %s memory by thread %u of %s block and the %s", NAMES[race.earlier],
+       race.is_shared ? "shared" : "device", race.thread, race.crosses_blocks ? "another" : "this", NAMES[race.later]);
+}
+
 // Threads may all write one value to a cell of the device. A hook comes before its write, so the next visit judges it.
-struct {
-  const void* cell;
-  Word bytes, held;
-} rewrite;
+Race rewrite;
 
 void judge_rewrite() {
-  if (rewrite.cell && memcmp(rewrite.cell, &rewrite.held, rewrite.bytes))
-    fail("race: no barrier lies between the write of device memory by one thread and the write of another value");
-  rewrite.cell = nullptr;
+  if (rewrite.address && memcmp((const void*)rewrite.address, &rewrite.held, rewrite.bytes)) report(rewrite);
+  rewrite.address = 0;
 }
 
 void record(History& history, Word address, Word bytes, shim_access access, bool is_shared) {
-  static const char* const NAMES[] = {"read", "write", "atomic update"};
   if (history.address != address) history = {address, {}};
   for (shim_access earlier : {SHIM_READ, SHIM_WRITE, SHIM_ATOMIC_UPDATE}) {
     const Visit visit = history.visits[earlier];
     if ((earlier == access && access != SHIM_WRITE) || !is_concurrent(visit, is_shared)) continue;
-    if (earlier == access && !is_shared && bytes <= sizeof(Word)) {
-      rewrite.cell = (const void*)address, rewrite.bytes = bytes;
-      memcpy(&rewrite.held, rewrite.cell, bytes);
-    } else
-      fail("race: no barrier lies between the %s of %s memory by thread %u of %s block and the %s", NAMES[earlier],
-           is_shared ? "shared" : "device", unsigned(visit.thread), visit.time < times.block ? "another" : "this", NAMES[access]);
+    rewrite = {address, bytes, 0, earlier, access, unsigned(visit.thread), is_shared, visit.time < times.block};
+    if (earlier != access || is_shared || bytes > sizeof(Word)) report(rewrite);
+    memcpy(&rewrite.held, (const void*)address, bytes);
   }
   // Another thread's read must outlive this one's, in case this thread goes on to write.
   if (!is_concurrent(history.visits[access], is_shared)) history.visits[access] = {times.now, threadIdx.x};
