@@ -46,7 +46,7 @@ pub struct Key {
 impl<'a> Lowering<'a> {
     pub fn tiles(&mut self, parallel: &'a Loop, range: Range, lanes: &'a Lanes, count: usize) {
         let (body, start, end) = (&parallel.body, range.start.clone(), range.end.clone());
-        self.module.has_long_chains |= lanes.calls_many_functions(body);
+        self.module.has_long_chains |= lanes.has_long_chains(body, self.values);
         let early = self.may_overlap(parallel).then(|| self.misalignment(parallel, &start, count)).flatten();
         let early = early.map(|early| self.atom("early", start.clone().less(end.clone()).select(early, 0.into())));
         let range = Range { start: start.clone() - early.clone().unwrap_or(0.into()), ..range };

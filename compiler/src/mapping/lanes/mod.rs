@@ -41,6 +41,7 @@ const LONG_TILES: i128 = 64;
 const LONG_INNER_TILES: i128 = 256;
 
 const OVERLAPPED_CALLS: usize = 2;
+const OVERLAPPED_STEP: f64 = 32.0;
 
 /// The most bytes in a tile of rows that is turned into columns.
 const TILE_BYTES: usize = 256 << 10;
@@ -84,11 +85,19 @@ impl Lanes {
         [32, 16, 8, 4].into_iter().filter(move |width| is_simple && left & width != 0)
     }
 
-    /// Whether some block has more calls of functions, one after another, than a processor overlaps by itself.
-    pub fn calls_many_functions(&self, block: &Block) -> bool {
+    /// Whether some block has more calls of functions, one after another, than a processor overlaps by itself, or is
+    /// a long step of a recurrence on several registers, such as a differential equation's.
+    pub fn has_long_chains(&self, block: &Block, values: &Values) -> bool {
+        let is_long_step = |node: &Node| match &node.op {
+            Op::Repeat(steps) if self.count > self.native && values.integer(steps.body.results[0]) == Some(0) => {
+                Work::of(&steps.body.nodes, values, &|_| true).estimate(values) > OVERLAPPED_STEP
+            }
+            _ => false,
+        };
         let is_call = |node: &&Node| matches!(node.op, Op::Scalar(expr) if expr.is_function() && self.spreads.get(node.results[0]) == Spread::Varying);
         block.nodes.iter().filter(is_call).count() > OVERLAPPED_CALLS
-            || block.nodes.iter().flat_map(Node::blocks).any(|inner| self.calls_many_functions(inner))
+            || block.nodes.iter().any(is_long_step)
+            || block.nodes.iter().flat_map(Node::blocks).any(|inner| self.has_long_chains(inner, values))
     }
 
     pub(super) fn describe(&self, which: &str) -> Vec<String> {
