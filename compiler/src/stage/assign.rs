@@ -178,7 +178,7 @@ impl<'m> Stager<'m> {
     /// Writes cells in any order: they are distinct, or all get the same value.
     fn overwrite(&mut self, base: Leaf, selection: &Selection, value: Leaf) -> Result<Leaf> {
         let (sizes, mut nest) = (self.sizes(base), self.open_nest(&selection.shape)?);
-        // Located out here, a row's index is checked even if the row is empty.
+        // A row's index is checked once, and not for each of its cells.
         let (mut cell, row) = (self.locate(selection, &nest.indices)?, self.open_nest(&sizes[selection.axes()..])?);
         cell.extend(&row.indices);
         nest.indices.extend(row.indices);
