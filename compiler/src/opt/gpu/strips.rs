@@ -198,13 +198,13 @@ struct Straightener<'a> {
 
 impl Pass for Straightener<'_> {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        if let Op::Scalar(Expr::Binary(BinaryOp::Mod, moved, size)) = node.op
+            && let Some((index, offset)) = self.grid.near_ring(moved, size, &rewriter.build.values)
+        {
+            let wrapped = around_ring(rewriter, index, offset, size);
+            return rewriter.bind(node.results[0], wrapped);
+        }
         match &node.op {
-            &Op::Scalar(Expr::Binary(BinaryOp::Mod, moved, size))
-                if let Some((index, offset)) = self.grid.near_ring(moved, size, &rewriter.build.values) =>
-            {
-                let wrapped = around_ring(rewriter, index, offset, size);
-                rewriter.bind(node.results[0], wrapped);
-            }
             Op::Scalar(_) => rewriter.copy(self, node),
             Op::Read { array, indices } => {
                 let is_wanted = rewriter.build.binary(BinaryOp::And, self.taken, self.is_sound);
