@@ -1,7 +1,5 @@
 //! Guesses that choose between equally right translations. No result may depend on one being true.
 
-use rustc_hash::FxHashSet;
-
 use super::{BinaryOp, Def, Expr, Node, Op, Value, Values};
 
 /// How many operations deep a question looks, which keeps it cheap.
@@ -43,16 +41,6 @@ impl Values {
     pub fn follows(&self, value: Value, index: Value) -> bool {
         matches!(self[value].def, Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) if a == index || b == index)
             || value == index
-    }
-
-    /// Whether no two rounds of a loop, which defines `inside`, name this cell.
-    pub fn names_own_cell(&self, cell: &[Value], index: Value, inside: &FxHashSet<Value>) -> bool {
-        cell.iter().any(|&place| match self[place].def {
-            Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
-                (a == index && !inside.contains(&b)) || (b == index && !inside.contains(&a))
-            }
-            _ => place == index,
-        })
     }
 
     fn estimate_within(&self, value: Value, depth: usize, takes_bounds: bool) -> Option<i128> {

@@ -1,6 +1,7 @@
 //! What is known about integers: numeric bounds, and sums of other values. It proves checks and equates sizes.
 
 use raddle_value::ScalarType;
+use rustc_hash::FxHashSet;
 
 use super::{BinaryOp, Def, Expr, UnaryOp, Value, Values};
 
@@ -108,6 +109,16 @@ impl Values {
             least = least.saturating_add(i128::from(factor) * if factor > 0 { low } else { high });
         }
         !slack.may_wrap && least >= 0
+    }
+
+    /// Whether no two rounds of a loop, which defines `inside`, name this cell.
+    pub fn names_own_cell(&self, cell: &[Value], index: Value, inside: &FxHashSet<Value>) -> bool {
+        cell.iter().any(|&place| match self[place].def {
+            Def::Scalar(Expr::Binary(BinaryOp::Add, a, b)) => {
+                (a == index && !inside.contains(&b)) || (b == index && !inside.contains(&a))
+            }
+            _ => place == index,
+        })
     }
 
     /// Inside a loop over `max(n, 0)`, the extent is `n`.
