@@ -9,6 +9,7 @@ mod shim;
 mod toolchains;
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -45,7 +46,7 @@ fn main() -> io::Result<()> {
 fn trials_of(name: &str, path: &Path, case: Case, targets: &[&'static str]) -> Vec<Trial> {
     let mut trials = Vec::new();
     for &target in targets.iter().filter(|target| case.runs_on(target)) {
-        let only_compiles = target == "cuda" && case.large && !uses_real_gpu();
+        let only_compiles = target == "cuda" && case.large && runs_on_real_gpu().is_none();
         let kind = if only_compiles { "cuda-compile-only" } else { target };
         let routine = match target {
             "scala" if NOT_ABOUT_SCALA.iter().any(|folder| name.starts_with(folder)) => 0,
@@ -90,8 +91,8 @@ fn install_toolchain(target: &str) -> Result<(), String> {
     once.get_or_init(|| Finished::of(raddle().args(["setup", target]))?.require_status(&[0])).clone()
 }
 
-fn uses_real_gpu() -> bool {
-    env::var_os("RADDLE_TEST_GPU").is_some()
+fn runs_on_real_gpu() -> Option<NonZeroUsize> {
+    env::var("RADDLE_TEST_GPU").ok().map(|runs| runs.parse().expect("RADDLE_TEST_GPU is a number of runs"))
 }
 
 fn check_build(path: &Path, run: &Run) -> Result<(), String> {
@@ -103,16 +104,19 @@ fn check_build(path: &Path, run: &Run) -> Result<(), String> {
 }
 
 fn check_run(path: &Path, target: &str, run: &Run) -> Result<(), String> {
-    let checked = |environment| check_run_with(path, target, run, environment);
-    if target != "cuda" || uses_real_gpu() {
-        return checked(Vec::new()).map(drop);
+    let environments = match (target, runs_on_real_gpu()) {
+        ("cuda", Some(runs)) => vec![Vec::new(); runs.get()],
+        ("cuda", None) => SHIM_SEEDS.into_iter().map(shim::environment).collect::<Result<_, _>>()?,
+        _ => vec![Vec::new()],
+    };
+    let outputs = environments.into_iter().map(|environment| check_run_with(path, target, run, environment));
+    let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
+    match outputs.iter().find(|output| **output != outputs[0]) {
+        Some(other) => {
+            Err(format!("the order of threads changes the output from\n{:.900}\nto\n{other:.900}", outputs[0]))
+        }
+        None => Ok(()),
     }
-    let [first, second] = SHIM_SEEDS.map(|seed| checked(shim::environment(seed)?));
-    let (first, second) = (first?, second?);
-    if first != second {
-        return Err(format!("the order of threads changes the output from\n{first:.900}\nto\n{second:.900}"));
-    }
-    Ok(())
 }
 
 /// Gives what it printed.

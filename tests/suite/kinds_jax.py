@@ -136,14 +136,17 @@ def barrier(book, rate):
 
 
 def chamfer(a, b):
+    """The CPU takes batches that fit its cache. The GPU fuses all pairs into one reduction."""
+
     def nearest(points, others):
         x, y, z = others.T
-        squared = lax.map(
-            lambda p: ((x - p[0]) ** 2 + (y - p[1]) ** 2 + (z - p[2]) ** 2).min(), points, batch_size=batch
-        )
-        return jnp.sqrt(squared)
 
-    batch = 128 if jax.default_backend() == "cpu" else 16_384
+        def squared(p):
+            return ((x - p[0]) ** 2 + (y - p[1]) ** 2 + (z - p[2]) ** 2).min()
+
+        on_cpu = jax.default_backend() == "cpu"
+        return jnp.sqrt(lax.map(squared, points, batch_size=128) if on_cpu else jax.vmap(squared)(points))
+
     there, back = nearest(a, b), nearest(b, a)
     return dict(chamfer=there.mean() + back.mean(), hausdorff=jnp.maximum(there.max(), back.max()))
 
