@@ -6,11 +6,16 @@
   RD_INLINE f32 rd_##name(f32 a, f32 b) { return name##f(a, b); } \
   RD_INLINE f64 rd_##name(f64 a, f64 b) { return name(a, b); }
 RD_MATH(floor, floorf, floor) RD_MATH(ceil, ceilf, ceil) RD_MATH(round, rintf, rint) RD_MATH(sqrt, sqrtf, sqrt)
-RD_MATH(rsqrt, rsqrtf, rsqrt) RD_MATH(exp, expf, exp) RD_MATH(expm1, expm1f, expm1) RD_MATH(log, logf, log)
-RD_MATH(log1p, log1pf, log1p) RD_MATH(log2, log2f, log2) RD_MATH(log10, log10f, log10) RD_MATH(sin, sinf, sin)
-RD_MATH(cos, cosf, cos) RD_MATH(tan, tanf, tan) RD_MATH(asin, asinf, asin) RD_MATH(acos, acosf, acos)
-RD_MATH(atan, atanf, atan) RD_MATH(tanh, tanhf, tanh) RD_MATH(erf, erff, erf)
-RD_MATH_2(fmod) RD_MATH_2(pow) RD_MATH_2(atan2)
+RD_MATH(rsqrt, rsqrtf, rsqrt) RD_MATH(expm1, expm1f, expm1) RD_MATH(log1p, log1pf, log1p) RD_MATH(log2, log2f, log2)
+RD_MATH(log10, log10f, log10) RD_MATH(sin, sinf, sin) RD_MATH(cos, cosf, cos) RD_MATH(tan, tanf, tan)
+RD_MATH(asin, asinf, asin) RD_MATH(acos, acosf, acos) RD_MATH(atan, atanf, atan) RD_MATH(tanh, tanhf, tanh)
+RD_MATH_2(fmod) RD_MATH_2(atan2)
+
+// `doubles.cuh` defines these for an f64.
+#define RD_TABLED(name) RD_INLINE f32 rd_##name(f32 a) { return name##f(a); } RD_INLINE f64 rd_##name(f64 a);
+RD_TABLED(exp) RD_TABLED(log) RD_TABLED(erf)
+RD_INLINE f32 rd_pow(f32 a, f32 b) { return powf(a, b); }
+RD_INLINE f64 rd_pow(f64 a, f64 b);
 
 RD_INLINE f32 rd_flushed_rsqrt(f32 a) {
 #ifdef __CUDACC__

@@ -21,6 +21,8 @@ SHIM_MATH(log1p) SHIM_MATH(log2) SHIM_MATH(log10) SHIM_MATH(sin) SHIM_MATH(cos) 
 SHIM_MATH(acos) SHIM_MATH(atan) SHIM_MATH(tanh) SHIM_MATH(erf) SHIM_MATH_2(fmod) SHIM_MATH_2(pow) SHIM_MATH_2(atan2)
 SHIM_MATH(fabs) SHIM_MATH_2(fmin) SHIM_MATH_2(fmax)
 extern "C" float fmaf(float, float, float) noexcept;
+extern "C" double fma(double, double, double) noexcept;
+#include "words.h"
 static inline float rsqrtf(float a) { return 1 / sqrtf(a); }
 static inline double rsqrt(double a) { return 1 / sqrt(a); }
 static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -21,7 +21,8 @@ const SOURCES: &[(&str, &str)] = &with_contents![
     "memory.cpp",
     "shim.h",
     "streams.cpp",
-    "threads.cpp"
+    "threads.cpp",
+    "words.h"
 ];
 
 type Variables = Vec<(&'static str, OsString)>;

@@ -1,8 +1,10 @@
-//! Compiles `check.cpp`, which measures the error of `support/math.h`, for each instruction set that this machine has.
+//! Measures the error of `support/math.h` for each instruction set that this machine has, and that of `support/doubles.cuh`.
 
-use std::env;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
+
+use raddle_compiler::emit::c::tables;
 
 /// Random inputs for each function and type. `check.cpp` takes any number.
 const SAMPLES: &str = "100000";
@@ -21,13 +23,24 @@ fn every_function_is_within_4_ulp_on_older_processors() {
     }
 }
 
+#[test]
+fn the_tabled_functions_of_the_gpu_are_within_4_ulp() {
+    let rows = concat!(env!("CARGO_TARGET_TMPDIR"), "/rows.h");
+    fs::write(rows, tables::definitions(|_| true)).expect("a file of rows");
+    measure("tests/math/doubles.cpp", "doubles", &["-include", rows], 4);
+}
+
 fn check(name: &str, flags: &[&str]) {
+    measure("tests/math/check.cpp", name, flags, 2 * 22);
+}
+
+fn measure(source: &str, name: &str, flags: &[&str], functions: usize) {
     let checker = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("check-math-{name}"));
     let mut compiler = Command::new(env::var_os("CXX").unwrap_or("c++".into()));
     compiler.args(["-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-Wno-psabi"]);
-    succeed(compiler.args(flags).arg("tests/math/check.cpp").arg("-o").arg(&checker));
+    succeed(compiler.args(flags).arg(source).arg("-o").arg(&checker));
     let report = succeed(Command::new(checker).arg(SAMPLES));
-    assert_eq!(report.lines().count(), 2 * 22, "a line for each function and type:\n{report}");
+    assert_eq!(report.lines().count(), functions, "a line for each function and type:\n{report}");
 }
 
 fn succeed(command: &mut Command) -> String {

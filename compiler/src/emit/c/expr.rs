@@ -241,6 +241,7 @@ impl Printer<'_> {
     }
 
     fn call(&mut self, name: &str, is_math: bool, arguments: &[&Expr]) -> (String, Binding) {
+        self.double_math.extend((is_math && arguments[0].ty.element() == ScalarType::F64).then(|| name.to_owned()));
         let name = format!("rd_{name}");
         self.math.extend(is_math.then(|| (name.clone(), arguments.len() == 2)));
         (format!("{name}({})", arguments.iter().map(|argument| self.expr(argument)).join(", ")), Binding::Atom)

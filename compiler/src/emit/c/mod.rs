@@ -3,6 +3,7 @@
 mod expr;
 mod polls;
 mod stmt;
+pub mod tables;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -34,6 +35,7 @@ const LANE_MEMORY: &str = include_str!("../../../support/lane_memory.h");
 const LANE_SHORTS: &str = include_str!("../../../support/lane_shorts.h");
 const LANE_TURNS: &str = include_str!("../../../support/lane_turns.h");
 const DEVICE: &str = include_str!("../../../support/device.cuh");
+const DOUBLES: &str = include_str!("../../../support/doubles.cuh");
 const SORT: &str = include_str!("../../../support/sort.cuh");
 const TENSOR: &str = include_str!("../../../support/tensor.cuh");
 
@@ -110,7 +112,11 @@ pub fn cuda(module: &Module, interface: &Interface, sources: &Sources) -> Device
             kernels.push((printer.names.kernel(number).to_owned(), printer.shared_used.unwrap_or(0)));
         }
     }
+    let rows = tables::definitions(|name| printer.double_math.contains(name));
     let mut support = vec![ABI, SCALAR, DEVICE];
+    if !rows.is_empty() {
+        support.extend([&rows, DOUBLES]);
+    }
     support.extend(steps.iter().any(Option::is_some).then_some(SORT));
     support.extend(printer.uses_tensor_cores.then_some(TENSOR));
     DeviceCode { source: printer.finish(&support.join("\n")), kernels }
@@ -155,6 +161,8 @@ struct Printer<'a> {
     uses_tensor_cores: bool,
     /// The functions called from `math.h`, and whether each takes two arguments.
     math: BTreeSet<(String, bool)>,
+    /// Those of them that are called on an `f64`.
+    double_math: BTreeSet<String>,
     /// The buffer that each of the host's pointers was opened from.
     buffers: FxHashMap<Var, Var>,
     /// Whether this is the host's code, outside every loop.
@@ -176,6 +184,7 @@ impl<'a> Printer<'a> {
             uses_tensor_cores: false,
             shared_used: None,
             math: BTreeSet::new(),
+            double_math: BTreeSet::new(),
             buffers: FxHashMap::default(),
             is_outermost: false,
         }
