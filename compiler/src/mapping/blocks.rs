@@ -5,9 +5,10 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::batches::Batch;
 use super::rows::{StagedRows, staged_rows};
 use super::teams::{Dealer, Teamwork, arrays_to_share};
-use super::warps::{Batch, cache_slots, can_combine, helped_loops, helped_resident};
+use super::warps::{cache_slots, can_combine, helped_loops, helped_resident};
 use super::{BLOCK_ADDS, Feeds, Stages, Work, unrolled_size};
 use crate::ir::{BinaryOp, Expr, Loop, Node, Op, Operator, Role, Sink, SinkId, Value, Values};
 use crate::target::Gpu;

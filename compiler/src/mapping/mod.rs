@@ -1,5 +1,6 @@
 //! Decides how each scheduled loop meets the hardware. Lowering obeys, and works out only what depends on run-time sizes.
 
+mod batches;
 mod blocks;
 mod exits;
 mod feeds;
@@ -22,6 +23,7 @@ mod warps;
 mod waves;
 mod work;
 
+pub use batches::Batch;
 pub use blocks::{Blocks, CHAINED_ROWS, Home, THREADS, WARP};
 pub use exits::Exit;
 pub use feeds::{BLOCK_ADDS, Feed, Feeds};
@@ -42,7 +44,7 @@ pub use storage::{Bound, PADDED_LANES, capacity, padded_length};
 pub use team_arrays::{is_long_state, most_cells};
 pub use teams::shares_arrays;
 pub use warps::{
-    Batch, LEAST_QUARTERED, OWN_TRIPS, QUARTER, QUARTERED_TRIPS, can_help, crowded_sinks, is_uneven, needs_order,
+    LEAST_QUARTERED, OWN_TRIPS, QUARTER, QUARTERED_TRIPS, can_help, crowded_sinks, is_uneven, needs_order,
 };
 pub use waves::{Stage, Waves};
 pub use work::{UNKNOWN_TRIPS, Work, is_brief};

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{Home, WARP, is_atomic};
 use super::{Feed, Feeds};
-use crate::ir::{Lambda, Loop, Node, Op, Operator, Role, Sink, SinkId, Value, Values};
+use crate::ir::{Lambda, Loop, Node, Operator, Role, Sink, SinkId, Value, Values};
 
 /// A longer inner loop is run by the whole warp of its row.
 pub const OWN_TRIPS: usize = 32;
@@ -22,11 +22,6 @@ const WARP_BYTES: usize = 10 << 10;
 const WIDE_ROW: i128 = 16;
 const WIDE_BYTES: usize = 32 << 10;
 const NARROW_BYTES: usize = 4 << 10;
-
-/// So many bytes in flight for each thread keep the memory busy.
-const BATCH_BYTES: usize = 96;
-const LONGEST_BATCH: usize = 8;
-const MOST_STAGES: usize = 3;
 
 /// What a block spends on caches of atomic cells, and up to how many cells twice as much would hold a good share.
 const CACHE_BYTES: usize = 12 << 10;
@@ -121,59 +116,6 @@ pub(super) fn helped_resident(parallel: &Loop, helped: &[Value]) -> Option<usize
     let inner = || parallel.body.nodes.iter().filter_map(Node::as_loop);
     let only_reads = |inner: &Loop| helped.contains(&inner.index) && inner.body.nodes.len() <= 4;
     (!helped.is_empty() && inner().all(only_reads)).then_some(12)
-}
-
-/// The reads that a thread makes for several iterations at once, before anything that could branch.
-#[derive(Default)]
-pub struct Batch<'a> {
-    pub size: usize,
-    /// The reads, what they need, and the checks that guard them.
-    pub nodes: Vec<&'a Node>,
-    /// Each stage runs so many of the nodes, for the results of some more reads. A check lies between two stages.
-    pub stages: Vec<(usize, Vec<Value>)>,
-}
-
-impl<'a> Batch<'a> {
-    pub fn of(
-        parallel: &'a Loop,
-        is_helped: bool,
-        values: &Values,
-        is_in_memory: &dyn Fn(Value) -> bool,
-    ) -> Option<Self> {
-        let is_streamed = |node: &&Node| match &node.op {
-            Op::Read { array, indices } => {
-                is_in_memory(*array)
-                    && indices[..] == [parallel.index]
-                    && values.proves_at_most(parallel.index, 1, values[*array].shape[0])
-            }
-            _ => false,
-        };
-        let body = || parallel.body.nodes.iter();
-        let leading = body().take_while(|node| matches!(node.op, Op::Scalar(_) | Op::Read { .. } | Op::Check { .. }));
-        let nodes = body().filter(is_streamed).chain(leading.filter(|node| !is_streamed(node))).collect_vec();
-        let (mut stages, mut is_guarded) = (Vec::<(usize, Vec<Value>)>::new(), true);
-        for (at, node) in nodes.iter().enumerate() {
-            match node.op {
-                Op::Check { .. } => is_guarded = true,
-                Op::Read { array, .. } if is_in_memory(array) => {
-                    let mut reads =
-                        stages.pop_if(|_| !std::mem::take(&mut is_guarded)).map_or(Vec::new(), |stage| stage.1);
-                    reads.push(node.results[0]);
-                    stages.push((at + 1, reads));
-                    is_guarded = false;
-                }
-                _ => {}
-            }
-        }
-        stages.truncate(MOST_STAGES);
-        let reads = stages.iter().flat_map(|stage| &stage.1);
-        let bytes: usize = reads.map(|&read| values[read].element.bytes().max(4)).sum();
-        // Most rows are short there, so a long batch is mostly empty, and its registers cost warps.
-        let longest = if is_helped && bytes > 4 { LONGEST_BATCH / 2 } else { LONGEST_BATCH };
-        let trips = values[parallel.extent].range.1.clamp(1, longest as i128) as usize;
-        let size = 1 << BATCH_BYTES.checked_div(bytes)?.min(trips).checked_ilog2()?;
-        (size > 1).then_some(Self { size, nodes, stages })
-    }
 }
 
 /// How many cells a block caches of each sink that is changed in place. The keys that come first get a slot, and a hot

@@ -14,16 +14,17 @@ const INVERSE_BITS: u32 = 20;
 
 /// What the functions so named need.
 pub fn definitions(is_used: impl Fn(&str) -> bool) -> String {
-    let tables: [(&str, bool, u32, fn(u32) -> [u64; 2]); 3] = [
-        ("EXP", is_used("exp") || is_used("pow"), 64, exp_row),
-        ("LOG", is_used("log") || is_used("pow"), 128, log_row),
-        ("ERF", is_used("erf"), 6 * 128 + 1, erf_row),
+    let tables = [
+        (is_used("exp") || is_used("pow")).then(|| table("EXP", (0..64).map(exp_row))),
+        (is_used("log") || is_used("pow")).then(|| table("LOG", (0..128).map(log_row))),
+        is_used("erf").then(|| table("ERF", (0..=6 * 128).map(erf_row))),
     ];
-    let defined = tables.into_iter().filter(|table| table.1).map(|(name, _, count, row)| {
-        let rows = (0..count).map(row).map(|[first, second]| format!("{{{first:#x}, {second:#x}}}")).collect_vec();
-        format!("#define RD_{name}_ROWS \\\n  {}\n", rows.chunks(3).map(|line| line.join(", ")).join(", \\\n  "))
-    });
-    defined.collect()
+    tables.into_iter().flatten().collect()
+}
+
+fn table(name: &str, rows: impl Iterator<Item = [u64; 2]>) -> String {
+    let rows = rows.map(|[first, second]| format!("{{{first:#x}, {second:#x}}}")).collect_vec();
+    format!("#define RD_{name}_ROWS \\\n  {}\n", rows.chunks(3).map(|line| line.join(", ")).join(", \\\n  "))
 }
 
 /// 2^(step / 64), and its relative error, which six squarings in two floats bring out.

@@ -112,10 +112,10 @@ impl<'a> Lowering<'a> {
         });
     }
 
-    /// Stops at a check that fails. The iteration itself reports that, in its turn.
+    /// Stops at a filter or a check that fails. The iteration itself reports the latter, in its turn.
     fn read_ahead(&mut self, nodes: &[&'a Node], into: &[(Value, Var)]) {
         for (at, &node) in nodes.iter().enumerate() {
-            if let Op::Check { condition, .. } = node.op {
+            if let Op::Check { condition, .. } | Op::If { condition, .. } = node.op {
                 return self.when(self.get(condition), |this| this.read_ahead(&nodes[at + 1..], into));
             }
             self.nodes([node]);
