@@ -3,8 +3,47 @@
 use itertools::Itertools;
 
 use super::Nest;
-use crate::ir::{Node, Op, Pass, Plain, Rewriter, Sink, SinkId};
+use crate::ir::{Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Values};
 use crate::mapping::Feeds;
+use crate::opt::apply;
+
+/// Turns each such reduction whose loops over the rows and the columns are `wanted`, and says whether there was one.
+pub fn turn_column_totals(program: &mut Program, wanted: fn(&Loop, &Loop, &Values) -> bool) -> bool {
+    let mut pass = Turner { wanted, changed: false };
+    if program.body.any(&mut |node| pass.nest(node, &program.values).is_some()) {
+        apply(program, &mut pass);
+    }
+    pass.changed
+}
+
+struct Turner {
+    wanted: fn(&Loop, &Loop, &Values) -> bool,
+    changed: bool,
+}
+
+impl Turner {
+    fn nest<'a>(&self, node: &'a Node, values: &Values) -> Option<Nest<'a>> {
+        let rows = node
+            .as_loop()
+            .filter(|rows| rows.sinks.iter().any(|sink| sink.operator().is_some() && sink.shape.len() == 1))?;
+        let nest = Nest::of(node, rows, values)
+            .filter(|nest| nest.reduces_columns() && (self.wanted)(rows, nest.inner, values));
+        nest.filter(|_| !node.any(&mut Node::is_running))
+    }
+}
+
+impl Pass for Turner {
+    fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
+        match self.nest(node, &rewriter.build.values) {
+            Some(nest) => {
+                self.changed = true;
+                nest.turn(rewriter);
+            }
+            None if node.as_loop().is_some() => rewriter.copy(&mut Plain, node),
+            None => rewriter.copy(self, node),
+        }
+    }
+}
 
 impl Nest<'_> {
     /// Whether all that the nest does is reduce each column of a matrix.

@@ -11,6 +11,7 @@ mod uneven;
 
 use rustc_hash::FxHashSet;
 
+pub use self::columns::turn_column_totals;
 use crate::ir::{Lambda, Loop, Node, Op, Pass, Plain, Program, Rewriter, Sink, SinkId, Values};
 use crate::mapping::{Feeds, Product, Sweep, Waves, Work, can_help};
 use crate::opt::apply;
