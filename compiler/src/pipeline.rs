@@ -152,6 +152,7 @@ pub fn optimise(program: &mut Program, options: &Options, trace: Trace) {
         ("after-exit", always, &opt::defer_exit_work),
         ("tables", always, &opt::tabulate_invariants),
         ("gathered", !on_gpu, &opt::tabulate_by_key),
+        ("kept-rows", on_gpu, &opt::make_kept_rows_apart),
         ("products", on_gpu, &opt::separate_products),
         ("pad", on_gpu, &opt::pad_small_sizes),
         ("widen", on_gpu, &opt::widen_stencils),

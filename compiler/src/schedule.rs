@@ -220,7 +220,8 @@ impl<'a> Schedule<'a> {
 
     /// A small node follows its neighbours, since moving its data would cost more than running it.
     fn keep_small_work_on_cpu(&mut self) {
-        let is_small = |task: &Task| Work::fixed(task.node, &self.program.values).is_some_and(|work| work < SMALL_WORK);
+        let is_small =
+            |task: &Task| Work::at_most(task.node, &self.program.values).is_some_and(|work| work < SMALL_WORK);
         let on_gpu = self.graph.node_indices().filter(|&at| self.graph[at].verdict == Verdict::Gpu);
         let (small, large): (Vec<_>, Vec<_>) = on_gpu.partition(|&at| is_small(&self.graph[at]));
         let busy_loops = large.iter().map(|&at| self.graph[at].repeat).unique().collect_vec();

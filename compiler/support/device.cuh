@@ -47,6 +47,18 @@ RD_EXTREME(min) RD_EXTREME(max)
 
 template <class T> RD_INLINE T rd_popcount(T a) { return T(__popcll(rd_to_word(a))); }
 
+// One comparison, where NVRTC makes four instructions of two.
+template <class T> RD_INLINE bool rd_is_index(T index, T size) { return rd_unsigned<T>(index) < rd_unsigned<T>(rd_max(size, T(0))); }
+
+// The complement of a negative dividend is not negative, and its quotient is the complement of the one wanted.
+template <class T> RD_INLINE T rd_floordiv_by_positive(T a, T b) {
+  const T sign = a >> (8 * sizeof(T) - 1);
+  return T(rd_unsigned<T>((a ^ sign) & rd_greatest<T>) / rd_unsigned<T>(b)) ^ sign;
+}
+template <class T> RD_INLINE T rd_mod_by_positive(T a, T b) {
+  return T(rd_unsigned<T>(a) - rd_unsigned<T>(rd_floordiv_by_positive(a, b)) * rd_unsigned<T>(b));
+}
+
 // For a positive divisor and a dividend that is not negative. A loop finds the reciprocal once, and has no branch.
 RD_INLINE i64 rd_natural_floordiv(i64 a, i64 b) {
   const i64 below = __umul64hi(a, ~0ULL / u64(b));

@@ -32,12 +32,24 @@ impl Work {
 
     /// The work of a node in which every loop has a constant length.
     pub fn fixed(node: &Node, values: &Values) -> Option<f64> {
+        Self::with_lengths(node, values, |_| None)
+    }
+
+    /// The work of a node if every loop is as long as it can be.
+    pub fn at_most(node: &Node, values: &Values) -> Option<f64> {
+        Self::with_lengths(node, values, |size| Some(values[size].range.1.max(0) as f64))
+    }
+
+    fn with_lengths(node: &Node, values: &Values, length: impl Fn(Value) -> Option<f64>) -> Option<f64> {
         if let Op::Native { arguments, .. } = &node.op {
             return values.cells(&values[*arguments.first()?].shape).map(|cells| cells as f64 * NATIVE_CELL);
         }
         let work = Self::of(std::slice::from_ref(node), values, &|_| true);
         let may_run_on = node.any(&mut |node| matches!(&node.op, Op::Repeat(repeat) if is_open_ended(repeat, values)));
-        work.terms.iter().map(|(factor, sizes)| (sizes.is_empty() && !may_run_on).then_some(factor)).sum()
+        let term = |(factor, sizes): &(f64, Vec<Value>)| {
+            Some(factor * sizes.iter().map(|&size| length(size)).product::<Option<f64>>()?)
+        };
+        work.terms.iter().map(term).sum::<Option<f64>>().filter(|_| !may_run_on)
     }
 
     /// The probable length of a loop.

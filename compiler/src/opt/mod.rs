@@ -38,6 +38,7 @@ pub use gathered::tabulate_by_key;
 pub use gpu::carry::carry_through_sorts;
 pub use gpu::crowded::relieve_crowded_buckets;
 pub use gpu::in_place::share_passes_in_place;
+pub use gpu::kept_rows::make_kept_rows_apart;
 pub use gpu::pad::pad_small_sizes;
 pub use gpu::products::separate_products;
 pub use gpu::reciprocals::multiply_by_reciprocals;

@@ -158,6 +158,11 @@ impl Printer<'_> {
         let (element, in_lanes) = (ty.element(), ty.lanes().is_some());
         // NVRTC cannot be told that signed integers wrap.
         let must_call = wraps && self.is_cuda && matches!(element, ScalarType::I32 | ScalarType::I64);
+        if self.is_cuda
+            && let Some(operands) = tests_a_range(op)
+        {
+            return self.call("is_index", false, &operands);
+        }
         let (text, binding) = match op {
             ir::Expr::Unary(UnaryOp::Neg, a) if !must_call => {
                 (format!("-{}", self.operand(a, Binding::Atom)), Binding::Prefix)
@@ -177,6 +182,9 @@ impl Printer<'_> {
                     && b.as_constant().is_none() =>
             {
                 self.call(&format!("natural_{}", op.name()), false, &[a, b])
+            }
+            ir::Expr::Binary(op, a, b) if divides(*op) && must_call && b.as_integer().is_some_and(|by| by > 0) => {
+                self.call(&format!("{}_by_positive", op.name()), false, &[a, b])
             }
             ir::Expr::Binary(BinaryOp::Mul, a, b) if in_lanes && is_widened_u32(a) && is_widened_u32(b) => {
                 self.call("narrow_mul", false, &[a, b])
@@ -260,6 +268,19 @@ fn is_widened_u32(expr: &Expr) -> bool {
             ExprKind::Constant(scalar) => scalar.integer().is_some_and(|value| value < 1 << 32),
             _ => false,
         }
+}
+
+/// The `index` and `size` of `(0 <= index) & (index < size)`.
+fn tests_a_range(op: &ir::Expr<Expr>) -> Option<[&Expr; 2]> {
+    fn sides(expr: &Expr, wanted: BinaryOp) -> Option<[&Expr; 2]> {
+        let ExprKind::Op { op, .. } = &expr.kind else { return None };
+        let ir::Expr::Binary(op, a, b) = &**op else { return None };
+        (*op == wanted).then_some([a, b])
+    }
+    let ir::Expr::Binary(BinaryOp::And, lower, upper) = op else { return None };
+    let ([zero, index], [same, size]) = (sides(lower, BinaryOp::Le)?, sides(upper, BinaryOp::Lt)?);
+    let is_signed = matches!(index.ty.element(), ScalarType::I32 | ScalarType::I64);
+    (is_signed && zero.as_integer() == Some(0) && index == same).then_some([index, size])
 }
 
 fn is_float_zero(expr: &Expr) -> bool {

@@ -3,6 +3,7 @@
 pub mod carry;
 pub mod crowded;
 pub mod in_place;
+pub mod kept_rows;
 pub mod pad;
 pub mod products;
 pub mod reciprocals;
