@@ -87,6 +87,15 @@ fn is_long_and_sequential(node: &Node, values: &Values) -> bool {
         && Work::fixed(node, values).is_none_or(|work| work >= SMALL_WORK)
 }
 
+/// A length that varies often belongs to a slice of a large array, all of which would have to move.
+fn is_small(node: &Node, values: &Values) -> bool {
+    let is_short =
+        |value: Value| values.most_cells(&values[value].shape).is_some_and(|cells| (cells as f64) < SMALL_WORK);
+    let has_short_arrays = || node.free_values(values).into_iter().chain(node.outputs()).all(is_short);
+    let work = Work::fixed(node, values).or_else(|| Work::at_most(node, values).filter(|_| has_short_arrays()));
+    work.is_some_and(|work| work < SMALL_WORK)
+}
+
 impl Task<'_> {
     fn spans(&self) -> Vec<Span> {
         let mut spans = Vec::new();
@@ -220,10 +229,9 @@ impl<'a> Schedule<'a> {
 
     /// A small node follows its neighbours, since moving its data would cost more than running it.
     fn keep_small_work_on_cpu(&mut self) {
-        let is_small =
-            |task: &Task| Work::at_most(task.node, &self.program.values).is_some_and(|work| work < SMALL_WORK);
         let on_gpu = self.graph.node_indices().filter(|&at| self.graph[at].verdict == Verdict::Gpu);
-        let (small, large): (Vec<_>, Vec<_>) = on_gpu.partition(|&at| is_small(&self.graph[at]));
+        let (small, large): (Vec<_>, Vec<_>) =
+            on_gpu.partition(|&at| is_small(self.graph[at].node, &self.program.values));
         let busy_loops = large.iter().map(|&at| self.graph[at].repeat).unique().collect_vec();
         for at in small {
             let mut neighbours = self.graph.neighbors_undirected(at).map(|other| &self.graph[other].verdict).peekable();

@@ -12,13 +12,15 @@ const MOST_STAGES: usize = 3;
 /// Reads behind a filter join a batch only if it stays so long.
 const SHORTEST_FILTERED: usize = 4;
 
+/// Runs so many of a batch's nodes, for the results of some more reads. A guard lies between two stages.
+type Stage = (usize, Vec<Value>);
+
 #[derive(Default)]
 pub struct Batch<'a> {
     pub size: usize,
     /// The reads, what they need, and the checks and filters that guard them.
     pub nodes: Vec<&'a Node>,
-    /// Each stage runs so many of the nodes, for the results of some more reads. A guard lies between two stages.
-    pub stages: Vec<(usize, Vec<Value>)>,
+    pub stages: Vec<Stage>,
 }
 
 impl<'a> Batch<'a> {
@@ -37,29 +39,15 @@ impl<'a> Batch<'a> {
             _ => false,
         };
         let nodes = early_nodes(&parallel.body, &is_streamed);
-        let (mut stages, mut is_guarded) = (Vec::<(usize, Vec<Value>)>::new(), true);
-        for (at, node) in nodes.iter().enumerate() {
-            match node.op {
-                Op::Check { .. } | Op::If { .. } => is_guarded = true,
-                Op::Read { array, .. } if is_in_memory(array) => {
-                    let mut reads =
-                        stages.pop_if(|_| !std::mem::take(&mut is_guarded)).map_or(Vec::new(), |stage| stage.1);
-                    reads.push(node.results[0]);
-                    stages.push((at + 1, reads));
-                    is_guarded = false;
-                }
-                _ => {}
-            }
-        }
-        stages.truncate(MOST_STAGES);
+        let mut stages = stages_of(&nodes, is_in_memory);
         let unfiltered = nodes.iter().take_while(|node| !matches!(node.op, Op::If { .. })).count();
-        let size_of = |stages: &[(usize, Vec<Value>)]| {
-            // A filter is taken to keep half.
-            let bytes = stages.iter().map(|(count, reads)| {
-                reads.iter().map(|&read| values[read].element.bytes().max(4)).sum::<usize>()
-                    >> usize::from(*count > unfiltered)
-            });
-            let bytes: usize = bytes.sum();
+        let size_of = |stages: &[Stage]| {
+            let bytes_of = |(count, reads): &Stage| {
+                let all: usize = reads.iter().map(|&read| values[read].element.bytes().max(4)).sum();
+                // A filter is taken to keep half.
+                if *count > unfiltered { all / 2 } else { all }
+            };
+            let bytes: usize = stages.iter().map(bytes_of).sum();
             // Most rows are short there, so a long batch is mostly empty, and its registers cost warps.
             let longest = if is_helped && bytes > 4 { LONGEST_BATCH / 2 } else { LONGEST_BATCH };
             let trips = values[parallel.extent].range.1.clamp(1, longest as i128) as usize;
@@ -71,6 +59,24 @@ impl<'a> Batch<'a> {
         let size = size_of(&stages);
         (size > 1).then_some(Self { size, nodes, stages })
     }
+}
+
+fn stages_of(nodes: &[&Node], is_in_memory: &dyn Fn(Value) -> bool) -> Vec<Stage> {
+    let (mut stages, mut is_guarded) = (Vec::<Stage>::new(), true);
+    for (at, node) in nodes.iter().enumerate() {
+        match node.op {
+            Op::Check { .. } | Op::If { .. } => is_guarded = true,
+            Op::Read { array, .. } if is_in_memory(array) => {
+                let mut reads = stages.pop_if(|_| !is_guarded).map_or(Vec::new(), |stage| stage.1);
+                reads.push(node.results[0]);
+                stages.push((at + 1, reads));
+                is_guarded = false;
+            }
+            _ => {}
+        }
+    }
+    stages.truncate(MOST_STAGES);
+    stages
 }
 
 /// The nodes that can run ahead of their iteration. If a filter comes next, so do it and those that it guards.

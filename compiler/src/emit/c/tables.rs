@@ -1,4 +1,4 @@
-//! The tables of `support/doubles.cuh`, as macros. Each row is two words.
+//! The tables of `support/doubles.cuh`, as macros. Each row is two words, and that file's functions assume these lengths.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
@@ -8,8 +8,9 @@ use itertools::Itertools;
 const POINT: u32 = 100;
 /// Rounded to so many fraction bits, a logarithm adds exactly to a multiple of the high part of log 2.
 const HIGH_POINT: u32 = 43;
+/// The point of the first row. `rd_log_parts_of` counts from half a step below it.
 const LEAST_MANTISSA: u64 = 0x3fe6_a000 << 32;
-/// The bits of a logarithm's low part that hold its inverse instead.
+/// The bits of a logarithm's low part that hold its inverse instead. `rd_log_parts_of` shifts them to the top.
 const INVERSE_BITS: u32 = 20;
 
 /// What the functions so named need.

@@ -48,7 +48,7 @@ pub fn fuse(program: &mut Program, apart: Apart, machine: Machine) {
     for _ in 0..MAX_ROUNDS {
         let changed = (inline::inline_views(program) | hoist::hoist_invariants(program, Worth::Costly))
             || inline::inline_single_uses(program, apart)
-            || (machine == Machine::Gpu && pair_terms::inline_pair_terms(program, apart))
+            || (machine == Machine::Gpu && pair_terms::nest_all_pairs(program, apart))
             || (is_one_machine && boxes::fill_out_boxes(program))
             || (std::mem::take(&mut is_yet_to_turn) && wide::turn_wide_nests(program))
             || interchange::interchange(program, on_cpu)

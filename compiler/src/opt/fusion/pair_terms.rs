@@ -16,7 +16,12 @@ const MOST_READS: usize = 3;
 /// With a shorter axis, the readers do better to share one pass.
 const LEAST_LENGTH: i128 = 512;
 
-pub fn inline_pair_terms(program: &mut Program, apart: Apart) -> bool {
+/// Turned, a total for each column is one more nest over all pairs, and needs no copies of its result.
+pub fn nest_all_pairs(program: &mut Program, apart: Apart) -> bool {
+    inline_pair_terms(program, apart) || turn_column_totals(program, meet_in_pairs)
+}
+
+fn inline_pair_terms(program: &mut Program, apart: Apart) -> bool {
     let (mut uses, mut reads) = (FxHashMap::<Value, usize>::default(), FxHashMap::<Value, usize>::default());
     let mut matrices = Vec::new();
     program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
@@ -25,16 +30,17 @@ pub fn inline_pair_terms(program: &mut Program, apart: Apart) -> bool {
         _ => matrices.extend(matrix_of_pairs(node, &program.values)),
     });
     matrices.retain(|matrix| reads.get(matrix).is_some_and(|&reads| reads <= MOST_READS && reads == uses[matrix]));
+    // Each read may move the work, as if it were the only one.
     let chosen: FxHashMap<_, _> = matrices.into_iter().map(|matrix| (matrix, 1)).collect();
-    // Turned, a total for each column is one more nest over all pairs, and needs no copies of its result.
-    (!chosen.is_empty() && inline(program, chosen, false, apart)) || turn_column_totals(program, meet_in_pairs)
+    !chosen.is_empty() && inline(program, chosen, false, apart)
 }
 
 fn matrix_of_pairs(node: &Node, values: &Values) -> Option<Value> {
     let rows = node.as_loop()?;
     let ([sink], Some(columns)) = (&rows.sinks[..], rows.body.nodes.last()?.as_loop()) else { return None };
     let cell_cost = columns.body.nodes.iter().map(|node| cost(node, values)).fold(0, usize::saturating_add);
-    (cell_cost <= REPEATABLE_COST && meet_in_pairs(rows, columns, values)).then_some(sink.results[0])
+    (sink.operator().is_none() && cell_cost <= REPEATABLE_COST && meet_in_pairs(rows, columns, values))
+        .then_some(sink.results[0])
 }
 
 /// Whether both loops are long, and no read in them depends on both indices.

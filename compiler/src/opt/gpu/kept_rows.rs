@@ -24,7 +24,7 @@ struct Rows<'a> {
     sink: &'a Sink,
     columns: &'a Loop,
     position: Value,
-    /// The checks that guard it stay in the filter, which runs first.
+    /// The row's checks stay in the filter, which runs first.
     cell: Cone<'a>,
 }
 
@@ -54,7 +54,14 @@ impl<'a> Rows<'a> {
         let fills_row = columns.extent == sink.shape[1]
             && !inside.contains(&columns.extent)
             && !columns.body.nodes.iter().any(|node| node.outputs().contains(&indices[0]));
-        (fills_row && cell.leaves.iter().all(is_at_hand)).then_some(Self { sink, columns, position: indices[0], cell })
+        // With nothing left to emit, the loop over the columns would go, and its checks with it.
+        let checks_cells = columns.body.nodes.iter().any(Node::may_fail);
+        (fills_row && !checks_cells && cell.leaves.iter().all(is_at_hand)).then_some(Self {
+            sink,
+            columns,
+            position: indices[0],
+            cell,
+        })
     }
 }
 
@@ -64,6 +71,9 @@ impl Pass for Filters {
     fn visit(&mut self, rewriter: &mut Rewriter, node: &Node) {
         let Some(filter) = node.as_loop() else { return rewriter.copy(self, node) };
         let all = Rows::all_of(node, &rewriter.build.values);
+        if all.is_empty() {
+            return rewriter.copy(&mut Plain, node);
+        }
         let (open, mut noter) = (rewriter.begin_bare_loop(filter), Noter { row: filter.index, noted: Vec::new() });
         for sink in &filter.sinks {
             let shape = rewriter.get_all(&sink.shape);
