@@ -242,6 +242,12 @@ impl Block {
         self.results.iter().for_each(|&value| visit(value));
     }
 
+    pub fn use_counts(&self) -> FxHashMap<Value, usize> {
+        let mut counts = FxHashMap::default();
+        self.uses(&mut |value| *counts.entry(value).or_default() += 1);
+        counts
+    }
+
     /// Changes every use of a value. Shapes and definitions in the table go stale until the next rewrite.
     pub fn substitute(&mut self, change: &mut impl FnMut(&mut Value)) {
         self.walk_mut(&mut |node| {

@@ -33,8 +33,7 @@ pub fn inline_views(program: &mut Program) -> bool {
 }
 
 pub fn inline_single_uses(program: &mut Program, apart: Apart) -> bool {
-    let mut uses = FxHashMap::default();
-    program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
+    let uses = program.body.use_counts();
     inline(program, uses, false, apart)
 }
 

@@ -22,13 +22,15 @@ pub fn nest_all_pairs(program: &mut Program, apart: Apart) -> bool {
 }
 
 fn inline_pair_terms(program: &mut Program, apart: Apart) -> bool {
-    let (mut uses, mut reads) = (FxHashMap::<Value, usize>::default(), FxHashMap::<Value, usize>::default());
-    let mut matrices = Vec::new();
-    program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
+    let (mut reads, mut matrices) = (FxHashMap::<Value, usize>::default(), Vec::new());
     program.body.walk(&mut |node| match node.op {
         Op::Read { array, .. } => *reads.entry(array).or_default() += 1,
         _ => matrices.extend(matrix_of_pairs(node, &program.values)),
     });
+    if matrices.is_empty() {
+        return false;
+    }
+    let uses = program.body.use_counts();
     matrices.retain(|matrix| reads.get(matrix).is_some_and(|&reads| reads <= MOST_READS && reads == uses[matrix]));
     // Each read may move the work, as if it were the only one.
     let chosen: FxHashMap<_, _> = matrices.into_iter().map(|matrix| (matrix, 1)).collect();

@@ -110,8 +110,7 @@ fn is_fit(node: &Node, repeat: &Repeat, values: &Values) -> bool {
 
 impl Parallelizer {
     fn plan(&self, node: &Node, repeat: &Repeat, values: &Values) -> Option<Vec<Plan>> {
-        let mut uses = FxHashMap::default();
-        repeat.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
+        let uses = repeat.body.use_counts();
         let plans = repeat.state.iter().enumerate().map(|(at, &state)| {
             let mut thread = Thread { values, uses: &uses, levels: Vec::new(), plan: Plan::default() };
             thread.through_loop(node, repeat, at)?;

@@ -10,8 +10,7 @@ use crate::opt::Apart;
 const STENCIL_COST: usize = 64;
 
 pub fn inline_into_stencils(program: &mut Program, apart: Apart) -> bool {
-    let (values, mut uses, mut chosen) = (&program.values, FxHashMap::<Value, usize>::default(), FxHashMap::default());
-    program.body.uses(&mut |value| *uses.entry(value).or_default() += 1);
+    let (values, uses, mut chosen) = (&program.values, program.body.use_counts(), FxHashMap::default());
     let mut blocks = vec![&program.body];
     while let Some(block) = blocks.pop() {
         let mut costs = FxHashMap::default();

@@ -43,8 +43,7 @@ pub fn turn_wide_nests(program: &mut Program) -> bool {
     let plain = kernels.iter().filter(|kernel| !kernel.is_observable(&program.interface));
     let nests: FxHashMap<_, _> =
         plain.filter_map(|kernel| Some((kernel.as_loop()?.index, Nest::of(kernel, &mixed, values)?))).collect();
-    let mut other_uses = FxHashMap::<Value, usize>::default();
-    program.body.uses(&mut |value| *other_uses.entry(value).or_default() += 1);
+    let mut other_uses = program.body.use_counts();
     let axes: FxHashMap<_, _> = nests.values().flat_map(|nest| nest.axes.clone()).collect();
     for kernel in &kernels {
         let is_turned = kernel.as_loop().is_some_and(|outer| nests.contains_key(&outer.index));
