@@ -1,5 +1,5 @@
 // The common functions of an f64 on the GPU, within 4 ulp. A table brings each argument so near a known point that a short
-// series is enough, which takes under half the instructions of CUDA's own. `emit/c/tables.rs` defines the rows in use.
+// series is enough, which takes fewer instructions than CUDA's own. `emit/c/tables.rs` defines the rows in use.
 struct alignas(16) rd_row { u64 first, second; };
 
 RD_INLINE i32 rd_high(f64 a) { return __double2hiint(a); }
