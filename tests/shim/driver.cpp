@@ -32,6 +32,12 @@ struct Launch {
   Word** parameters;
 };
 
+// `CUDA_MEMCPY3D`.
+struct Copy {
+  struct { size_t x, y, z, level; int memory_type; void *host, *device, *array, *reserved; size_t pitch, height; } from, to;
+  size_t width, height, depth;
+};
+
 // Empty if the launch is not valid.
 std::function<void()> work_of(Launch launch) {
   if (launch.shared_bytes > std::max(most_shared_bytes[launch.kernel], 48 << 10)) return nullptr;
@@ -102,6 +108,19 @@ int cuLaunchKernel(const shim_kernel* kernel, unsigned blocks, unsigned, unsigne
                    unsigned shared_bytes, void* stream, Word** parameters, void**) {
   const auto work = work_of({kernel, {blocks}, {threads}, shared_bytes, parameters});
   return work ? enqueue(stream, "launch", blocks, work) : INVALID_VALUE;
+}
+
+int cuGraphAddKernelNode_v2(size_t* node, void* graph, const size_t* after, size_t count, const void* parameters) {
+  const Launch& launch = *(const Launch*)parameters;
+  const auto work = work_of(launch);
+  return work ? add_node(node, graph, after, count, "launch", launch.grid[0], work) : INVALID_VALUE;
+}
+
+int cuGraphAddMemcpyNode(size_t* node, void* graph, const size_t* after, size_t count, const void* parameters, void*) {
+  const Copy copy = *(const Copy*)parameters;
+  const size_t bytes = copy.width * copy.height * copy.depth;
+  for (const void* start : {copy.to.device, copy.from.device}) require_on_device(start, bytes);
+  return add_node(node, graph, after, count, "copy", bytes, [=] { memcpy(copy.to.device, copy.from.device, bytes); });
 }
 
 int cuGraphExecKernelNodeSetParams_v2(void* graph, size_t node, const void* parameters) {

@@ -34,6 +34,7 @@ inline thread_local bool has_context;
 // Writes a line to the `SHIM_TRACE` file.
 void trace(const char* what, Word amount);
 int enqueue(void* stream, const char* what, Word amount, std::function<void()> work);
+int add_node(size_t* node, void* graph, const size_t* after, size_t count, const char* what, Word amount, std::function<void()> work);
 int amend(void* graph, size_t node, Word blocks, std::function<void()> work);
 bool has_queued_work();
 

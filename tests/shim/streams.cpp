@@ -10,8 +10,6 @@
 
 namespace {
 
-enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_UNJOINED = 904, CAPTURE_ISOLATION = 905 };
-
 // Positions in a list of jobs.
 using Jobs = std::vector<size_t>;
 
@@ -24,16 +22,14 @@ struct Job {
 
 using Graph = std::deque<Job>;
 
-// What must end before a stream's next job, or before an event has happened. In a capture, those are the graph's jobs.
+// What must end before a stream's next job, or before an event has happened.
 struct Frontier {
-  Jobs queued, captured;
-  Graph* capture = nullptr;
+  Jobs queued;
 };
 
 std::mutex mutex;
 Graph jobs;
 size_t undone;
-std::vector<Frontier*> capturing;
 Frontier default_stream;
 std::minstd_rand shuffler(seed + 1);
 
@@ -89,9 +85,20 @@ int enqueue(void* handle, const char* what, Word amount, std::function<void()> w
   ENTER;
   Frontier* stream = stream_of(handle);
   if (!amount) return INVALID_VALUE;
-  if (!stream->capture) return stream->queued = {add({what, amount, work, stream->queued})}, 0;
-  stream->capture->push_back({what, amount, work, stream->captured});
-  return stream->captured = {stream->capture->size() - 1}, 0;
+  return stream->queued = {add({what, amount, work, stream->queued})}, 0;
+}
+
+// A node is one more than its position.
+int add_node(size_t* node, void* graph, const size_t* after, size_t count, const char* what, Word amount, std::function<void()> work) {
+  ENTER;
+  Graph& held = *(Graph*)graph;
+  Jobs earlier;
+  for (size_t at = 0; at < count; at++) {
+    if (after[at] - 1 >= held.size() || std::count(after, after + at, after[at])) fail("a graph's node follows an unknown node, or one twice");
+    earlier.push_back(after[at] - 1);
+  }
+  if (!amount) return INVALID_VALUE;
+  return held.push_back({what, amount, work, earlier}), *node = held.size(), 0;
 }
 
 int amend(void* graph, size_t node, Word blocks, std::function<void()> work) {
@@ -107,6 +114,7 @@ int cuStreamCreate(Frontier** stream, unsigned) { return has_context ? *stream =
 int cuStreamDestroy_v2(Frontier* stream) { return delete stream, 0; }
 int cuEventCreate(Frontier** event, unsigned flags) { return cuStreamCreate(event, flags); }
 int cuEventDestroy_v2(Frontier* event) { return delete event, 0; }
+int cuGraphCreate(Graph** graph, unsigned) { return *graph = new Graph, 0; }
 int cuGraphDestroy(Graph* graph) { return delete graph, 0; }
 int cuGraphExecDestroy(Graph* graph) { return delete graph, 0; }
 int cuGraphInstantiateWithFlags(Graph** ready, Graph* graph, Word) { return *ready = new Graph(*graph), 0; }
@@ -128,11 +136,8 @@ int cuStreamWaitEvent(Frontier* stream, Frontier* event, unsigned) {
   static Word waits;
   trace("follow", ++waits);
   if (waits == setting("SHIM_LOSE_WAIT", 0)) return 0;
-  if (event->capture && !stream->capture) stream->capture = event->capture, capturing.push_back(stream);
-  if (event->capture != stream->capture) return CAPTURE_ISOLATION;
-  const auto list = event->capture ? &Frontier::captured : &Frontier::queued;
-  Jobs& own = stream->*list;
-  for (size_t job : event->*list)
+  Jobs& own = stream->queued;
+  for (size_t job : event->queued)
     if (!std::count(own.begin(), own.end(), job)) own.push_back(job);
   return 0;
 }
@@ -148,36 +153,10 @@ int cuCtxSynchronize() {
 int cuStreamSynchronize(void* handle) {
   ENTER;
   Frontier* stream = stream_of(handle);
-  if (stream->capture) return CAPTURE_UNSUPPORTED;
   const size_t before = undone;
   finish(std::move(stream->queued));
   if (undone < before) trace("wait", before - undone);
   return stream->queued.clear(), 0;
-}
-
-int cuStreamBeginCapture_v2(Frontier* stream, int) {
-  ENTER;
-  if (stream->capture) return CAPTURE_UNSUPPORTED;
-  return stream->capture = new Graph, capturing.push_back(stream), 0;
-}
-
-// A node is one more than its position.
-int cuStreamGetCaptureInfo_v2(Frontier* stream, int* status, void*, void*, const size_t** nodes, size_t* count) {
-  static Jobs last;
-  last = stream->captured;
-  for (size_t& node : last) node++;
-  return *status = stream->capture != nullptr, *nodes = last.data(), *count = last.size(), 0;
-}
-
-int cuStreamEndCapture(Frontier* stream, Graph** graph) {
-  ENTER;
-  if (!(*graph = stream->capture)) return INVALID_VALUE;
-  const Jobs joined = stream->captured;
-  for (Frontier* member : capturing) member->capture = nullptr, member->captured.clear();
-  capturing.clear();
-  for (size_t end : ends_of(**graph))
-    if (!std::count(joined.begin(), joined.end(), end)) return CAPTURE_UNJOINED;
-  return 0;
 }
 
 int cuGraphLaunch(Graph* graph, Frontier* stream) {

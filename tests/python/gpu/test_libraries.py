@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -150,6 +151,17 @@ def test_threads_share_the_gpu_and_a_forked_child_uses_the_cpu() -> None:
     child.start()
     child.join(60)
     assert child.exitcode == 4
+
+
+def test_another_thread_may_wait_for_the_gpu_while_graphs_are_made() -> None:
+    def repeat_loops() -> list[float]:
+        return [PROGRAM.forever(torch.full((LARGE + more,), 3.0, device="cuda"), 100)[0].item() for more in range(60)]
+
+    with ThreadPoolExecutor(1) as pool:
+        results = pool.submit(repeat_loops)
+        while not results.done():
+            torch.cuda.synchronize()
+    assert results.result() == [1] * 60
 
 
 @pytest.mark.parametrize("hidden", [{}, {"CUDA_VISIBLE_DEVICES": ""}], ids=["cubins", "ptx"])

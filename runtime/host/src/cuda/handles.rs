@@ -24,18 +24,22 @@ pub struct Pinned(pub *mut u8);
 
 pub struct Module(pub sys::CUmodule);
 
-/// Recorded work, ready to launch as a whole.
+/// Work and its order, which can be made ready to launch as a whole.
+///
+/// It is built node by node. Capturing it from a stream would break any other thread that waits for the GPU meanwhile.
+pub struct Draft(sys::CUgraph);
+
 pub struct Graph {
     ready: Ready,
     /// Owns the nodes.
-    _recording: Recording,
-    nodes: Vec<Node>,
+    _draft: Draft,
+    nodes: Vec<Option<Node>>,
 }
 
 struct Ready(sys::CUgraphExec);
-struct Recording(sys::CUgraph);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
 pub struct Node(sys::CUgraphNode);
 
 // SAFETY: like the handles below.
@@ -73,7 +77,7 @@ released_by!(
     Pinned: result::free_host,
     Module: result::module::unload,
     Ready: result::graph::exec_destroy,
-    Recording: result::graph::destroy
+    Draft: result::graph::destroy
 );
 
 thread_local! {
@@ -148,70 +152,103 @@ impl Stream {
         }
     }
 
-    /// Records what `queue` gives to this stream and to those that follow it, and runs none of it.
-    pub fn capture(&self, queue: impl FnOnce() -> Outcome<Vec<Node>>) -> Outcome<Graph> {
-        // SAFETY: the capture always ends.
-        unsafe {
-            result::stream::begin_capture(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-            let (nodes, recording, mut ready) =
-                (queue(), Recording(result::stream::end_capture(self.0)?), ptr::null_mut());
-            let nodes = nodes?;
-            sys::cuGraphInstantiateWithFlags(&mut ready, recording.0, 0).result()?;
-            Ok(Graph { ready: Ready(ready), _recording: recording, nodes })
-        }
-    }
-
-    /// In a capture, the node of the work that it has just been given.
-    pub fn last_node(&self) -> Outcome<Node> {
-        let (mut status, mut nodes, mut count) =
-            (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null(), 0);
-        // SAFETY: the outputs are live or optional, and `nodes` then holds `count` handles.
-        unsafe {
-            sys::cuStreamGetCaptureInfo_v2(
-                self.0,
-                &mut status,
-                ptr::null_mut(),
-                ptr::null_mut(),
-                &mut nodes,
-                &mut count,
-            )
-            .result()?;
-            Ok(Node(if count > 0 { *nodes } else { ptr::null_mut() }))
-        }
-    }
-
     pub fn replay(&self, graph: &Graph) -> Outcome {
         // SAFETY: both are live.
         unsafe { result::graph::launch(graph.ready.0, self.0) }
     }
 }
 
+impl Draft {
+    pub fn new() -> Outcome<Self> {
+        let mut graph = ptr::null_mut();
+        // SAFETY: the output is live.
+        unsafe { sys::cuGraphCreate(&mut graph, 0) }.result().map(|()| Self(graph))
+    }
+
+    pub fn launch(&self, launch: &Launch, after: &[Node]) -> Outcome<Node> {
+        let (mut node, mut pointers) = (ptr::null_mut(), launch.pointers());
+        let parameters = launch.parameters(&mut pointers);
+        // SAFETY: as for a launch on a stream, and the nodes are of this graph.
+        let status =
+            unsafe { sys::cuGraphAddKernelNode_v2(&mut node, self.0, after.as_ptr().cast(), after.len(), &parameters) };
+        status.result().map(|()| Node(node))
+    }
+
+    pub fn copy(&self, to: u64, from: u64, bytes: usize, after: &[Node]) -> Outcome<Node> {
+        let (mut node, context) = (ptr::null_mut(), result::ctx::get_current()?.unwrap_or(ptr::null_mut()));
+        let parameters = sys::CUDA_MEMCPY3D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcZ: 0,
+            srcLOD: 0,
+            srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            srcHost: ptr::null(),
+            srcDevice: from,
+            srcArray: ptr::null_mut(),
+            reserved0: ptr::null_mut(),
+            srcPitch: 0,
+            srcHeight: 0,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstZ: 0,
+            dstLOD: 0,
+            dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: ptr::null_mut(),
+            dstDevice: to,
+            dstArray: ptr::null_mut(),
+            reserved1: ptr::null_mut(),
+            dstPitch: 0,
+            dstHeight: 0,
+            WidthInBytes: bytes,
+            Height: 1,
+            Depth: 1,
+        };
+        // SAFETY: no host memory is involved, the driver checks the addresses, and the nodes are of this graph.
+        let status = unsafe {
+            sys::cuGraphAddMemcpyNode(&mut node, self.0, after.as_ptr().cast(), after.len(), &parameters, context)
+        };
+        status.result().map(|()| Node(node))
+    }
+
+    /// `nodes` are those that may be amended, by position.
+    pub fn finish(self, nodes: Vec<Option<Node>>) -> Outcome<Graph> {
+        let mut ready = ptr::null_mut();
+        // SAFETY: both are live.
+        unsafe { sys::cuGraphInstantiateWithFlags(&mut ready, self.0, 0) }.result()?;
+        Ok(Graph { ready: Ready(ready), _draft: self, nodes })
+    }
+}
+
 impl Graph {
     /// Changes the arguments and the grid of the launch at this position, for later replays.
     pub fn amend(&self, position: usize, launch: &Launch) -> Outcome {
-        let mut pointers = launch.pointers();
-        let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
-            func: launch.kernel,
-            gridDimX: launch.blocks,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: launch.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: launch.shared_bytes,
-            kernelParams: pointers.as_mut_ptr(),
-            extra: ptr::null_mut(),
-            kern: ptr::null_mut(),
-            ctx: ptr::null_mut(),
-        };
+        let (node, mut pointers) = (self.nodes[position].expect("a launch has a node"), launch.pointers());
+        let parameters = launch.parameters(&mut pointers);
         // SAFETY: as for a launch, and the node is of this graph.
-        unsafe { sys::cuGraphExecKernelNodeSetParams_v2(self.ready.0, self.nodes[position].0, &parameters) }.result()
+        unsafe { sys::cuGraphExecKernelNodeSetParams_v2(self.ready.0, node.0, &parameters) }.result()
     }
 }
 
 impl Launch<'_> {
     fn pointers(&self) -> Vec<*mut c_void> {
         self.words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()).collect()
+    }
+
+    fn parameters(&self, pointers: &mut [*mut c_void]) -> sys::CUDA_KERNEL_NODE_PARAMS {
+        sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.kernel,
+            gridDimX: self.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::slice;
 use cudarc::driver::{result, sys};
 
 use super::graphs::Graphs;
-use super::handles::{Event, Graph, Launch, Outcome, Pinned, Stream};
+use super::handles::{Draft, Event, Graph, Launch, Node, Outcome, Pinned, Stream};
 use super::timer::Timer;
 use crate::device::{Action, Batch, STREAMS, Step};
 
@@ -47,7 +47,7 @@ impl Streams {
         let Some(&lead) = used.first() else { return Ok(()) };
         let timer = timer.and_then(|timer| timer.takes(steps).then_some(timer));
         if timer.is_none()
-            && let Some((graph, held)) = graphs.find(steps, || self.capture(steps, &used).ok())
+            && let Some((graph, held)) = graphs.find(steps, || self.graph_of(steps).ok())
         {
             for (position, (old, new)) in held.iter_mut().zip(steps).enumerate().filter(|(_, (old, new))| old != new) {
                 self.as_launch(new).map_or(Ok(()), |launch| graph.amend(position, &launch))?;
@@ -92,27 +92,29 @@ impl Streams {
     fn gather(&self, waiter: usize, others: impl Iterator<Item = usize>) -> Outcome {
         let mut is_tail = [false; STREAMS];
         others.filter_map(|other| self.tails[other]).for_each(|tail| is_tail[tail] = true);
-        (0..STREAMS).filter(|&tail| is_tail[tail] && tail != waiter).try_for_each(|tail| self.order(waiter, tail))
-    }
-
-    fn order(&self, waiter: usize, other: usize) -> Outcome {
-        self.streams[other].record(&self.link)?;
-        self.streams[waiter].follow(&self.link)
-    }
-
-    /// A graph starts and ends on one stream, the first of those that it uses.
-    fn capture(&mut self, steps: &[Step], used: &[usize]) -> Outcome<Graph> {
-        let (lead, others) = (used[0], &used[1..]);
-        let is_awaited = self.provide_events(steps)?;
-        self.streams[lead].capture(|| {
-            others.iter().try_for_each(|&other| self.order(other, lead))?;
-            let nodes = steps.iter().enumerate().map(|(at, step)| {
-                self.perform(step, is_awaited[at].then_some(at))?;
-                self.streams[step.stream].last_node()
-            });
-            let nodes = nodes.collect::<Outcome<_>>()?;
-            others.iter().try_for_each(|&other| self.order(lead, other)).map(|()| nodes)
+        (0..STREAMS).filter(|&tail| is_tail[tail] && tail != waiter).try_for_each(|tail| {
+            self.streams[tail].record(&self.link)?;
+            self.streams[waiter].follow(&self.link)
         })
+    }
+
+    fn graph_of(&self, steps: &[Step]) -> Outcome<Graph> {
+        let (draft, mut nodes) = (Draft::new()?, Vec::<Option<Node>>::new());
+        let mut to_follow: [Vec<Node>; STREAMS] = Default::default();
+        for step in steps {
+            let after = &mut to_follow[step.stream];
+            let node = match step.action {
+                Action::Copy { to, from, bytes } => Some(draft.copy(to, from, bytes, after)?),
+                Action::Wait(position) => {
+                    after.extend(nodes[position].filter(|node| !after.contains(node)));
+                    None
+                }
+                _ => self.as_launch(step).map(|launch| draft.launch(&launch, after)).transpose()?,
+            };
+            node.into_iter().for_each(|node| *after = vec![node]);
+            nodes.push(node);
+        }
+        draft.finish(nodes)
     }
 
     fn issue(&mut self, steps: &[Step], mut timer: Option<&mut Timer>) -> Outcome {
