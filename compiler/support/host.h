@@ -6,6 +6,13 @@ template <class T> RD_INLINE T rd_popcount(T a) { return T(__builtin_popcountll(
 
 RD_INLINE void rd_prefetch(const void* address) { __builtin_prefetch(address); }
 
+// Only AMD's processors have SSE4A. Their gathers keep few loads in flight, where Intel's gain nothing from help.
+RD_INLINE void rd_prefetch_lane([[maybe_unused]] const void* address) {
+#ifdef __SSE4A__
+  rd_prefetch(address);
+#endif
+}
+
 template <class T> RD_INLINE T rd_or_zero(bool is_kept, T x) {
   return rd_bitcast<T>(rd_bitcast<rd_signed<T>>(x) & -rd_signed<T>(is_kept));
 }

@@ -51,6 +51,8 @@ pub enum Intrinsic {
     Offset,
     /// `(pointer)`
     Prefetch,
+    /// `(pointer)`: the same for one lane of a later gather, on processors that gain from it.
+    PrefetchLane,
     /// `(scalar)`
     Splat,
     /// `()`: each lane's number.

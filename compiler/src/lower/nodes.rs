@@ -61,6 +61,7 @@ impl<'a> Lowering<'a> {
             Op::Read { array, indices } => {
                 self.prefetch_stream(*array, indices);
                 self.prefetch_gathered(*array, &self.arrays[array].clone(), indices);
+                self.prefetch_far_lanes(*array, indices);
                 self.define(result(), self.read(*array, indices));
             }
             Op::Vector(elements) => {

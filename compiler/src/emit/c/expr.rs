@@ -112,6 +112,7 @@ impl Printer<'_> {
             Intrinsic::LoadByHalves => reader("rd_load_by_halves", ty),
             Intrinsic::Lookup(cells) => format!("rd_lookup<{cells}, {lanes}>"),
             Intrinsic::Gather => reader("rd_gather", ty),
+            Intrinsic::PrefetchLane => "rd_prefetch_lane".into(),
             Intrinsic::Columns(turn) => format!("rd_columns<{}, {}, {}>", turn.lanes, turn.width, turn.prefetches),
             Intrinsic::Rows(turn) => format!("rd_rows<{}, {}>", turn.lanes, turn.width),
             Intrinsic::Atomic(op) => format!("rd_atomic_{}", op.name()),

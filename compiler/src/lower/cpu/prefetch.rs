@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use raddle_value::ScalarType;
 
-use crate::ir::{Def, Loop, Value};
+use crate::ir::{BinaryOp, Def, Loop, Value};
 use crate::lir::{Expr, Intrinsic};
 use crate::lower::Lowering;
 use crate::lower::place::{Cell, Place};
-use crate::mapping::Spread;
+use crate::mapping::{Gathers, Spread};
 
 const CACHE_LINE: usize = 64;
 const PREFETCH_BYTES: usize = 3072;
@@ -15,6 +15,10 @@ const PREFETCH_BYTES: usize = 3072;
 /// How many iterations early a gathered row is asked for, and a single cell.
 const ROW_DISTANCE: usize = 24;
 const CELL_DISTANCE: usize = 64;
+const LANES_DISTANCE: usize = 256;
+
+/// Keys that lie this near one another probably move along in order, which the processor sees for itself.
+const NEAR_BYTES: usize = 256 << 10;
 
 impl Lowering<'_> {
     /// At the start of an iteration: aims the kernel's cursors at the next rows, or moves them on.
@@ -75,7 +79,7 @@ impl Lowering<'_> {
         };
         let distance = if lanes == 1 { CELL_DISTANCE } else { ROW_DISTANCE };
         let later = (position.clone() + distance).min(self.get(self.values[keys].shape[0]) - 1);
-        let later = self.atom("later", self.arrays[&keys].read(later).cast(ScalarType::I64));
+        let later = self.atom("later", self.key(keys, later));
         for line in (0..lanes).step_by(CACHE_LINE / place.element().bytes()) {
             let cell = place.position(later.clone() * self.cells(&shape[1..]) + column.clone() + line);
             self.perform(Intrinsic::Prefetch, vec![Expr::offset(place.var, cell)]);
@@ -90,10 +94,53 @@ impl Lowering<'_> {
         let (lanes, length) = (tile.count, self.get(self.values[keys].shape[0]));
         let later = self.atom("later", (self.first_lane(position) + CELL_DISTANCE).min(length - lanes));
         for lane in 0..lanes {
-            let cell = self.arrays[&keys].read(later.clone() + lane).cast(ScalarType::I64);
+            let cell = self.key(keys, later.clone() + lane);
             self.perform(Intrinsic::Prefetch, vec![Expr::offset(place.var, place.position(cell))]);
         }
         true
+    }
+
+    /// Asks for what a later tile will gather from an array beyond the caches.
+    pub fn prefetch_far_lanes(&mut self, array: Value, indices: &[Value]) {
+        let (Some(tile), Some((&row, rest))) = (&self.tile, indices.split_first()) else { return };
+        let (gathers, info) = (&self.kernel().mapping.gathers, &self.values[array]);
+        let Some((keys, position)) = gathers.source(array, row, self.values) else { return };
+        if !Gathers::may_reach(Gathers::FAR_BYTES, array, self.values)
+            || !self.kernel().is_outer(array)
+            || self.spread(position) != Spread::Ramp
+            || !tile.lanes.spreads.are_uniform(rest)
+            || tile.is_in_branch()
+            || tile.prefetched.contains(&(array, vec![row]))
+        {
+            return;
+        }
+        let Cell::Each { base, stride, .. } = self.cell(&info.shape, indices) else { return };
+        let (cells_in, lanes) = (|bytes: usize| Expr::from(bytes / info.element.bytes()), tile.count);
+        let reaches = |from, end| (self.first_lane(from) + (LANES_DISTANCE + lanes - 1)).less(self.get(end));
+        let walks_row = tile.parallel.body.any(&mut |node| node.as_loop().is_some_and(|it| rest.contains(&it.index)));
+        let conditions = [
+            Some(cells_in(Gathers::FAR_BYTES).less(self.cells(&info.shape))),
+            Some(reaches(position, self.values[keys].shape[0])),
+            gathers.jumps(position).then(|| reaches(tile.parallel.index, tile.parallel.extent)),
+            walks_row.then(|| (base.clone() % cells_in(CACHE_LINE)).equals(0.into())),
+        ];
+        let condition = conditions.into_iter().flatten().fold(Expr::truth(true), |a, b| a.binary(BinaryOp::And, b));
+        self.tile.iter_mut().for_each(|tile| tile.prefetched.push((array, vec![row])));
+        self.when(condition, |this| {
+            let later = this.atom("later", this.first_lane(position) + LANES_DISTANCE);
+            let [first, middle, last] = [0, lanes / 2, lanes - 1].map(|lane| this.key(keys, later.clone() + lane));
+            let span = first.clone().max(middle.clone()).max(last.clone()) - first.min(middle).min(last);
+            this.when(cells_in(NEAR_BYTES).less(span * stride.clone()), |this| {
+                this.each_of("lane", lanes, |this, lane| {
+                    let (place, cell) = (&this.arrays[&array], base + this.key(keys, later + lane) * stride);
+                    this.perform(Intrinsic::PrefetchLane, vec![Expr::offset(place.var, place.position(cell))]);
+                });
+            });
+        });
+    }
+
+    fn key(&self, keys: Value, position: Expr) -> Expr {
+        self.arrays[&keys].read(position).cast(ScalarType::I64)
     }
 
     /// Whether an array is large, and comes from memory at the moment that it is read.

@@ -32,6 +32,13 @@ pub struct Tile<'a> {
     pub key: Option<Key>,
 }
 
+impl Tile<'_> {
+    /// Whether a condition has switched off some lanes that have an iteration.
+    pub fn is_in_branch(&self) -> bool {
+        self.mask != self.present
+    }
+}
+
 /// The bucket that the late stage is filling.
 #[derive(Clone)]
 pub struct Key {
@@ -105,7 +112,7 @@ impl<'a> Lowering<'a> {
         let (Some(tile), Cell::Adjacent(cell), Some(length)) = (&self.tile, cell, place.padded_from) else {
             return false;
         };
-        tile.mask == tile.present
+        !tile.is_in_branch()
             && tile.count <= PADDED_LANES
             && *cell == self.first_lane(tile.parallel.index)
             && self.values.cells(&[tile.parallel.extent]) == Some(length)
