@@ -62,6 +62,21 @@ fn results_and_lines_are_those_of_a_sequential_run() {
 }
 
 #[test]
+fn the_driver_opens_a_queue_for_each_stream_unless_the_user_says_otherwise() {
+    const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+    let folder = Folder::new().with("p.rad", APP).with("one.rad", "pub fn main(n: i64) = cumsum(0..n)");
+    let queues = |words: &str, chosen: Option<&str>| {
+        let mut run = folder.on_shim(&format!("run {words} n=20"));
+        run.env_remove(QUEUES).envs(chosen.map(|count| (QUEUES, count))).env("SHIM_TRACE", "trace").succeeds();
+        traced(&folder.read("trace"), "queues")
+    };
+    assert_eq!(queues("one.rad", None), [1]);
+    assert_eq!(queues("one.rad", Some("16")), [16]);
+    assert_eq!(queues("p.rad --entry apart rounds=2", None), [8]);
+    assert_eq!(queues("p.rad --entry apart rounds=2 --streams 3", None), [3]);
+}
+
+#[test]
 fn the_shim_catches_a_lost_event() {
     let (folder, words) = (Folder::new().with("p.rad", DIAMOND), "run p.rad n=1100 rounds=1 --json");
     let expected = folder.on_shim(words).env("SHIM_TRACE", "trace").succeeds();

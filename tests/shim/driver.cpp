@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <map>
+#include <mutex>
 
 #include "shim.h"
 
@@ -50,7 +51,12 @@ std::function<void()> work_of(Launch launch) {
 }  // namespace
 
 extern "C" {
-int cuInit(unsigned) { return getenv("CUDA_VISIBLE_DEVICES") && !*getenv("CUDA_VISIBLE_DEVICES") ? NO_DEVICE : 0; }
+int cuInit(unsigned) {
+  static std::once_flag once;
+  std::call_once(once, [] { trace("queues", setting("CUDA_DEVICE_MAX_CONNECTIONS", 8)); });
+  return getenv("CUDA_VISIBLE_DEVICES") && !*getenv("CUDA_VISIBLE_DEVICES") ? NO_DEVICE : 0;
+}
+
 int cuGetErrorString(int, const char** text) { return *text = "refused", 0; }
 int cuDriverGetVersion(int* version) { return *version = setting("SHIM_DRIVER", 13020), 0; }
 int cuDeviceGet(int* device, int) { return *device = 0; }

@@ -175,6 +175,7 @@ impl Run {
             debug: self.debug.then(|| DEBUG_FOLDER.into()),
             no_fallback: self.no_fallback,
             gpu: GpuLimits { memory: self.gpu_memory, streams: self.streams },
+            owns_process: true,
             spark: SparkOptions {
                 master: self.master.clone(),
                 conf: self.conf.clone(),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, panic, thread};
 
 use raddle_data::{Binding, Hints, Input, Sizes};
-use raddle_driver::{Error, Options, Prepared, Request, Signature, Source, SparkOptions, Target};
+use raddle_driver::{Error, HeadStart, Options, Prepared, Request, Signature, Source, SparkOptions, Target};
 use raddle_value::{Size, Value};
 
 use crate::command_line::Call;
@@ -25,6 +25,7 @@ pub struct Program {
     options: Options,
     /// For inputs of the same shapes, made while the last was read.
     prepared: Option<Result<Prepared, Error>>,
+    _gpu_start: Option<HeadStart>,
     pub reading_time: Duration,
     /// The height and width of the first image that was read as rows of pixels.
     pub picture: Option<(usize, usize)>,
@@ -71,8 +72,13 @@ impl Program {
         readings.sort_by_key(|(_, parameter, text)| !raddle_data::is_literal(text, &parameter.ty));
         let is_native = matches!(options.target, Target::Auto | Target::Cpp | Target::Cuda);
         let may_compile = inputs == Inputs::WhileCompiling && is_native && options.debug.is_none();
+        // The GPU starts sooner once the program's streams are known, so only a long wait repays starting it now.
+        let is_slow = |text: &str| is_large(text) && !text.ends_with(".npy");
+        let starts_gpu =
+            options.owns_process && options.target == Target::Cuda && readings.iter().any(|reading| is_slow(reading.2));
+        let _gpu_start = starts_gpu.then(HeadStart::begin);
         for (turn, &(position, parameter, text)) in readings.iter().enumerate() {
-            let is_large = fs::metadata(text).is_ok_and(|file| file.len() >= LARGE_FILE || file.is_dir());
+            let is_large = is_large(text);
             let hints = &|| match is_large {
                 true => Hints {
                     unread: needs.unread.get(position).cloned().unwrap_or_default(),
@@ -105,7 +111,17 @@ impl Program {
             arguments[position] = Some(input.value);
         }
         drop(needs);
-        Ok(Self { source, entry, arguments, sizes, options, prepared, reading_time: started.elapsed(), picture })
+        Ok(Self {
+            source,
+            entry,
+            arguments,
+            sizes,
+            options,
+            prepared,
+            _gpu_start,
+            reading_time: started.elapsed(),
+            picture,
+        })
     }
 
     pub fn prepare(&mut self) -> Result<Prepared, Error> {
@@ -132,6 +148,10 @@ impl Program {
         let Self { source, entry, arguments, sizes, options, .. } = self;
         Request { source, entry, arguments, sizes, options, notes: &note }
     }
+}
+
+fn is_large(path: &str) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.len() >= LARGE_FILE || file.is_dir())
 }
 
 /// Reads on another thread, while this one works on the outline of the value, if its reader gives one.

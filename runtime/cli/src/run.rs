@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{io, mem};
 
 use raddle_data::Output;
-use raddle_driver::{Error, HeadStart, Prepared, SparkOptions, Target};
+use raddle_driver::{Error, Prepared, SparkOptions, Target};
 use raddle_value::{Value, json_form, summary_form};
 
 use crate::command_line::Run;
@@ -92,7 +92,6 @@ impl<'a> Job<'a> {
             .chain(&arguments.profile)
             .try_for_each(|path| Output::check_destination(path))
             .map_err(unusable)?;
-        let _start = (options.target == Target::Cuda).then(HeadStart::begin);
         let mut program = timeline.time("compile", || Program::load(&arguments.call, inputs, options))?;
         timeline.split_last("load", program.reading_time);
         timeline.loaded_bytes =

@@ -9,6 +9,7 @@ use raddle_compiler::{Sources, Span, target};
 
 use crate::cache::Cache;
 use crate::config::Language;
+use crate::drafts::Drafts;
 use crate::staging::Missing;
 use crate::toolchain::Cxx;
 use crate::{Error, Forecast, Request, Target, build, targets};
@@ -63,8 +64,7 @@ impl Request<'_> {
     pub fn explain(self) -> Result<Explanation, Error> {
         let staged = self.stage(Missing::Defaulted)?;
         let cpu = targets::cpu(Cxx::find(&self.config(Language::Cpp)?, &Cache::open(), self.notes).ok().as_ref());
-        let weigh = || Forecast::new(&staged, cpu, &staged.compile(target::Target::Cpp(cpu), &mut |_, _| {}));
-        let forecast = (self.options.target == Target::Auto).then(weigh);
+        let forecast = (self.options.target == Target::Auto).then(|| Forecast::new(&staged, &Drafts::new(cpu)));
         let gpu = forecast.and_then(|forecast| targets::worthwhile_gpu(forecast, self.options.gpu.memory));
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain another target".into())),

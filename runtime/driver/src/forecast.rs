@@ -7,18 +7,15 @@ use std::num::NonZeroUsize;
 use std::{fmt, thread};
 
 use raddle_compiler::effort::{Effort, NodeEffort};
-use raddle_compiler::pipeline::{Compiled, Device};
-use raddle_compiler::target::Cpu;
+use raddle_compiler::pipeline::Device;
 
+use crate::drafts::Drafts;
 use crate::staging::Staged;
-use crate::targets;
 
-/// Starting the driver and a context, and ending them.
-const GPU_START_SECONDS: f64 = 0.35;
+/// Starting the driver and a context with one stream, and ending them.
+const GPU_START_SECONDS: f64 = 0.24;
+const FURTHER_STREAM_SECONDS: f64 = 0.013;
 const NODE_SECONDS_ON_GPU: f64 = 5e-6;
-
-/// A near tie goes to the CPU, whose time varies less from run to run.
-const LEAST_GAIN: f64 = 1.2;
 
 /// For each second. Those of a CPU are for one core, and the memory serves only so many at that rate.
 const CPU_OPERATIONS: f64 = 6.5e9;
@@ -40,21 +37,23 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    /// `on_cpu` is the program as compiled for `cpu`.
-    pub(crate) fn new(staged: &Staged, cpu: Cpu, on_cpu: &Compiled) -> Self {
+    pub(crate) fn new(staged: &Staged, drafts: &Drafts) -> Self {
+        let on_cpu = drafts.for_cpu(staged);
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get) as f64;
         let (inputs, results) = (staged.input_bytes() as f64, on_cpu.effort.result_bytes);
         let moving = (inputs + results) / (TRANSFER_BYTES * cores.min(MOST_CORES_ON_MEMORY / 2.0));
         let mut forecast =
             Self { cpu: seconds(&on_cpu.effort, cores), gpu: GPU_START_SECONDS + moving, bytes: inputs + results };
         if forecast.favours_gpu() {
-            forecast.gpu += seconds(&staged.compile(targets::cuda(cpu, None), &mut |_, _| {}).effort, cores);
+            let on_gpu = drafts.for_gpu(staged);
+            forecast.gpu +=
+                FURTHER_STREAM_SECONDS * (on_gpu.streams().get() - 1) as f64 + seconds(&on_gpu.effort, cores);
         }
         forecast
     }
 
     pub fn favours_gpu(self) -> bool {
-        LEAST_GAIN * self.gpu < self.cpu
+        self.gpu < self.cpu
     }
 
     pub(crate) fn fits(self, memory: usize) -> bool {

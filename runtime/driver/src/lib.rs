@@ -7,6 +7,7 @@ pub mod cache;
 pub mod config;
 mod debug;
 mod doctor;
+mod drafts;
 mod error;
 mod explain;
 pub mod externs;

@@ -21,6 +21,8 @@ pub struct Options {
     /// Makes a missing GPU an error for [`Target::Cuda`].
     pub no_fallback: bool,
     pub gpu: GpuLimits,
+    /// Whether the process runs this program and no other code, so that the GPU's driver can be set up for it alone.
+    pub owns_process: bool,
     pub spark: SparkOptions,
     /// The package of the classes that `build` makes for the JVM.
     pub package: Option<String>,

@@ -14,6 +14,7 @@ use raddle_value::{Array, Dictionary, Tree, Value};
 use crate::cache::{self, Cache};
 use crate::config::{Config, Language};
 use crate::debug::DebugFolder;
+use crate::drafts::Drafts;
 use crate::externs::Externs;
 use crate::fit::Fit;
 use crate::interpreted::Interpreted;
@@ -178,29 +179,38 @@ impl Preparation<'_> {
         let cxx = Cxx::find(&config, &cache, notes)?;
         let cpu = targets::cpu(Some(&cxx));
 
-        let (on_cpu, mut weighed) = (target::Target::Cpp(cpu), None);
-        let wanted = match options.target {
-            Target::Cuda => Some(self.loading(GpuInfo::find)),
-            Target::Auto => {
-                let forecast =
-                    Forecast::new(&self.staged, cpu, weighed.insert(self.staged.compile(on_cpu, &mut |_, _| {})));
-                self.loading(|| targets::worthwhile_gpu(forecast, options.gpu.memory))
-            }
-            _ => None,
-        };
-        if let Some(gpu) = wanted
-            && let Some(prepared) = self.on_gpu(gpu, &cxx, &config, &cache)?
+        let mut drafts = Drafts::new(cpu);
+        if let Some(gpu) = self.wanted_gpu(&drafts)
+            && let Some(prepared) = self.on_gpu(gpu, &mut drafts, &cxx, &config, &cache)?
         {
             return Ok(prepared);
         }
-        let compiled = weighed.filter(|_| options.debug.is_none()).unwrap_or_else(|| self.generate(on_cpu));
+        let compiled = self.draft_or_generate(&mut drafts, target::Target::Cpp(cpu));
         self.load_native(&compiled, &cxx.compile(&compiled.host)?, &cxx, &config, None)
+    }
+
+    /// The GPU, or why there is none, if the target calls for one.
+    fn wanted_gpu(&mut self, drafts: &Drafts) -> Option<Result<GpuInfo, String>> {
+        let options = self.request.options;
+        let forecast = (options.target == Target::Auto).then(|| Forecast::new(&self.staged, drafts));
+        if !forecast.map_or(options.target == Target::Cuda, Forecast::favours_gpu) {
+            return None;
+        }
+        if options.owns_process {
+            // SAFETY: the process's other threads only read inputs, show progress and wait for Ctrl-C.
+            unsafe { GpuInfo::expect_streams(options.gpu.streams_for(drafts.for_gpu(&self.staged).streams())) };
+        }
+        self.loading(|| match forecast {
+            Some(forecast) => targets::worthwhile_gpu(forecast, options.gpu.memory),
+            None => Some(GpuInfo::find()),
+        })
     }
 
     /// Gives nothing where the program must run on the CPU alone, and has then said why.
     fn on_gpu(
         &mut self,
         gpu: Result<GpuInfo, String>,
+        drafts: &mut Drafts,
         cxx: &Cxx,
         config: &Config,
         cache: &Cache,
@@ -216,7 +226,7 @@ impl Preparation<'_> {
             }
         };
         let Accelerator { gpu, nvrtc, code, .. } = &accelerator;
-        let compiled = self.generate(targets::cuda(cpu, Some(code.arch())));
+        let compiled = self.draft_or_generate(drafts, targets::cuda(cpu, Some(code.arch())));
         let (library, image) = compile_both(&compiled, cxx, nvrtc, *code)?;
         let cuda = match self.loading(|| Cuda::open(gpu)) {
             Ok(cuda) => cuda,
@@ -277,8 +287,8 @@ impl Preparation<'_> {
             Retreat { generate: Box::new(generate), cxx: cxx.clone() }
         });
         let (reporter, inputs) = self.bind(&compiled.interface);
-        let (options, used) = (self.request.options, compiled.streams());
-        let limits = GpuLimits { streams: Some(options.gpu.streams.unwrap_or(used).min(used)), ..options.gpu };
+        let options = self.request.options;
+        let limits = GpuLimits { streams: Some(options.gpu.streams_for(compiled.streams())), ..options.gpu };
         let mut machine =
             Machine::new(options.threads, device).with_routines(raddle_routines::run).with_gpu_limits(limits);
         machine.bind(&inputs);
@@ -314,6 +324,11 @@ impl Preparation<'_> {
         let (runner, reporter, compile_time) = OnSpark::start(self.request, &self.staged, &mut self.debug)?;
         self.load_time += started.elapsed().saturating_sub(compile_time);
         Ok(self.finish(Target::Spark, runner, reporter))
+    }
+
+    /// A draft has left no trace for `--debug`.
+    fn draft_or_generate(&mut self, drafts: &mut Drafts, target: target::Target) -> Compiled {
+        drafts.take(target).filter(|_| self.request.options.debug.is_none()).unwrap_or_else(|| self.generate(target))
     }
 
     fn generate(&mut self, target: target::Target) -> Compiled {

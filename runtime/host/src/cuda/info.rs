@@ -1,6 +1,8 @@
 //! Finds the GPU, or says why there is none and what would mend that.
 
 use std::env;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 
 use cudarc::driver::result::{self, DriverError};
@@ -11,6 +13,9 @@ use super::handles::Context;
 
 const OLDEST_CUDA: u32 = 12;
 const OLDEST_DRIVER: u32 = 525;
+
+/// Whether any thread may have entered the driver.
+static IS_ASKED: AtomicBool = AtomicBool::new(false);
 
 /// The first visible GPU. Finding it starts the driver, but makes no context.
 #[derive(Clone, Debug)]
@@ -25,8 +30,22 @@ pub struct GpuInfo {
 }
 
 impl GpuInfo {
+    /// Has the driver open a hardware queue for each of so many streams, since each of its usual eight costs a process
+    /// about 13 ms. It does nothing once the driver has been asked for, or if the user has chosen a number.
+    ///
+    /// # Safety
+    /// Other threads are not reading the environment, except through Rust's library or inside the driver.
+    pub unsafe fn expect_streams(streams: NonZeroUsize) {
+        const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+        if !IS_ASKED.load(SeqCst) && env::var_os(QUEUES).is_none() {
+            // SAFETY: the caller's promise, and no thread is inside the driver.
+            unsafe { env::set_var(QUEUES, streams.to_string()) };
+        }
+    }
+
     /// Without one, every call to the driver would panic.
     pub fn has_driver() -> bool {
+        IS_ASKED.store(true, SeqCst);
         // SAFETY: this loads NVIDIA's own library.
         unsafe { sys::is_culib_present() }
     }
@@ -76,6 +95,7 @@ pub struct HeadStart(Option<JoinHandle<Option<Context>>>);
 impl HeadStart {
     /// It reports no failure, since the next to ask for the GPU meets the same one.
     pub fn begin() -> Self {
+        IS_ASKED.store(true, SeqCst);
         Self(thread::Builder::new().spawn(|| Context::retain(&GpuInfo::find().ok()?).ok()).ok())
     }
 }

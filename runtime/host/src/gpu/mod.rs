@@ -29,6 +29,12 @@ pub struct GpuLimits {
     pub streams: Option<NonZeroUsize>,
 }
 
+impl GpuLimits {
+    pub fn streams_for(self, wanted: NonZeroUsize) -> NonZeroUsize {
+        self.streams.map_or(wanted, |most| most.min(wanted))
+    }
+}
+
 pub struct Gpu {
     pool: Pool<Memory>,
     /// What the kernels of the current node may use.
