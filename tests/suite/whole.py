@@ -40,16 +40,16 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="workloads (default: all)")
     parser.add_argument("--raddle", required=True, help="path of the raddle binary")
     parser.add_argument("--size", default="gpu", choices=["small", "cpu", "gpu"])
-    parser.add_argument("--runs", type=int, default=3, help="each time is the least of so many")
+    parser.add_argument("--runs", type=int, default=5, help="each time is the least of so many")
     parser.add_argument("--most", type=float, default=1.2, help="fail if auto takes this many times the better time")
     options = parser.parse_args()
     names, worst = options.names or list(WORKLOADS), 0.0
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor() as pool:
         prepared = list(pool.map(partial(prepare, options.raddle, options.size, folder), names))
         for name, (command, report) in zip(names, prepared, strict=True):
-            cpp, cuda, auto = (
-                min(seconds([*command, target]) for _ in range(options.runs)) for target in ("cpp", "cuda", "auto")
-            )
+            # The targets take turns, so that a slow spell of the machine does not fall on one alone.
+            turns = [[seconds([*command, target]) for target in ("cpp", "cuda", "auto")] for _ in range(options.runs)]
+            cpp, cuda, auto = np.min(turns, axis=0)
             ratio, forecast = auto / min(cpp, cuda), report["forecast"]
             worst = max(worst, ratio)
             print(
