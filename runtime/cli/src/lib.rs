@@ -58,7 +58,7 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             html.iter()
                 .try_for_each(|path| Output::check_destination(path))
                 .map_err(|why| Error::Usage(why.to_string()))?;
-            let options = Options { target: target.choice(), ..Options::default() };
+            let options = Options { target: target.choice(), owns_process: true, ..Options::default() };
             let explanation = Program::load(&call, Inputs::Optional, options)?.request().explain()?;
             if let Some(path) = &html {
                 let page = page::render(&call.file.display().to_string(), &explanation);

@@ -73,9 +73,9 @@ impl Program {
         let is_native = matches!(options.target, Target::Auto | Target::Cpp | Target::Cuda);
         let may_compile = inputs == Inputs::WhileCompiling && is_native && options.debug.is_none();
         // The GPU starts sooner once the program's streams are known, so only a long wait repays starting it now.
-        let is_slow = |text: &str| is_large(text) && !text.ends_with(".npy");
-        let starts_gpu =
-            options.owns_process && options.target == Target::Cuda && readings.iter().any(|reading| is_slow(reading.2));
+        let starts_gpu = options.owns_process
+            && options.target == Target::Cuda
+            && readings.iter().any(|reading| may_read_slowly(reading.2));
         let _gpu_start = starts_gpu.then(HeadStart::begin);
         for (turn, &(position, parameter, text)) in readings.iter().enumerate() {
             let is_large = is_large(text);
@@ -152,6 +152,11 @@ impl Program {
 
 fn is_large(path: &str) -> bool {
     fs::metadata(path).is_ok_and(|file| file.len() >= LARGE_FILE || file.is_dir())
+}
+
+fn may_read_slowly(path: &str) -> bool {
+    let is_pipe = path == "-" || fs::metadata(path).is_ok_and(|file| !file.is_file());
+    is_pipe || (is_large(path) && !path.ends_with(".npy"))
 }
 
 /// Reads on another thread, while this one works on the outline of the value, if its reader gives one.

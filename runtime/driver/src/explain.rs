@@ -64,7 +64,8 @@ impl Request<'_> {
     pub fn explain(self) -> Result<Explanation, Error> {
         let staged = self.stage(Missing::Defaulted)?;
         let cpu = targets::cpu(Cxx::find(&self.config(Language::Cpp)?, &Cache::open(), self.notes).ok().as_ref());
-        let forecast = (self.options.target == Target::Auto).then(|| Forecast::new(&staged, &Drafts::new(cpu)));
+        let forecast =
+            (self.options.target == Target::Auto).then(|| Forecast::new(&staged, &Drafts::new(cpu), self.options));
         let gpu = forecast.and_then(|forecast| targets::worthwhile_gpu(forecast, self.options.gpu.memory));
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain another target".into())),

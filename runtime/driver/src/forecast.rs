@@ -9,12 +9,14 @@ use std::{fmt, thread};
 use raddle_compiler::effort::{Effort, NodeEffort};
 use raddle_compiler::pipeline::Device;
 
+use crate::Options;
 use crate::drafts::Drafts;
 use crate::staging::Staged;
 
-/// Starting the driver and a context with one stream, and ending them.
+/// Starting the driver and a context with one hardware queue, and ending them.
 const GPU_START_SECONDS: f64 = 0.24;
-const FURTHER_STREAM_SECONDS: f64 = 0.013;
+const FURTHER_QUEUE_SECONDS: f64 = 0.013;
+const USUAL_QUEUES: usize = 8;
 const NODE_SECONDS_ON_GPU: f64 = 5e-6;
 
 /// For each second. Those of a CPU are for one core, and the memory serves only so many at that rate.
@@ -37,7 +39,7 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    pub(crate) fn new(staged: &Staged, drafts: &Drafts) -> Self {
+    pub(crate) fn new(staged: &Staged, drafts: &Drafts, options: &Options) -> Self {
         let on_cpu = drafts.for_cpu(staged);
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get) as f64;
         let (inputs, results) = (staged.input_bytes() as f64, on_cpu.effort.result_bytes);
@@ -46,8 +48,9 @@ impl Forecast {
             Self { cpu: seconds(&on_cpu.effort, cores), gpu: GPU_START_SECONDS + moving, bytes: inputs + results };
         if forecast.favours_gpu() {
             let on_gpu = drafts.for_gpu(staged);
-            forecast.gpu +=
-                FURTHER_STREAM_SECONDS * (on_gpu.streams().get() - 1) as f64 + seconds(&on_gpu.effort, cores);
+            let queues =
+                if options.owns_process { options.gpu.streams_for(on_gpu.streams()).get() } else { USUAL_QUEUES };
+            forecast.gpu += FURTHER_QUEUE_SECONDS * (queues - 1) as f64 + seconds(&on_gpu.effort, cores);
         }
         forecast
     }

@@ -22,6 +22,7 @@ pub struct Options {
     pub no_fallback: bool,
     pub gpu: GpuLimits,
     /// Whether the process runs this program and no other code, so that the GPU's driver can be set up for it alone.
+    /// That sets an environment variable, so no other thread may call C's `getenv` meanwhile.
     pub owns_process: bool,
     pub spark: SparkOptions,
     /// The package of the classes that `build` makes for the JVM.

@@ -192,7 +192,7 @@ impl Preparation<'_> {
     /// The GPU, or why there is none, if the target calls for one.
     fn wanted_gpu(&mut self, drafts: &Drafts) -> Option<Result<GpuInfo, String>> {
         let options = self.request.options;
-        let forecast = (options.target == Target::Auto).then(|| Forecast::new(&self.staged, drafts));
+        let forecast = (options.target == Target::Auto).then(|| Forecast::new(&self.staged, drafts, options));
         if !forecast.map_or(options.target == Target::Cuda, Forecast::favours_gpu) {
             return None;
         }
