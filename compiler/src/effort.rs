@@ -16,6 +16,9 @@ const ROUTINE_LANES: f64 = 8.0;
 /// arrays once between them, which guesses at each length would miss by far.
 const RAGGED_BYTE: f64 = 4.0;
 
+/// The steps that share one pass over memory, where a CPU tiles them over time.
+const TILED_STEPS: f64 = 4.0;
+
 #[derive(Clone, Debug, Default)]
 pub struct Effort {
     pub nodes: Vec<NodeEffort>,
@@ -99,6 +102,8 @@ impl Estimator<'_> {
         let operations = if is_ragged { operations.min(RAGGED_BYTE * bytes) } else { operations };
         // A node may touch only a little of an array.
         let bytes = bytes.min(64.0 * operations);
+        let is_tiled = node.as_loop().is_some_and(|it| matches!(self.mappings[&it.index].split, Split::Waves));
+        let bytes = if is_tiled { bytes / TILED_STEPS } else { bytes };
         Some(NodeEffort {
             device: if on_gpu { Device::Gpu } else { Device::Cpu },
             is_parallel,

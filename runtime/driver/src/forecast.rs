@@ -19,6 +19,9 @@ const FURTHER_QUEUE_SECONDS: f64 = 0.013;
 const USUAL_QUEUES: usize = 8;
 const NODE_SECONDS_ON_GPU: f64 = 5e-6;
 
+/// A near tie goes to the CPU, which leaves the GPU free and is spared a second compiler.
+const LEAST_GAIN: f64 = 1.1;
+
 /// For each second. Those of a CPU are for one core, and the memory serves only so many at that rate.
 const CPU_OPERATIONS: f64 = 6.5e9;
 const CPU_BYTES: f64 = 7e9;
@@ -56,7 +59,7 @@ impl Forecast {
     }
 
     pub fn favours_gpu(self) -> bool {
-        self.gpu < self.cpu
+        LEAST_GAIN * self.gpu < self.cpu
     }
 
     pub(crate) fn fits(self, memory: usize) -> bool {
