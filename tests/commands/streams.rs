@@ -77,6 +77,17 @@ fn the_driver_opens_a_queue_for_each_stream_unless_the_user_says_otherwise() {
 }
 
 #[test]
+fn only_a_run_starts_the_gpu_while_it_reads_a_pipe() {
+    let folder = Folder::new().with("p.rad", "pub fn main(x: f64[n]) = cumsum(x)");
+    let starts_gpu = |command: &str| {
+        let mut raddle = folder.raddle(&format!("{command} p.rad x=- --cuda"));
+        raddle.envs(shim::environment(1).unwrap()).env("SHIM_TRACE", command).write_stdin("1\n2\n").succeeds();
+        folder.path(command).exists()
+    };
+    assert_eq!(["run", "explain"].map(starts_gpu), [true, false]);
+}
+
+#[test]
 fn the_shim_catches_a_lost_event() {
     let (folder, words) = (Folder::new().with("p.rad", DIAMOND), "run p.rad n=1100 rounds=1 --json");
     let expected = folder.on_shim(words).env("SHIM_TRACE", "trace").succeeds();

@@ -73,7 +73,7 @@ impl Program {
         let is_native = matches!(options.target, Target::Auto | Target::Cpp | Target::Cuda);
         let may_compile = inputs == Inputs::WhileCompiling && is_native && options.debug.is_none();
         // The GPU starts sooner once the program's streams are known, so only a long wait repays starting it now.
-        let starts_gpu = options.owns_process
+        let starts_gpu = inputs != Inputs::Optional
             && options.target == Target::Cuda
             && readings.iter().any(|reading| may_read_slowly(reading.2));
         let _gpu_start = starts_gpu.then(HeadStart::begin);
