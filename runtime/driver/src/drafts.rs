@@ -8,28 +8,37 @@ use raddle_compiler::target::{Cpu, Target};
 use crate::staging::Staged;
 use crate::targets;
 
-/// For the CPU, and for a typical GPU.
-pub(crate) struct Drafts([(Target, OnceCell<Compiled>); 2]);
+pub(crate) struct Drafts {
+    on_cpu: Draft,
+    on_typical_gpu: Draft,
+}
+
+struct Draft {
+    target: Target,
+    compiled: OnceCell<Compiled>,
+}
 
 impl Drafts {
     pub fn new(cpu: Cpu) -> Self {
-        Self([Target::Cpp(cpu), targets::cuda(cpu, None)].map(|target| (target, OnceCell::new())))
+        let draft = |target| Draft { target, compiled: OnceCell::new() };
+        Self { on_cpu: draft(Target::Cpp(cpu)), on_typical_gpu: draft(targets::cuda(cpu, None)) }
     }
 
     pub fn for_cpu(&self, staged: &Staged) -> &Compiled {
-        self.get(0, staged)
+        self.on_cpu.get(staged)
     }
 
     pub fn for_gpu(&self, staged: &Staged) -> &Compiled {
-        self.get(1, staged)
+        self.on_typical_gpu.get(staged)
     }
 
     pub fn take(&mut self, target: Target) -> Option<Compiled> {
-        self.0.iter_mut().find(|draft| draft.0 == target)?.1.take()
+        [&mut self.on_cpu, &mut self.on_typical_gpu].into_iter().find(|draft| draft.target == target)?.compiled.take()
     }
+}
 
-    fn get(&self, position: usize, staged: &Staged) -> &Compiled {
-        let (target, compiled) = &self.0[position];
-        compiled.get_or_init(|| staged.compile(*target, &mut |_, _| {}))
+impl Draft {
+    fn get(&self, staged: &Staged) -> &Compiled {
+        self.compiled.get_or_init(|| staged.compile(self.target, &mut |_, _| {}))
     }
 }

@@ -64,8 +64,8 @@ impl Request<'_> {
     pub fn explain(self) -> Result<Explanation, Error> {
         let staged = self.stage(Missing::Defaulted)?;
         let cpu = targets::cpu(Cxx::find(&self.config(Language::Cpp)?, &Cache::open(), self.notes).ok().as_ref());
-        let forecast =
-            (self.options.target == Target::Auto).then(|| Forecast::new(&staged, &Drafts::new(cpu), self.options));
+        let mut drafts = Drafts::new(cpu);
+        let forecast = (self.options.target == Target::Auto).then(|| Forecast::new(&staged, &drafts, self.options));
         let gpu = forecast.and_then(|forecast| targets::worthwhile_gpu(forecast, self.options.gpu.memory));
         let target = match self.options.target {
             Target::Interp => return Err(Error::Usage("interp has no schedule: explain another target".into())),
@@ -83,7 +83,8 @@ impl Request<'_> {
             Target::Auto if matches!(gpu, Some(Ok(_))) => targets::cuda(cpu, None),
             Target::Auto | Target::Cpp => target::Target::Cpp(cpu),
         };
-        let (compiled, sources) = (staged.compile(target, &mut |_, _| {}), &self.source.sources);
+        let compiled = drafts.take(target).unwrap_or_else(|| staged.compile(target, &mut |_, _| {}));
+        let sources = &self.source.sources;
         let generated = build::sources(&self.source.stem, target, &compiled).into_iter();
         let generated = generated.map(|(name, text)| (name, String::from_utf8_lossy(&text).into())).collect();
         let explanation = Explanation::new(target, &compiled.schedule, sources);
