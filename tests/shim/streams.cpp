@@ -23,9 +23,7 @@ struct Job {
 using Graph = std::deque<Job>;
 
 // What must end before a stream's next job, or before an event has happened.
-struct Frontier {
-  Jobs queued;
-};
+using Frontier = Jobs;
 
 std::mutex mutex;
 Graph jobs;
@@ -85,7 +83,7 @@ int enqueue(void* handle, const char* what, Word amount, std::function<void()> w
   ENTER;
   Frontier* stream = stream_of(handle);
   if (!amount) return INVALID_VALUE;
-  return stream->queued = {add({what, amount, work, stream->queued})}, 0;
+  return *stream = {add({what, amount, work, *stream})}, 0;
 }
 
 // A node is one more than its position.
@@ -128,7 +126,7 @@ int cuEventRecord(Frontier* event, Frontier* stream) {
 int cuEventElapsedTime(float* milliseconds, Frontier* start, Frontier* end) {
   ENTER;
   const auto last = [](const Jobs& queued) { return queued.empty() ? 0 : 1 + *std::max_element(queued.begin(), queued.end()); };
-  return *milliseconds = 0.001f * (start->queued.empty() ? !end->queued.empty() : last(end->queued) - last(start->queued)), 0;
+  return *milliseconds = 0.001f * (start->empty() ? !end->empty() : last(*end) - last(*start)), 0;
 }
 
 int cuStreamWaitEvent(Frontier* stream, Frontier* event, unsigned) {
@@ -136,9 +134,8 @@ int cuStreamWaitEvent(Frontier* stream, Frontier* event, unsigned) {
   static Word waits;
   trace("follow", ++waits);
   if (waits == setting("SHIM_LOSE_WAIT", 0)) return 0;
-  Jobs& own = stream->queued;
-  for (size_t job : event->queued)
-    if (!std::count(own.begin(), own.end(), job)) own.push_back(job);
+  for (size_t job : *event)
+    if (!std::count(stream->begin(), stream->end(), job)) stream->push_back(job);
   return 0;
 }
 
@@ -154,9 +151,9 @@ int cuStreamSynchronize(void* handle) {
   ENTER;
   Frontier* stream = stream_of(handle);
   const size_t before = undone;
-  finish(std::move(stream->queued));
+  finish(std::move(*stream));
   if (undone < before) trace("wait", before - undone);
-  return stream->queued.clear(), 0;
+  return stream->clear(), 0;
 }
 
 int cuGraphLaunch(Graph* graph, Frontier* stream) {
@@ -165,11 +162,11 @@ int cuGraphLaunch(Graph* graph, Frontier* stream) {
   const size_t first = jobs.size();
   for (Job job : *graph) {
     for (size_t& earlier : job.earlier) earlier += first;
-    if (job.earlier.empty()) job.earlier = stream->queued;
+    if (job.earlier.empty()) job.earlier = *stream;
     add(job);
   }
-  stream->queued = ends_of(*graph);
-  for (size_t& end : stream->queued) end += first;
+  *stream = ends_of(*graph);
+  for (size_t& end : *stream) end += first;
   return 0;
 }
 }
